@@ -1,0 +1,22 @@
+"""Clips for the front ends to work on."""
+
+from pathlib import Path
+
+import numpy as np
+
+from uatr_jax import media
+
+SAMPLE_RATE = 22_050
+
+
+def clips(recordings: Path | None, count: int, seconds: float) -> np.ndarray:
+    """The first clip of each WAV file below `recordings`, repeated to `count`; else seeded noise."""
+    samples = round(seconds * SAMPLE_RATE)
+    if recordings is None:
+        return 0.01 * np.random.default_rng(0).standard_normal((count, samples), np.float32)
+    firsts = [
+        clip
+        for path in sorted(recordings.rglob("*.wav"))[:count]
+        if (clip := next(media.read_clips(path, SAMPLE_RATE, samples), None)) is not None
+    ]
+    return np.resize(np.stack(firsts), (count, samples))

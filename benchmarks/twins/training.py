@@ -1,0 +1,78 @@
+"""The PyTorch training loops that ours is timed against."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+Objective = Callable[[nn.Module, Tensor, Tensor], Tensor]
+
+
+class Lion(torch.optim.Optimizer):
+    """Lion over all the tensors at once, as PyTorch's own optimisers work."""
+
+    def __init__(self, params: Iterable[Tensor], lr: float):
+        super().__init__(params, {"lr": lr})
+        self.params = self.param_groups[0]["params"]
+        self.momenta = [torch.zeros_like(param) for param in self.params]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        gradients = [param.grad for param in self.params]
+        updates = torch._foreach_lerp(self.momenta, gradients, 0.1)
+        torch._foreach_sign_(updates)
+        torch._foreach_add_(self.params, updates, alpha=-self.defaults["lr"])
+        torch._foreach_lerp_(self.momenta, gradients, 0.01)
+
+
+def epoch_runner(
+    twin: nn.Module,
+    objective: Objective,
+    optimizer: torch.optim.Optimizer,
+    features: Tensor,
+    labels: Tensor,
+    batch_size: int,
+    *,
+    compiled: bool,
+    graphed: bool,
+) -> Callable[[], None]:
+    """An epoch over features already on the device: channels last, and bfloat16 on a GPU.
+
+    `graphed` replays the whole step, optimiser included, as one CUDA graph.
+    """
+    on_gpu = features.is_cuda
+    rows = torch.zeros(batch_size, dtype=torch.long, device=features.device)
+
+    def loss_of(x: Tensor, y: Tensor) -> Tensor:
+        with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu, cache_enabled=False):
+            return objective(twin, x.permute(0, 3, 1, 2) if x.ndim == 4 else x, y)
+
+    forward = torch.compile(loss_of, dynamic=False) if compiled else loss_of
+
+    def step() -> None:
+        optimizer.zero_grad()
+        forward(features[rows], labels[rows]).backward()
+        optimizer.step()
+
+    run_step = _as_cuda_graph(step) if graphed else step
+
+    def epoch() -> None:
+        for batch in torch.randperm(len(labels), device=features.device).split(batch_size):
+            rows.copy_(batch)
+            run_step()
+        if on_gpu:
+            torch.cuda.synchronize()
+
+    return epoch
+
+
+def _as_cuda_graph(step: Callable[[], None]) -> Callable[[], None]:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        step()
+    return graph.replay

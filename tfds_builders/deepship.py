@@ -1,0 +1,119 @@
+"""DeepShip: four classes of ship, recorded in the Strait of Georgia."""
+
+import collections
+import contextlib
+import functools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from tfds_builders.catalog import TABLES, Catalog, Recording, is_audio, require_recordings, walk
+from tfds_builders.clips import AudioClips
+from uatr_jax import media, tables
+from uatr_jax.errors import UatrError
+
+CLASSES = {
+    "cargo": "Cargo",
+    "passenger": "Passengership",
+    "passengership": "Passengership",
+    "tanker": "Tanker",
+    "tug": "Tug",
+}
+
+
+class Passage(NamedTuple):
+    """A row of a metafile. Its id is of no use: the ids restart, and drift from the files'."""
+
+    ship: str
+    date: str
+    time: str
+    seconds: float
+
+
+def _class_among(names: Iterable[str]) -> str | None:
+    keys = (re.sub("[^a-z]", "", name.lower()) for name in names)
+    return next((CLASSES[key] for key in keys if key in CLASSES), None)
+
+
+def read_metafile(path: Path) -> list[Passage]:
+    rows = max((tables.read_rows(path, delimiter) for delimiter in ",;\t"), key=_dated_rows)
+    passages = []
+    for line, cells in rows:
+        if match := re.fullmatch(r"(.+)\n(\d{8})\n(\d{1,6})\n(\d+\.?\d*)", "\n".join(cells[2:6])):
+            ship, date, time, seconds = match.groups()
+            passages.append(Passage(tables.tidy(ship).upper(), date, time.zfill(6), float(seconds)))
+        elif passages or _dated_rows([(line, cells)]) or not _dated_rows(rows):  # Not a heading.
+            raise UatrError(
+                f"{path}, line {line}: expected id, type, ship, YYYYMMDD, HHMMSS, seconds; "
+                f"got {','.join(cells)[:80]!r}."
+            )
+    return passages
+
+
+def _dated_rows(rows: list[tuple[int, list[str]]]) -> int:
+    return sum(bool(re.fullmatch(r"\d{8}", "".join(cells[3:4]))) for _, cells in rows)
+
+
+@functools.cache
+def _published_starts() -> dict[tuple[str, int], tuple[str, str]]:
+    rows = tables.read_table(TABLES / "deepship.csv", [["class"], ["number"], ["date"], ["time"]])
+    return {(row["class"], int(row["number"])): (row["date"], row["time"]) for _, row in rows}
+
+
+def _start(file: Path, label: str) -> tuple[str, str] | None:
+    """The date and time of a recording in either layout, each blank if unknown."""
+    if dated := re.fullmatch(r"(\d{8})[a-z]?-\d+", file.parent.name):
+        return dated[1], file.stem
+    if re.fullmatch(r"\d{1,4}", file.stem):
+        return _published_starts().get((label, int(file.stem)), ("", ""))
+    return None
+
+
+def possible_ships(path: Path, time: str, that_day: list[Passage]) -> tuple[str, ...]:
+    """The ships that passed at that time, else for that long, else at any time that day."""
+    matches = [passage for passage in that_day if passage.time == time]
+    if not matches:
+        # An unreadable file is reported with all the others, when they are read.
+        with contextlib.suppress(media.AudioError), media.open_audio(path) as audio:
+            seconds = audio.frames / audio.samplerate
+            matches = [passage for passage in that_day if abs(passage.seconds - seconds) <= 1]
+    return tuple(sorted({passage.ship for passage in matches or that_day}))
+
+
+class Deepship(AudioClips):
+    DESCRIPTION = "DeepShip: cargo ships, passenger ships, tankers and tugs, grouped by ship."
+    CITATION = (
+        "Irfan, M., Zheng, J., Ali, S., Iqbal, M., Masood, Z. and Hamid, U. DeepShip: An "
+        "underwater acoustic benchmark dataset and a separable convolution based autoencoder "
+        "for classification. Expert Systems with Applications 183, 115270 (2021)."
+    )
+
+    @classmethod
+    def list_recordings(cls, root: Path) -> Catalog:
+        found = list(walk(root))
+        passages = collections.defaultdict(list)
+        for file in found:
+            prefix, metafile, _ = file.name.lower().partition("metafile")
+            if metafile and (label := _class_among([prefix, *file.parts[:-1]])):
+                for passage in read_metafile(root / file):
+                    passages[label, passage.date].append(passage)
+
+        catalog = Catalog(root, unit="vessel" if passages else "recording day")
+        for file in filter(is_audio, found):
+            label, source = _class_among(file.parts[:-1]), file.as_posix()
+            if not label or not (start := _start(file, label)):
+                catalog.left_out["not named as DeepShip's recordings are"].append(source)
+                continue
+            date, time = start
+            ships = possible_ships(root / file, time, passages[label, date])
+            same_day = (f"unknown {label} on {date}",) if date else ()
+            catalog.recordings.append(Recording(source, label, ships or same_day, bool(ships)))
+        present = {recording.label for recording in catalog.recordings}
+        if absent := sorted(set(CLASSES.values()) - present):
+            catalog.left_out["classes without recordings"] = absent
+        return require_recordings(
+            catalog,
+            "<Class>/<N>.wav or <Class>/<YYYYMMDD>-<N>/<name>.wav, with the metafiles. "
+            "github.com/irfankamboh/DeepShip has a sample, and says how to ask for the rest.",
+        )

@@ -1,0 +1,61 @@
+"""What the commands share: `--config.KEY=VALUE` flags, and endings without a traceback."""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from uatr_jax.errors import UatrError
+
+_PREFIX = "--config."
+
+
+def parse(
+    parser: argparse.ArgumentParser, arguments: Sequence[str] | None = None
+) -> tuple[argparse.Namespace, dict[str, str]]:
+    """The declared options, and the text given for each dotted config key."""
+    remaining, declared, overrides = list(sys.argv[1:] if arguments is None else arguments), [], {}
+    while remaining:
+        argument = remaining.pop(0)
+        if not argument.startswith(_PREFIX):
+            declared.append(argument)
+            continue
+        key, equals, text = argument.removeprefix(_PREFIX).partition("=")
+        if not equals:
+            takes_next = remaining and not remaining[0].startswith("--")
+            text = remaining.pop(0) if takes_next else "True"
+        overrides[key] = text
+    return parser.parse_args(declared), overrides
+
+
+def run(command: Callable[[], object], when_stopped: str = "Stopped.") -> NoReturn:
+    """Runs a command and exits. SIGTERM, which a cloud sends before it preempts, is Ctrl-C."""
+    stopped_by: list[int] = []
+
+    def stop(number: int, _frame: object) -> None:
+        stopped_by.append(number)
+        raise KeyboardInterrupt
+
+    def on_unraisable(report: Any) -> None:
+        # Python drops an interrupt that lands in a garbage-collection callback, and JAX has one.
+        if report.exc_type is KeyboardInterrupt:
+            threading.Timer(0.05, os.kill, (os.getpid(), stopped_by[-1])).start()
+        else:
+            sys.__unraisablehook__(report)
+
+    sys.unraisablehook = on_unraisable
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    try:
+        command()
+    except BaseException as error:
+        if stopped_by:  # An interrupted import can surface as any exception.
+            print(f"\n{when_stopped}", file=sys.stderr, flush=True)
+            os._exit(128 + stopped_by[0])  # Does not wait for threads that prepare data.
+        if isinstance(error, UatrError | OSError):
+            sys.exit(f"Error: {error}")
+        raise
+    sys.exit(0)

@@ -1,0 +1,158 @@
+"""Config files, overrides from the command line, and the checked settings that they become."""
+
+import ast
+import contextlib
+import math
+import runpy
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from ml_collections import ConfigDict, FieldReference
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from uatr_jax.errors import UatrError
+from uatr_jax.registry import Section, validate
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class FleetSettings(Section):
+    """The simulated fleet: vessels a class, passes a vessel, and seconds a pass."""
+
+    vessels: Annotated[int, Field(ge=1, le=1000)] = 12
+    passes: Annotated[int, Field(ge=1, le=100)] = 3
+    seconds: Annotated[float, Field(ge=1, le=600)] = 15.0
+    seed: Seed = 0
+
+
+class DataSettings(Section):
+    name: str = "simulated"
+    path: str = ""
+    split: str = "group"
+    split_seed: Seed = 0
+    fractions: tuple[float, float, float] = (0.8, 0.1, 0.1)
+    folds: NonNegativeInt = 0
+    fold: NonNegativeInt = 0
+    clip_s: Annotated[float, Field(ge=0.1, le=60)] = 5.0
+    channel: NonNegativeInt | None = None
+    skip_unreadable: bool = False
+    fleet: FleetSettings = FleetSettings()
+
+    @field_validator("path", "split", mode="before")
+    @classmethod
+    def _accept_paths(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if min(self.fractions) <= 0 or not math.isclose(sum(self.fractions), 1, abs_tol=0.011):
+            raise ValueError(
+                "fractions are the shares of train, validation and test, so must be above 0 and "
+                f"add up to 1 (got {self.fractions}). For 80:20, use 0.72,0.08,0.2."
+            )
+        if self.folds == 1 or self.fold >= max(self.folds, 1):
+            raise ValueError(
+                "cross-validation needs folds of 2 or more, and a fold from 0 to folds - 1 "
+                f"(got folds={self.folds}, fold={self.fold})."
+            )
+        return self
+
+
+class OptimizerSettings(Section):
+    name: Literal["lion", "adam"] = "lion"
+    learning_rate: PositiveFloat = 4e-4
+    schedule: Literal["cosine", "constant"] = "cosine"
+    warmup: Fraction = 0.0
+    momentum: Fraction = 0.9
+    weight_decay: NonNegativeFloat = 0.0
+    epsilon: PositiveFloat = 1e-8
+
+
+class TrainSettings(Section):
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    refit_at: tuple[Fraction, ...] = ()
+    steps_per_call: PositiveInt | None = None
+    feature_memory_gb: NonNegativeFloat | None = None
+
+
+class Settings(Section):
+    """`frontend`, `model` and `loss` each hold a `name` and the options of what it names."""
+
+    seed: Seed = 0
+    data: DataSettings = DataSettings()
+    frontend: dict[str, Any]
+    model: dict[str, Any]
+    loss: dict[str, Any]
+    optimizer: OptimizerSettings = OptimizerSettings()
+    train: TrainSettings
+
+
+def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    return validate(Settings, config.to_dict() if isinstance(config, ConfigDict) else config)
+
+
+class _Lookup(NamedTuple):
+    """What a `FieldReference` takes as its operation."""
+
+    fn: Callable[..., Any]
+    args: list[Any]
+
+
+def by_dataset(config: ConfigDict, usual: Any, **exceptions: Any) -> FieldReference:
+    """A value that follows `config.data.name` until it is itself set."""
+    lookup = _Lookup(lambda _, name: exceptions.get(name, usual), [config.data.get_ref("name")])
+    return FieldReference(usual, op=lookup)
+
+
+def _locate(path: Path) -> Path:
+    """`path` itself, or the shipped config that `configs/NAME.py` means in any other folder."""
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    if path.is_file():
+        return path
+    if path.parent == Path("configs") and (folder / path.name).is_file():
+        return folder / path.name
+    shipped = ", ".join(f"configs/{file.name}" for file in sorted(folder.glob("*.py")))
+    raise UatrError(f"There is no config file {path}. Shipped configs: {shipped}.")
+
+
+def load_config(path: str | Path, overrides: Mapping[str, str] | None = None) -> ConfigDict:
+    """Runs a config file's `get_config()`, then sets dotted keys from command-line text."""
+    file = _locate(Path(path).expanduser())
+    try:
+        config = ConfigDict(runpy.run_path(str(file)).get("get_config", dict)())
+    except Exception as error:
+        raise UatrError(f"{file} failed: {type(error).__name__}: {error}") from error
+    if not config:
+        raise UatrError(f"{file} must define get_config(), returning a ConfigDict.")
+    for key, text in (overrides or {}).items():
+        _override(config, key, text)
+    return config
+
+
+def _override(config: ConfigDict, key: str, text: str) -> None:
+    *parents, last = key.split(".")
+    section = config
+    with config.unlocked(), config.ignore_type():  # `check` has the last word on both.
+        for parent in parents:
+            if parent not in section:
+                section[parent] = ConfigDict()
+            if not isinstance(section := section[parent], ConfigDict):
+                raise UatrError(f"config.{key}: {parent!r} is a value, not a section.")
+        value = text
+        if last != "path" and not isinstance(section.get(last), str):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError):
+                value = ast.literal_eval(text)
+        section[last] = value

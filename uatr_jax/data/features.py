@@ -1,0 +1,102 @@
+"""Features by example index: computed once where they fit, and from the clips where they do not."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
+
+from uatr_jax.console import progress
+from uatr_jax.frontends import FrontEnd
+from uatr_jax.threads import map_ahead
+
+CHUNK = 64
+SCALING_SAMPLE = 2048
+HOST_BUDGET_BYTES = 2e9
+# The rest of an accelerator's memory is left to the network.
+DEVICE_BUDGET_SHARE = 0.5
+
+
+def memory_budget(gigabytes: float | None) -> float:
+    if gigabytes is not None:
+        return gigabytes * 1e9
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return DEVICE_BUDGET_SHARE * limit if limit else HOST_BUDGET_BYTES
+
+
+def in_rows_of(indices: np.ndarray, width: int) -> np.ndarray:
+    """`indices` as full rows, the last filled up from the start."""
+    return np.resize(indices, (math.ceil(len(indices) / width), width))
+
+
+def spread_sample(rows: np.ndarray, most: int) -> np.ndarray:
+    """Evenly spaced rows, which covers every class and recording because they lie in order."""
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
+
+
+class Features:
+    """`features[rows]` for `rows` of shape `[steps, batch]`, each batch shared among the devices."""
+
+    def __init__(
+        self,
+        read: Callable[[np.ndarray], np.ndarray],
+        examples: int,
+        frontend: FrontEnd,
+        sharding: NamedSharding,
+        budget_bytes: float,
+    ) -> None:
+        self._read, self._frontend, self._sharding = read, frontend, sharding
+        self.shape = frontend.output_shape(read(np.zeros(1, int)).shape[1])
+        self.resident = 4 * examples * math.prod(self.shape) <= budget_bytes
+        self._table = self._compute_all(examples) if self.resident else None
+        self._gather = jax.jit(
+            functools.partial(jnp.take, axis=0, mode="clip"), out_shardings=sharding
+        )
+
+    def _compute_all(self, examples: int) -> Array:
+        everywhere = NamedSharding(self._sharding.mesh, PartitionSpec())
+        chunks = in_rows_of(np.arange(examples), CHUNK)
+        table = jnp.zeros((chunks.size, *self.shape), device=everywhere)
+        waves = progress("Features", map_ahead(self._read, chunks, workers=1), total=len(chunks))
+        for number, chunk in enumerate(waves):
+            table = _fill(table, jax.device_put(self._frontend(chunk), everywhere), number * CHUNK)
+        return table
+
+    def __getitem__(self, rows: np.ndarray) -> Array:
+        if self._table is not None:
+            return self._gather(self._table, rows)
+        steps = jnp.stack([self._frontend(self._read(batch)) for batch in rows])
+        return jax.device_put(steps, self._sharding)
+
+    def prefetch(self, calls: list[np.ndarray]) -> Iterator[Array]:
+        """The features of each call's rows, made while the call before is running."""
+        if self.resident:  # A gather is queued on the device, with nothing to wait for.
+            return map(self.__getitem__, calls)
+        return map_ahead(self.__getitem__, calls, workers=1)
+
+    def scaling(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and deviation of each bin and channel over (a sample of) `rows`."""
+        rows = spread_sample(rows, SCALING_SAMPLE)
+        chunks = in_rows_of(rows, math.lcm(CHUNK, self._sharding.mesh.size))
+        axes = tuple(axis + 2 for axis in self._frontend.pooled_axes)
+        moments = [_moments(chunk, axes) for chunk in self.prefetch(list(chunks[:, None]))]
+        means, variances = np.concatenate(moments, axis=1, dtype=np.float64)[:, : len(rows)]
+        std = np.sqrt(variances.mean(0) + means.var(0))
+        # A bin that barely moves in training, such as one above the recordings' band, must not
+        # be blown up when it moves elsewhere.
+        floor = np.maximum(0.1 * np.median(std, axis=0, keepdims=True), 1e-3)
+        return means.mean(0).astype(np.float32), np.maximum(std, floor).astype(np.float32)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _fill(table: Array, chunk: Array, start: int) -> Array:
+    return jax.lax.dynamic_update_slice_in_dim(table, chunk, start, 0)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _moments(features: Array, axes: tuple[int, ...]) -> Array:
+    return jnp.concatenate([features.mean(axes, keepdims=True), features.var(axes, keepdims=True)])

@@ -1,0 +1,73 @@
+"""Splits given as a CSV file of `source`, `part` and, to divide a recording, `start_s`."""
+
+import collections
+from pathlib import Path
+
+import pandas as pd
+
+from tfds_builders.folder import PATH
+from uatr_jax import tables
+from uatr_jax.data.source import Source
+from uatr_jax.errors import UatrError, bullets, unknown_choice
+from uatr_jax.types import PARTS
+
+SYNONYMS = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
+
+
+def _milliseconds(start_s: str | float) -> int:
+    return round(1000 * float(str(start_s).replace(",", ".")))  # A decimal comma, in some locales.
+
+
+def read_parts(path: Path, source: Source) -> pd.Series:
+    """The part of each example that the file lists, under the example's index."""
+    examples = source.examples
+    # Looked up as typed first, and then without regard to case.
+    exact, folded = (collections.defaultdict[str, dict[int, int]](dict) for _ in range(2))
+    for index, name, start_s in zip(
+        examples.index, examples["source"], examples["start_s"], strict=True
+    ):
+        exact[tables.path_key(name)][_milliseconds(start_s)] = index
+    for name, clips in exact.items():
+        folded[name.casefold()] = {} if name.casefold() in folded else clips
+
+    parts: dict[int, str] = {}
+    rows = tables.read_table(path, [("source", *PATH), ("part", "split")], [("start_s",)])
+    for line, row in rows:
+        where, name = f"{path}, line {line}", tables.path_key(row["source"])
+        part = SYNONYMS.get(row["part"].lower(), row["part"].lower())
+        if part not in PARTS:
+            raise UatrError(f"{where}: {unknown_choice('part', row['part'], PARTS)}")
+        if not (clips := exact.get(name) or folded.get(name.casefold(), {})):
+            raise UatrError(
+                f"{where}: {row['source']!r} is not among the usable recordings, whose sources "
+                f"read like {examples['source'].iloc[0]!r}."
+            )
+        try:
+            chosen = (
+                [clips[_milliseconds(row["start_s"])]] if row.get("start_s") else clips.values()
+            )
+        except (KeyError, ValueError, OverflowError):
+            raise UatrError(f"{where}: no clip of {name} starts at {row['start_s']!r} s.") from None
+        for index in chosen:
+            if parts.setdefault(index, part) != part:
+                raise UatrError(f"{where}: {name} is already in {parts[index]}.")
+    listed = pd.Series(parts, dtype=object)
+    _check(path, source, examples.assign(part=listed).dropna(subset="part"))
+    return listed
+
+
+def _check(path: Path, source: Source, table: pd.DataFrame) -> None:
+    for part in PARTS:
+        if part not in set(table["part"]):
+            raise UatrError(
+                f"{path} puts nothing in {part}; each of {', '.join(PARTS)} needs rows."
+            )
+    if untrained := set(source.classes) - set(table.loc[table["part"] == "train", "label"]):
+        raise UatrError(f"{path} puts nothing of {', '.join(sorted(untrained))} in train.")
+    apart = table[table.groupby(["content", "start_s"])["part"].transform("nunique") > 1]
+    if len(apart):
+        copies = [" = ".join(same["source"].unique()) for _, same in apart.groupby("content")]
+        raise UatrError(
+            f"{path} puts identical recordings in different parts. Give them one part, or "
+            f"remove all but one:{bullets(copies)}"
+        )

@@ -1,0 +1,135 @@
+"""Train, validation and test parts, and a plain statement of what they keep apart."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from uatr_jax import files
+from uatr_jax.config import DataSettings
+from uatr_jax.console import count
+from uatr_jax.data.source import Source
+from uatr_jax.data.split_file import read_parts
+from uatr_jax.data.stratify import deal
+from uatr_jax.errors import UatrError, bullets
+from uatr_jax.types import PARTS
+
+# What stays together. Identical recordings share a group and a content, so they never part.
+KEYS = {"group": ["group"], "recording": ["content"], "clip": ["content", "start_s"]}
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    table: pd.DataFrame
+    """The source's examples that are in use, under their indices, each with its `part`."""
+    protocol: str
+    leaks: bool
+    """Whether the protocol lets a group be heard on both sides."""
+
+    def rows(self, part: str) -> np.ndarray:
+        return self.table.index[self.table["part"] == part].to_numpy()
+
+    @property
+    def fingerprint(self) -> str:
+        return files.fingerprint([self.rows(part).tolist() for part in PARTS])
+
+    def sizes(self) -> dict[str, dict[str, int]]:
+        return {
+            part: {"examples": len(rows), "groups": rows["group"].nunique()}
+            for part in PARTS
+            for rows in [self.table[self.table["part"] == part]]
+        }
+
+
+def check_choice(data: DataSettings) -> None:
+    """Refuses a split that cannot be made, without waiting for the data to be prepared."""
+    if data.split in KEYS:
+        return
+    if not Path(data.split).expanduser().is_file():
+        raise UatrError(
+            f"data.split is {data.split!r}, which is neither a CSV file nor one of: "
+            "group (by vessel where known), recording, clip."
+        )
+    if data.folds:
+        raise UatrError("data.folds cannot be used with a split file, which fixes the parts.")
+
+
+def make(source: Source, data: DataSettings) -> Split:
+    check_choice(data)
+    if data.split in KEYS:
+        parts = _draw_parts(source, data)
+    else:
+        parts = read_parts(Path(data.split).expanduser(), source)
+    table = source.examples.assign(part=parts).dropna(subset="part")
+    shared = int((table.groupby("group")["part"].nunique() > 1).sum())
+    leaks = bool(shared) or data.split == "clip"
+    return Split(table, _describe(source, data, table, shared, leaks), leaks)
+
+
+def _draw_parts(source: Source, data: DataSettings) -> np.ndarray:
+    units = source.examples.groupby(KEYS[data.split], sort=True).ngroup().to_numpy()
+    counts = np.zeros((units.max() + 1, len(source.classes)), int)
+    np.add.at(counts, (units, source.labels), 1)
+    noun = source.unit if data.split == "group" else data.split
+
+    def refuse(short: np.ndarray, needed: int) -> None:
+        if short.any():
+            raise UatrError(_too_few(source, data, noun, (counts > 0).sum(0), short, needed))
+
+    # With two folds, the half that is not under test still has to make two parts.
+    needed = 4 if data.folds == 2 else max(data.folds, len(PARTS))
+    refuse((counts > 0).sum(0) < needed, needed)
+    rng = np.random.default_rng(data.split_seed)
+    if data.folds:
+        rest = deal(counts, [1] * data.folds, rng) != data.fold
+        refuse(counts[rest].sum(0) == 0, needed)
+        parts = np.full(len(counts), PARTS.index("test"))
+        rng = np.random.default_rng([data.split_seed, data.fold + 1])
+        parts[rest] = deal(counts[rest], data.fractions[:2], rng)
+    else:
+        parts = deal(counts, data.fractions, rng)
+    refuse(~np.all([counts[parts == part].any(0) for part in range(len(PARTS))], axis=0), needed)
+    return np.array(PARTS)[parts[units]]
+
+
+def _too_few(
+    source: Source, data: DataSettings, noun: str, have: np.ndarray, short: np.ndarray, needed: int
+) -> str:
+    remedies = [f"add {noun}s of that class, or remove the class"]
+    if data.folds > len(PARTS):
+        remedies.append("lower --config.data.folds")
+    if data.split == "group" and source.unit != "recording":
+        remedies.append(f"use --config.data.split=recording, which lets {noun}s leak")
+    if data.split != "clip":
+        remedies.append("use --config.data.split=clip, which lets recordings leak")
+    classes = [f"{source.classes[i]} has {count(have[i], noun)}" for i in np.flatnonzero(short)]
+    return (
+        f"Too few {noun}s to put every class in train, validation and test. Each class needs "
+        f"{needed} that can be parted; identical recordings count as one.{bullets(classes)}\n"
+        f"To go on:{bullets(remedies)}"
+    )
+
+
+def _describe(
+    source: Source, data: DataSettings, table: pd.DataFrame, shared: int, leaks: bool
+) -> str:
+    if data.split in KEYS:
+        how = ":".join(f"{100 * share:g}" for share in data.fractions)
+        how = f"fold {data.fold} of 0-{data.folds - 1} under test" if data.folds else how
+        noun = source.unit if data.split == "group" else data.split
+        text = f"Split by {noun} ({how}, seed {data.split_seed})"
+    else:
+        text = f"Split as in {Path(data.split).name}"
+        if unlisted := len(source.examples) - len(table):
+            text += f", without the {count(unlisted, 'clip')} that it does not list"
+    if leaks:
+        groups = count(table["group"].nunique(), source.unit)
+        text += f". LEAKING: {shared:,} of {groups} are in more than one part"
+    else:
+        text += f": no {source.unit} is in more than one part"
+    if source.unit.startswith("recording"):
+        text += ". Vessels are not known, so one may be heard on both sides"
+    elif unknown := table.loc[~table["identified"], "source"].nunique():
+        text += f". The {source.unit} of {count(unknown, 'recording')} is unknown and may recur"
+    return text + "."

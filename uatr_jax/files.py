@@ -1,0 +1,44 @@
+"""The cache folder, and writes that a kill cannot leave half done."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+PARTIAL = ".partial"
+
+
+def cache_dir(*parts: str) -> Path:
+    """A folder of things that can be made again. `UATR_JAX_CACHE` moves it."""
+    root = os.environ.get("UATR_JAX_CACHE") or platformdirs.user_cache_dir("uatr-jax")
+    folder = Path(root, *parts).expanduser().absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which replaces `path` only once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        yield partial
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def fingerprint(value: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

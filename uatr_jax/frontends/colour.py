@@ -1,0 +1,25 @@
+"""Feature maps drawn through a colour map, by a look-up table."""
+
+import functools
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+
+@functools.cache
+def _magma() -> Float[np.ndarray, "256 3"]:
+    return np.loadtxt(Path(__file__).with_name("magma.csv"), np.float32, delimiter=",")
+
+
+def _shades(values: Float[Array, "h w"]) -> Int[Array, "h w"]:
+    """Each value's entry in the table, over the map's own range."""
+    low, span = values.min(), jnp.ptp(values)
+    return jnp.minimum((values - low) * (256 / jnp.maximum(span, 1e-6)), 255).astype(jnp.int32)
+
+
+def summed_colours(values: Float[Array, "h w"]) -> Float[Array, "h w"]:
+    """Red + green + blue of the drawn map (BAHTNet's Eq. 5), with the table mapped to [0, 255]."""
+    total = _magma().sum(axis=1)
+    return jnp.asarray(255 * (total - total.min()) / np.ptp(total))[_shades(values)]

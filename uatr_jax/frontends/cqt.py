@@ -1,0 +1,94 @@
+"""The constant-Q transform of one clip, as `librosa.cqt` computes it.
+
+From the top octave down, a bank of wavelets is applied and the rate is halved. Both are linear
+filters, so each becomes a matrix product.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import librosa
+import numpy as np
+import soxr
+from jaxtyping import Array, Float
+
+from uatr_jax.errors import UatrError
+from uatr_jax.frontends.dsp import correlate, decibels
+
+
+class Octave(NamedTuple):
+    halvings: int
+    top_hz: float
+    filters: Float[np.ndarray, "taps real_then_imaginary"]
+
+
+@functools.cache
+def _halving_filter() -> Float[np.ndarray, "taps 1"]:
+    """The impulse response of librosa's resampler, down to -100 dB."""
+    reach = 160
+    impulses = np.eye(4 * reach)[:, 2 * reach - 1 : 2 * reach + 1]
+    # Each impulse shows every other tap.
+    response = soxr.resample(impulses, 2, 1, "HQ")[:, ::-1].ravel()
+    return np.sqrt(2) * response[reach : 3 * reach + 1, None]
+
+
+def _short_halving_filter() -> Float[np.ndarray, "taps 1"]:
+    """Equals the long filter to -100 dB below a tenth of the rate, and where that band aliases."""
+    offsets = np.arange(-11, 12)
+    response = np.sinc(offsets / 2) * np.kaiser(len(offsets), 11)
+    return np.sqrt(2) * response[:, None] / response.sum()
+
+
+@functools.cache
+def _octaves(sample_rate: int, hop: int, fmin: float, bins: int, per_octave: int) -> list[Octave]:
+    frequencies = fmin * 2.0 ** (np.arange(bins) / per_octave)
+    ratio = 2.0 ** (2 / per_octave)
+    bandwidth = (ratio - 1) / (ratio + 1)
+    lengths, cutoff = librosa.filters.wavelet_lengths(
+        freqs=frequencies, sr=sample_rate, alpha=bandwidth
+    )
+    if cutoff > sample_rate / 2:
+        raise UatrError(
+            f"The CQT reaches {cutoff:.0f} Hz, more than half of {sample_rate} Hz: raise "
+            "frontend.sample_rate, or lower frontend.fmin or frontend.n_bins."
+        )
+    octaves, halvings = [], 0
+    for top in range(bins, 0, -per_octave):
+        band = slice(max(top - per_octave, 0), top)
+        wavelets, local_lengths = librosa.filters.wavelet(
+            freqs=frequencies[band], sr=sample_rate / 2**halvings, alpha=bandwidth, pad_fft=True
+        )
+        taps = wavelets.shape[1]
+        # librosa keeps only the main lobes of the positive frequencies; so must we, to match it.
+        spectra = np.fft.fft(wavelets * local_lengths[:, None] / taps)[:, : taps // 2 + 1]
+        spectra = librosa.util.sparsify_rows(spectra, quantile=0.01).toarray()
+        filters = np.fft.fft(spectra, taps).T * np.sqrt(2**halvings / lengths[band])
+        octaves.append(
+            Octave(halvings, frequencies[top - 1], np.hstack([filters.real, filters.imag]))
+        )
+        halvings += (hop >> halvings) % 2 == 0
+    return octaves
+
+
+def constant_q(
+    wave: Float[Array, " samples"],
+    sample_rate: int,
+    hop: int,
+    fmin: float,
+    bins: int,
+    per_octave: int,
+) -> Float[Array, "bins frames"]:
+    """Magnitudes in dB, lowest bin first. Filters longer than the clip see zeros beyond it."""
+    count = 1 + len(wave) // hop
+    powers, halvings = [], 0
+    for octave in _octaves(sample_rate, hop, fmin, bins, per_octave):
+        if octave.halvings > halvings:
+            # The filters differ at a clip's ends, which matter only once the clip is short.
+            cheap = len(wave) > 20_000 and octave.top_hz < 0.1 * sample_rate / 2**halvings
+            lowpass = _short_halving_filter() if cheap else _halving_filter()
+            wave = correlate(wave, lowpass, 2, (len(wave) + 1) // 2)[:, 0]
+            halvings += 1
+        real, imaginary = jnp.split(correlate(wave, octave.filters, hop >> halvings, count), 2, 1)
+        powers.append((real**2 + imaginary**2).T)
+    return decibels(jnp.vstack(powers[::-1]))

@@ -1,0 +1,139 @@
+"""The one path from an audio file to clips: decode, mix, resample, window, remove DC."""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+from jaxtyping import Float
+
+from uatr_jax.errors import UatrError
+
+Samples = Float[np.ndarray, " samples"]
+
+BLOCK_FRAMES = 1 << 17
+# Squaring a spectrum of anything louder overflows float32.
+_LOUDEST = 1e12
+# libsndfile reads a cut-off file as a short one, and says so only in its log.
+_SHORTFALL = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
+# What recorders that write to a pipe put in place of the size.
+_UNKNOWN_SIZES = {0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF}
+
+
+class AudioError(UatrError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.cause = cause
+
+
+@dataclasses.dataclass(frozen=True)
+class AudioFacts:
+    sample_rate: int
+    frames: int
+    digest: str
+    """Equal for files that hold the same sound, whatever their headers or formats."""
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.sample_rate
+
+
+@contextlib.contextmanager
+def open_audio(path: Path) -> Iterator[soundfile.SoundFile]:
+    """Opens a whole, non-empty recording, or raises `AudioError` with the cause."""
+    try:
+        with path.open("rb") as raw:
+            start = raw.read(64)
+        if not start:
+            raise AudioError(path, "the file is empty")
+        if start.startswith(b"version https://git-lfs"):
+            raise AudioError(path, "a Git LFS pointer, not audio; run `git lfs pull`")
+        with soundfile.SoundFile(os.fsencode(path)) as audio:
+            for declared, present in _SHORTFALL.findall(audio.extra_info):
+                if int(declared) > int(present) + 1 and int(declared) not in _UNKNOWN_SIZES:
+                    raise AudioError(
+                        path, f"truncated, with {present} of {declared} bytes of audio"
+                    )
+            if not audio.frames:
+                raise AudioError(path, "its header declares no samples")
+            yield audio
+    except soundfile.LibsndfileError as error:
+        cause = error.error_string.removeprefix("Error :").strip(" .")
+        raise AudioError(path, f"cannot be decoded ({cause})") from None
+    except OSError as error:
+        raise AudioError(path, error.strerror or str(error)) from None
+
+
+def _mono_blocks(
+    audio: soundfile.SoundFile, path: Path, channel: int | None, block_frames: int
+) -> Iterator[Samples]:
+    if channel is not None and channel >= audio.channels:
+        raise AudioError(path, f"no channel {channel}; it has {audio.channels}, counted from 0")
+    position = 0
+    while len(block := audio.read(block_frames, dtype="float32", always_2d=True)):
+        if channel is None and audio.channels > 1:
+            mono = block @ np.full(audio.channels, 1 / audio.channels, np.float32)
+        else:
+            mono = np.ascontiguousarray(block[:, channel or 0])
+        if not np.abs(mono).max() < _LOUDEST:
+            at = (position + np.argmin(np.abs(mono) < _LOUDEST)) / audio.samplerate
+            raise AudioError(path, f"NaN, infinite or overflowing samples at {at:.2f} s")
+        position += len(mono)
+        yield mono
+    if position < audio.frames and (audio.format != "MP3" or not position):  # MP3 only estimates.
+        raise AudioError(path, f"truncated, ending after {position / audio.samplerate:.2f} s")
+
+
+def inspect_audio(path: Path, channel: int | None = None) -> AudioFacts:
+    """Reads every sample, so that whatever is wrong with a file shows now."""
+    digest, frames = hashlib.sha256(), 0
+    with open_audio(path) as audio:
+        for block in _mono_blocks(audio, path, channel, BLOCK_FRAMES):
+            digest.update(block.data)
+            frames += len(block)
+        return AudioFacts(audio.samplerate, frames, digest.hexdigest()[:32])
+
+
+def _resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Samples]:
+    if rate == target:
+        yield from blocks
+        return
+    # A resampler rings at the step from silence to a DC offset, so take the offset out first.
+    opening: list[Samples] = []
+    while sum(map(len, opening)) < rate and (block := next(blocks, None)) is not None:
+        opening.append(block)
+    offset = np.float32(np.concatenate(opening)[:rate].mean(dtype=np.float64))
+    resampler = soxr.ResampleStream(rate, target, 1, "float32", "HQ")
+    for block in itertools.chain(opening, blocks):
+        yield resampler.resample_chunk(block - offset)
+    yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+
+
+def windows(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:
+    """Back-to-back windows of a stream, each less its own mean. A shorter tail is not one."""
+    held = np.empty(0, np.float32)
+    for block in blocks:
+        held = np.concatenate([held, block])
+        while len(held) >= length:
+            window, held = held[:length], held[length:]
+            yield window - np.float32(window.mean(dtype=np.float64))
+
+
+def read_clips(
+    path: Path,
+    sample_rate: int,
+    clip_samples: int,
+    channel: int | None = None,
+    block_frames: int = BLOCK_FRAMES,
+) -> Iterator[Samples]:
+    """Streams a recording as clips at `sample_rate`. Channels are averaged unless one is chosen."""
+    with open_audio(path) as audio:
+        blocks = _mono_blocks(audio, path, channel, block_frames)
+        yield from windows(_resampled(blocks, audio.samplerate, sample_rate), clip_samples)

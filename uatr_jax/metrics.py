@@ -1,0 +1,39 @@
+"""Classification scores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return part / np.maximum(whole, 1)
+
+
+def classification_scores(
+    labels: np.ndarray, predictions: np.ndarray, classes: Sequence[str]
+) -> dict[str, Any]:
+    """Accuracy, macro-F1, confusion (rows are true classes) and each class's own figures.
+
+    As in scikit-learn, the macro average skips a class that is neither present nor predicted.
+    Its functions take longer than a small network's epoch, and validation calls this every epoch.
+    """
+    confusion = np.zeros((len(classes), len(classes)), int)
+    np.add.at(confusion, (labels, predictions), 1)
+    hits, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    by_class = {
+        "precision": _ratio(hits, predicted),
+        "recall": _ratio(hits, support),
+        "f1": _ratio(2 * hits, support + predicted),
+        "support": support,
+    }
+    return {
+        "examples": len(labels),
+        "accuracy": float(hits.sum() / len(labels)),
+        "macro_f1": float(by_class["f1"][support + predicted > 0].mean()),
+        "confusion": confusion.tolist(),
+        "per_class": {
+            name: {figure: values[index].item() for figure, values in by_class.items()}
+            for index, name in enumerate(classes)
+        },
+    }

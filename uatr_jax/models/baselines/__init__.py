@@ -1,0 +1,1 @@
+"""Networks to compare the papers' networks with."""

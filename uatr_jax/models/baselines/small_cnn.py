@@ -1,0 +1,38 @@
+"""A network that trains in seconds, for trying data and settings before a long run."""
+
+import itertools
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+from pydantic import PositiveInt
+
+from uatr_jax.models.layers import ConvNorm, Dense
+from uatr_jax.models.network import Network
+from uatr_jax.types import Outputs
+
+
+class SmallCNN(Network):
+    """Strided 3x3 convolutions, then a mean over time that keeps the frequencies apart."""
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        num_classes: int,
+        *,
+        width: PositiveInt = 8,
+        depth: PositiveInt = 3,
+        rngs: nnx.Rngs,
+    ) -> None:
+        widths = [input_shape[-1], *(width << min(stage, 4) for stage in range(depth))]
+        self.stages = nnx.List(
+            [ConvNorm(*pair, 3, stride=2, rngs=rngs) for pair in itertools.pairwise(widths)]
+        )
+        rows = -(-input_shape[0] // 2**depth)
+        self.head = Dense(rows * widths[-1], num_classes, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "b h w c"]) -> Outputs:
+        for stage in self.stages:
+            x = nnx.relu(stage(x))
+        embedding = x.mean(2, jnp.float32).reshape(len(x), -1)
+        return Outputs(self.head(embedding), embedding)

@@ -1,0 +1,12 @@
+"""Layers shared by the networks.
+
+Tensors are channels last. Parameters are float32 and every layer computes in the type of its
+input, so casting a network's input to bfloat16 is all that mixed precision takes.
+"""
+
+from uatr_jax.models.layers.conv import Conv, ConvNorm, Dense
+from uatr_jax.models.layers.kan import KAN
+from uatr_jax.models.layers.norm import BatchNorm, LayerNorm
+from uatr_jax.models.layers.pooling import box_blur, max_pool
+
+__all__ = ["KAN", "BatchNorm", "Conv", "ConvNorm", "Dense", "LayerNorm", "box_blur", "max_pool"]

@@ -1,0 +1,75 @@
+"""Convolutions and dense layers."""
+
+import math
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float
+
+from uatr_jax.models.layers import lowerings
+from uatr_jax.models.layers.norm import BatchNorm
+from uatr_jax.models.layers.parameters import constant, uniform
+
+
+class Dense(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True, rngs: nnx.Rngs) -> None:
+        self.kernel = uniform((inputs, outputs), inputs**-0.5, rngs)
+        self.bias = nnx.Param(constant(outputs, 0)) if bias else None
+
+    def __call__(self, x: Float[Array, "*b inputs"]) -> Float[Array, "*b outputs"]:
+        y = lowerings.matmul(x, self.kernel[...].astype(x.dtype))
+        return y if self.bias is None else y + self.bias[...].astype(x.dtype)
+
+
+class Conv(nnx.Module):
+    """A 2-D convolution without bias, padded as `dilation * (kernel - 1) // 2` on each side.
+
+    The kernel is `[height, width, inputs / groups, outputs]` on every platform; only the way it
+    is computed differs. `native = True` forces `lax.conv_general_dilated`.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int | tuple[int, int],
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
+        rngs: nnx.Rngs,
+    ) -> None:
+        size = (kernel, kernel) if isinstance(kernel, int) else kernel
+        shape = (*size, inputs // groups, outputs)
+        self.kernel = uniform(shape, math.prod(shape[:3]) ** -0.5, rngs)
+        self.geometry = lowerings.Geometry(size, stride, dilation, groups)
+        self.native = False
+
+    def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:
+        kernel = self.kernel[...].astype(x.dtype)
+        lowering = (
+            lowerings.native
+            if self.native
+            else lowerings.fastest(self.geometry, kernel.shape, jax.default_backend())
+        )
+        return lowering(self.geometry, x, kernel)
+
+
+class ConvNorm(nnx.Module):
+    """A convolution, then BatchNorm."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        *,
+        stride: int = 1,
+        groups: int = 1,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.conv = Conv(inputs, outputs, kernel, stride=stride, groups=groups, rngs=rngs)
+        self.norm = BatchNorm(outputs)
+
+    def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:
+        return self.norm(self.conv(x))

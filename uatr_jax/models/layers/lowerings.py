@@ -1,0 +1,194 @@
+"""Ways to compute one convolution, and the choice among them.
+
+On CPU, XLA takes 50-200 times PyTorch's time for the gradients of a grouped convolution. The
+lowerings here compute the same function from operations that it runs well.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+# Channels in one dense convolution: a 512-bit vector. Wider packs multiply more zeros.
+PACK_WIDTH = 16
+
+# The only layout that XLA hands to its fast CPU kernel from inside a loop.
+_convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Geometry:
+    size: tuple[int, int]
+    stride: int = 1
+    dilation: int = 1
+    groups: int = 1
+
+    @property
+    def reach(self) -> list[int]:
+        """Distance from the first tap to the last, along each axis."""
+        return [self.dilation * (taps - 1) for taps in self.size]
+
+    @property
+    def padding(self) -> list[tuple[int, int]]:
+        return [(reach // 2, reach // 2) for reach in self.reach]
+
+    def unread(self, shape: tuple[int, ...]) -> list[int]:
+        """Rows and columns at the end of the padded input that the stride never reaches."""
+        return [
+            (length - reach % 2 - 1) % self.stride
+            for length, reach in zip(shape[1:3], self.reach, strict=True)
+        ]
+
+
+Lowering = Callable[[Geometry, Array, Array], Array]
+
+
+def fastest(geometry: Geometry, kernel_shape: tuple[int, ...], platform: str) -> Lowering:
+    *_, group_inputs, outputs = kernel_shape
+    if geometry.size == (1, 1) and geometry.groups == 1:
+        return pointwise
+    if platform != "cpu":
+        return native
+    same_size = geometry.stride == 1 and all(reach % 2 == 0 for reach in geometry.reach)
+    if group_inputs == 1 and outputs == geometry.groups and same_size:
+        return depthwise
+    return packed
+
+
+def native(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    return _convolve(
+        x,
+        kernel,
+        (geometry.stride,) * 2,
+        geometry.padding,
+        rhs_dilation=(geometry.dilation,) * 2,
+        feature_group_count=geometry.groups,
+    )
+
+
+def matmul(x: Array, kernel: Array) -> Array:
+    """`x @ kernel` on two axes, which spares the weight gradient a transpose."""
+    return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], -1)
+
+
+def pointwise(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    strides = (1, geometry.stride, geometry.stride, 1)
+    return matmul(lax.slice(x, (0,) * 4, x.shape, strides), kernel[0, 0])
+
+
+def packed(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    """Joins neighbouring groups into dense convolutions with block-diagonal kernels."""
+    *size, group_inputs, outputs = kernel.shape
+    joined = max(
+        count
+        for count in range(1, geometry.groups + 1)
+        if geometry.groups % count == 0
+        and (count == 1 or count * outputs // geometry.groups <= PACK_WIDTH)
+    )
+    place_in_pack = jnp.arange(outputs) // (outputs // geometry.groups) % joined
+    on_diagonal = (jnp.arange(joined)[:, None] == place_in_pack)[:, None]
+    blocks = jnp.where(on_diagonal, kernel[:, :, None], 0)
+    blocks = blocks.reshape(*size, joined * group_inputs, outputs)
+    return _by_group(dataclasses.replace(geometry, groups=geometry.groups // joined), x, blocks)
+
+
+def _map_groups(
+    groups: int, convolve: Callable[[Array, Array], Array], a: Array, b: Array
+) -> Array:
+    """Applies `convolve` to matching slices of the last axes, and joins the results along it.
+
+    A loop compiles in a fraction of the time that one convolution a group would take.
+    """
+    if groups == 1:
+        return convolve(a, b)
+
+    def one_group(group: Array | int) -> Array:
+        widths = a.shape[-1] // groups, b.shape[-1] // groups
+        return convolve(
+            *(
+                lax.dynamic_slice_in_dim(
+                    whole, group * width, width, 3, allow_negative_indices=False
+                )
+                for whole, width in zip((a, b), widths, strict=True)
+            )
+        )
+
+    *shape, width = jax.eval_shape(one_group, 0).shape
+    return lax.fori_loop(
+        0,
+        groups,
+        lambda group, y: lax.dynamic_update_slice_in_dim(
+            y, one_group(group), group * width, 3, allow_negative_indices=False
+        ),
+        jnp.zeros_like(a, shape=(*shape, groups * width)),
+    )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _by_group(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    dense = functools.partial(native, dataclasses.replace(geometry, groups=1))
+    return _map_groups(geometry.groups, dense, x, kernel)
+
+
+def _by_group_gradients(
+    geometry: Geometry, inputs: tuple[Array, Array], dy: Array
+) -> tuple[Array, Array]:
+    """Both gradients as plain NHWC convolutions; JAX's own are 45 times slower in a loop."""
+    x, kernel = inputs
+    stride, dilation = (geometry.stride,) * 2, (geometry.dilation,) * 2
+    edges = list(zip(geometry.reach, geometry.unread(x.shape), strict=True))
+
+    def towards_input(dy: Array, kernel: Array) -> Array:
+        padding = [(reach - reach // 2, reach - reach // 2 + unread) for reach, unread in edges]
+        mirrored = kernel[::-1, ::-1].swapaxes(2, 3)
+        return _convolve(dy, mirrored, (1, 1), padding, stride, dilation)
+
+    def towards_kernel(x: Array, dy: Array) -> Array:
+        padding = [(reach // 2, reach // 2 - unread) for reach, unread in edges]
+        images, taps = x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)
+        return _convolve(images, taps, dilation, padding, rhs_dilation=stride)
+
+    dx = _map_groups(geometry.groups, towards_input, dy, kernel)
+    return dx, _map_groups(geometry.groups, towards_kernel, x, dy).transpose(1, 2, 0, 3)
+
+
+_by_group.defvjp(
+    lambda geometry, x, kernel: (_by_group(geometry, x, kernel), (x, kernel)), _by_group_gradients
+)
+
+
+def _shifts(geometry: Geometry, x: Array) -> Iterator[tuple[tuple[int, int], Array]]:
+    """Yields each tap with the view of `x` under it, skipping taps that see only padding."""
+    _, height, width, _ = x.shape
+    (top, _), (left, _) = geometry.padding
+    padded = jnp.pad(x, [(0, 0), *geometry.padding, (0, 0)])
+    for row, column in itertools.product(*map(range, geometry.size)):
+        down, right = row * geometry.dilation, column * geometry.dilation
+        if abs(down - top) < height and abs(right - left) < width:
+            yield (row, column), padded[:, down : down + height, right : right + width]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def depthwise(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    """A sum of shifted products, for one channel a group and an output as large as the input."""
+    return functools.reduce(jnp.add, (view * kernel[tap] for tap, view in _shifts(geometry, x)))
+
+
+def _depthwise_gradients(
+    geometry: Geometry, inputs: tuple[Array, Array], dy: Array
+) -> tuple[Array, Array]:
+    x, kernel = inputs
+    by_tap = {tap: (view * dy).sum((0, 1, 2)) for tap, view in _shifts(geometry, x)}
+    unused = jnp.zeros_like(kernel[0, 0, 0])
+    taps = itertools.product(*map(range, geometry.size))
+    dkernel = jnp.stack([by_tap.get(tap, unused) for tap in taps]).reshape(kernel.shape)
+    return depthwise(geometry, dy, kernel[::-1, ::-1]), dkernel
+
+
+depthwise.defvjp(
+    lambda geometry, x, kernel: (depthwise(geometry, x, kernel), (x, kernel)), _depthwise_gradients
+)

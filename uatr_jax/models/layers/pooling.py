@@ -1,0 +1,65 @@
+"""Pooling over 3x3 neighbourhoods."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from uatr_jax.models.layers import lowerings
+
+_TAPS = list(itertools.product(range(3), range(3)))
+
+
+def box_blur(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
+    """The mean of each 3x3 neighbourhood, counting the zeros beyond the edge."""
+    channels = x.shape[-1]
+    kernel = jnp.full((3, 3, 1, channels), 1 / 9, x.dtype)
+    return lowerings.depthwise(lowerings.Geometry((3, 3), groups=channels), x, kernel)
+
+
+def _windows(x: Array) -> list[Array]:
+    padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-np.inf)
+    batch, height, width, channels = x.shape
+    return [
+        lax.slice(padded, (0, i, j, 0), (batch, i + height, j + width, channels), (1, 2, 2, 1))
+        for i, j in _TAPS
+    ]
+
+
+@jax.custom_vjp
+def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b y x c"]:
+    """ResNet's 3x3 max pool of stride 2, with a gradient that gathers: XLA's own scatters."""
+    padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
+    return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+
+
+def _forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    y = max_pool(x)
+    winner = jnp.zeros_like(y, jnp.int8)
+    for tap, window in reversed(list(enumerate(_windows(x)))):  # The first of equals wins.
+        winner = jnp.where(window == y, tap, winner)
+    return y, (winner, x[:0])  # The empty slice remembers the input's size.
+
+
+def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array]:
+    winner, like = saved
+    batch, rows, columns, channels = dy.shape
+    one_more = [(0, 0), (0, 1), (0, 1), (0, 0)]
+    winner, dy = jnp.pad(winner, one_more), jnp.pad(dy, one_more)
+    # An even position is the centre of one window. An odd one ends it and starts the next.
+    odd_row, odd_column = np.arange(2).reshape(2, 1, 1, 1), np.arange(2).reshape(2, 1)
+    dx = jnp.zeros((), dy.dtype)
+    for down, right in itertools.product(range(2), range(2)):
+        row, column = odd_row + 1 - 2 * down, odd_column + 1 - 2 * right
+        tap = np.where((row >= 0) & (column >= 0), 3 * row + column, -1).astype(np.int8)
+        window = np.s_[:, down : down + rows, None, right : right + columns, None]
+        dx += jnp.where(winner[window] == tap, dy[window], 0)
+    return (
+        dx.reshape(batch, 2 * rows, 2 * columns, channels)[:, : like.shape[1], : like.shape[2]],
+    )
+
+
+max_pool.defvjp(_forward, _backward)

@@ -1,0 +1,28 @@
+"""What training asks of a network."""
+
+from typing import ClassVar
+
+from flax import nnx
+from jaxtyping import Array, Float
+
+from uatr_jax.types import Outputs
+
+
+class Network(nnx.Module):
+    """A classifier, built as `Network(input_shape, num_classes, **options, rngs=rngs)`.
+
+    Keyword-only arguments become the config's `model.*` keys, checked against their annotations.
+    """
+
+    input_rank: ClassVar[int] = 3
+    """Axes of one example: 3 for `[height, width, channels]`, 1 for a vector."""
+
+    def __call__(self, x: Float[Array, "b *shape"]) -> Outputs:
+        raise NotImplementedError
+
+    def penalty(self) -> Float[Array, ""] | float:
+        """A regulariser, added to the mean loss of each batch."""
+        return 0.0
+
+    def refit(self, embeddings: Float[Array, "n width"]) -> None:
+        """Adapts to the embeddings of training examples, at the points in `train.refit_at`."""

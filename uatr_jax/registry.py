@@ -1,0 +1,64 @@
+"""Tables of named parts, whose options are the keyword-only arguments of their constructors."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+import pydantic
+
+from uatr_jax.errors import UatrError, unknown_choice
+
+Part = TypeVar("Part")
+
+
+class Section(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    """Checked settings. Text from a command line is converted to each field's type."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown_choice("key", key, cls.model_fields))
+        return values
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def validate(section: type[SectionT], values: Mapping[str, Any], prefix: str = "") -> SectionT:
+    try:
+        return section.model_validate(values)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(str(step) for step in ("config", prefix, *fault["loc"]) if step != "")
+        if fault["type"] == "value_error":
+            raise UatrError(f"{key}: {fault['ctx']['error']}") from None
+        given = "" if fault["type"] == "missing" else f" (got {fault['input']!r})"
+        raise UatrError(f"{key}: {fault['msg']}{given}.") from None
+
+
+class Registry(Generic[Part]):
+    """The choices for one section of a config, such as `model`."""
+
+    def __init__(self, section: str, choices: dict[str, Callable[..., Part]]) -> None:
+        self.section = section
+        self.choices = choices
+
+    def complete(self, name: str, /, **options: Any) -> dict[str, Any]:
+        """Checks `options` and fills in the defaults, so that a stored run never relies on them."""
+        if name not in self.choices:
+            raise UatrError(unknown_choice(f"{self.section}.name", name, self.choices))
+        fields: dict[str, Any] = {
+            key: (parameter.annotation, parameter.default)
+            for key, parameter in inspect.signature(self.choices[name]).parameters.items()
+            if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
+        }
+        schema = pydantic.create_model(name, __base__=Section, **fields)
+        return dict(validate(schema, options, self.section))
+
+    def bind(self, name: str, /, **options: Any) -> Callable[..., Part]:
+        """The constructor with its options set, waiting for what the data decide."""
+        checked = self.complete(name, **options)
+        return functools.partial(self.choices[name], **checked)

@@ -1,0 +1,91 @@
+"""The pictures in a run's report."""
+
+import base64
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.manifold import TSNE
+
+from uatr_jax.runs import Metrics, Samples
+
+FEWEST_FOR_TSNE = 4
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    """Class names stay text: no `$...$` mathematics, and the browser's fonts for any script."""
+    settings = {
+        "text.parse_math": False,
+        "svg.fonttype": "none",
+        "font.size": 9,
+        "figure.constrained_layout.use": True,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+    }
+    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
+        yield
+
+
+def data_uri(figure: Figure) -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def curves(history: Sequence[Metrics], best_epoch: int) -> Figure:
+    figure = Figure((9, 3))
+    epochs = [row["epoch"] for row in history]
+    for axes, metric in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
+        for part in ("train", "validation"):
+            values = [row[f"{part}_{metric}"] for row in history]
+            axes.plot(epochs, values, marker="." if len(epochs) < 50 else "", label=part)
+        axes.axvline(best_epoch, color="grey", linestyle=":", label="chosen")
+        axes.set(xlabel="epoch", ylabel=metric)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend(frameon=False)
+    return figure
+
+
+def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
+    """None where there are too few distinct embeddings to lay out."""
+    if len(np.unique(samples.embeddings, axis=0)) < FEWEST_FOR_TSNE:
+        return None
+    perplexity = min(30, (len(samples.embeddings) - 1) / 3)
+    layout = TSNE(perplexity=perplexity, init="random", random_state=0, max_iter=500)
+    points = layout.fit_transform(samples.embeddings)
+    figure = Figure((6.5, 4))
+    axes = figure.subplots()
+    present = np.unique(samples.embedding_labels)
+    marks = [
+        axes.scatter(
+            *points[samples.embedding_labels == label].T, s=14, marker="o^sD"[label // 10 % 4]
+        )
+        for label in present
+    ]
+    axes.set(xticks=[], yticks=[])
+    figure.legend(
+        marks, [classes[label] for label in present], loc="outside right upper", frameon=False
+    )
+    return figure
+
+
+def features(samples: Samples, classes: Sequence[str]) -> Figure:
+    examples, *_, channels = samples.features.shape
+    figure = Figure((3 * channels, 1.7 * examples + 0.3))
+    grid = figure.subplots(examples, channels, squeeze=False, sharex=True, sharey=True)
+    for row, maps, label in zip(grid, samples.features, samples.feature_labels, strict=True):
+        row[0].set_ylabel(classes[label])
+        for axes, values in zip(row, np.moveaxis(maps, -1, 0), strict=True):
+            low, high = np.percentile(values, [2, 99.5])  # The first MFCC would drown the others.
+            axes.imshow(values, "magma", vmin=low, vmax=high, origin="lower", aspect="auto")
+    for top, bottom, name in zip(grid[0], grid[-1], samples.channel_names, strict=False):
+        top.set_title(name)
+        bottom.set_xlabel("frame")
+    return figure

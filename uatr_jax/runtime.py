@@ -1,0 +1,59 @@
+"""Settings of the process and the compiler that training's speed and repeatability rest on."""
+
+import ctypes
+import functools
+import platform
+from typing import Any
+
+import jax
+
+from uatr_jax import files
+
+_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # Halves the scratch memory of a step, and so the traffic through the cache.
+    "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+    # Atomic additions would make a resumed run differ from an unbroken one.
+    "gpu": {"xla_gpu_exclude_nondeterministic_ops": True},
+}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def reuse_freed_memory() -> None:
+    """Stops glibc from handing a step's scratch memory back to the system after every step.
+
+    Faulting it in again takes a third of a CPU step. This reaches only the threads started later,
+    so call it before JAX's first computation.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs between processes, unless the user has a cache of their own."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("xla")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@functools.cache
+def compiler_options() -> dict[str, Any]:
+    """The options for this platform that this version of XLA knows; they come and go."""
+    known = {}
+    for name, value in _COMPILER_OPTIONS.get(jax.default_backend(), {}).items():
+        try:
+            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+        except jax.errors.JaxRuntimeError:
+            continue
+        known[name] = value
+    return known
+
+
+def choose_precision(wanted: str) -> str:
+    """bfloat16 where the hardware has it: TPUs, and GPUs from Ampere on (not a T4 or P100)."""
+    if wanted != "auto":
+        return wanted
+    device = jax.local_devices()[0]
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    native = device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
+    return "bfloat16" if native else "float32"

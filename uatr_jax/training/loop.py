@@ -1,0 +1,157 @@
+"""The epochs: train, validate, keep the best, checkpoint, resume."""
+
+import copy
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from uatr_jax.config import TrainSettings
+from uatr_jax.console import progress, say
+from uatr_jax.errors import UatrError
+from uatr_jax.metrics import classification_scores
+from uatr_jax.runs import Metrics, RunDir
+from uatr_jax.training import parallel
+from uatr_jax.training.state import Totals, Weights
+from uatr_jax.training.trainer import Trainer
+
+MID_EPOCH_CHECKPOINT_S = 30.0
+
+
+@dataclasses.dataclass
+class Progress:
+    """Where a run stands. With the seed, this fixes every batch that is still to come."""
+
+    history: list[Metrics] = dataclasses.field(default_factory=list)
+    best_epoch: int = 0
+    # The epoch under way:
+    steps: int = 0
+    loss_sum: float = 0.0
+    accuracy_sum: float = 0.0
+    seconds: float = 0.0
+
+
+def _merit(row: Metrics) -> tuple[float, float]:
+    return row["validation_macro_f1"], -row["validation_loss"]
+
+
+class Loop:
+    def __init__(
+        self,
+        trainer: Trainer,
+        validation_rows: np.ndarray,
+        classes: Sequence[str],
+        settings: TrainSettings,
+        run: RunDir,
+    ) -> None:
+        self.trainer, self.validation_rows, self.classes = trainer, validation_rows, classes
+        self.epochs, self.run = settings.epochs, run
+        self.refit_epochs = {round(share * self.epochs) for share in settings.refit_at}
+        self.checkpoints = run.checkpoints()
+        self.state, self.progress = trainer.steps.initial_state(), Progress()
+        if stored := self.checkpoints.restore({"state": self.state, "best": self.state.weights}):
+            trees, self.progress = parallel.replicate(stored[0]), Progress(**stored[1])
+            self.state, self.best = trees["state"], trees["best"]
+            say(
+                f"Resuming after {len(self.progress.history)} epochs and {self.progress.steps} steps."
+            )
+        else:
+            self.best = trainer.steps.copy(self.state).weights
+
+    @property
+    def step(self) -> int:
+        return len(self.progress.history) * self.trainer.steps_per_epoch + self.progress.steps
+
+    def fit(self) -> tuple[Weights, Metrics]:
+        """Runs the remaining epochs. Gives the best weights on validation, and their metrics."""
+        if len(self.progress.history) < self.epochs:
+            say("Compiling the train step; later runs reuse it.")
+            self.trainer.compile(self.state)
+        total = self.epochs * self.trainer.steps_per_epoch
+        with (
+            self.checkpoints,
+            self.run.metrics_log(self.progress.history) as log,
+            progress("Training", total=total, initial=self.step, unit="step", delay=0) as self.bar,
+        ):
+            while len(self.progress.history) < self.epochs:
+                self._train_epoch()
+                log(self._finish_epoch())
+        return self.best, self.progress.history[self.progress.best_epoch - 1]
+
+    def _train_epoch(self) -> None:
+        queued: list[tuple[int, Totals]] = []
+        since = time.perf_counter()
+
+        def settle(keep: int) -> None:
+            while len(queued) > keep:
+                steps, totals = jax.device_get(queued.pop(0))
+                self._require_finite(totals.loss)
+                self.progress.steps += int(steps)
+                self.progress.loss_sum += float(totals.loss)
+                self.progress.accuracy_sum += float(totals.accuracy)
+                self.bar.update(int(steps))
+
+        calls = self.trainer.train(self.state, len(self.progress.history), self.progress.steps)
+        for self.state, steps, totals in calls:
+            queued.append((steps, totals))
+            settle(keep=1)  # Waiting for the call before leaves the device with work.
+            unfinished = self.progress.steps + steps < self.trainer.steps_per_epoch
+            if unfinished and time.perf_counter() - since > MID_EPOCH_CHECKPOINT_S:
+                settle(keep=0)
+                self.progress.seconds += time.perf_counter() - since
+                since = time.perf_counter()
+                self._checkpoint()
+        settle(keep=0)
+        self.progress.seconds += time.perf_counter() - since
+
+    def _finish_epoch(self) -> Metrics:
+        done, rows = self.progress, self.validation_rows
+        epoch = len(done.history) + 1
+        if epoch in self.refit_epochs:
+            self.state = self.trainer.refit(self.state)
+        evaluation = self.trainer.evaluate(self.state.weights, rows)
+        self._require_finite(evaluation.loss.sum())
+        scores = classification_scores(
+            self.trainer.labels[rows], evaluation.scores.argmax(1), self.classes
+        )
+        row = {
+            "epoch": epoch,
+            "train_loss": done.loss_sum / done.steps,
+            "train_accuracy": done.accuracy_sum / done.steps,
+            "validation_loss": float(evaluation.loss.mean()),
+            "validation_accuracy": scores["accuracy"],
+            "validation_macro_f1": scores["macro_f1"],
+            "examples_per_s": done.steps * self.trainer.batch_size / done.seconds,
+        }
+        improved = not done.best_epoch or _merit(row) > _merit(done.history[done.best_epoch - 1])
+        self.progress = Progress([*done.history, row], epoch if improved else done.best_epoch)
+        self._checkpoint(is_best=improved)
+        say(
+            f"Epoch {epoch}/{self.epochs}: loss {row['train_loss']:.3f}, validation accuracy "
+            f"{row['validation_accuracy']:.3f}, {row['examples_per_s']:,.0f} examples/s"
+            + (" (best)" if improved else "")
+        )
+        return row
+
+    def _checkpoint(self, is_best: bool = False) -> None:
+        state = self.trainer.steps.copy(self.state)
+        self.best = state.weights if is_best else self.best
+        self.checkpoints.offer(
+            self.step, {"state": state, "best": self.best}, vars(copy.copy(self.progress))
+        )
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            best = self.progress.best_epoch
+            kept = (
+                f"The best checkpoint, of epoch {best}, is kept in {self.run.path}. "
+                if best
+                else ""
+            )
+            raise UatrError(
+                f"The loss became {loss} in epoch {len(self.progress.history) + 1}, so training has "
+                f"stopped. {kept}Try a lower --config.optimizer.learning_rate in a new workdir."
+            )

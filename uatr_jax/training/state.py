@@ -1,0 +1,31 @@
+"""What training carries from step to step: arrays only."""
+
+from typing import NamedTuple
+
+import optax
+from flax import nnx
+from jax import Array
+
+
+class Weights(NamedTuple):
+    params: nnx.State
+    stats: nnx.State
+    """Everything that the optimiser does not move: BatchNorm, spline knots, feature scaling."""
+
+
+class TrainState(NamedTuple):
+    weights: Weights
+    optimizer: optax.OptState
+
+
+class Totals(NamedTuple):
+    """Sums over the steps of one call, of each step's means."""
+
+    loss: Array
+    accuracy: Array
+
+
+class Evaluation(NamedTuple):
+    loss: Array
+    scores: Array
+    embedding: Array

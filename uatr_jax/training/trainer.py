@@ -1,0 +1,82 @@
+"""Passes over a dataset: an epoch of training, or an exact evaluation."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from uatr_jax.data.features import Features, in_rows_of, spread_sample
+from uatr_jax.training import parallel
+from uatr_jax.training.state import Evaluation, Totals, TrainState, Weights
+from uatr_jax.training.steps import Steps
+from uatr_jax.types import Batch
+
+REFIT_SAMPLE = 512
+# On accelerators one call takes many steps, as long as their features stay this small.
+MOST_STEPS_PER_CALL = 128
+MOST_CALL_BYTES = 128e6
+# Evaluation keeps no activations, so an accelerator can take more at once.
+EVALUATION_BATCHES = 8
+
+
+@dataclasses.dataclass
+class Trainer:
+    steps: Steps
+    features: Features
+    labels: np.ndarray
+    train_rows: np.ndarray
+    batch_size: int
+    seed: int
+    steps_per_call: int | None = None
+
+    def __post_init__(self) -> None:
+        on_cpu = jax.default_backend() == "cpu"
+        self.steps_per_epoch = math.ceil(len(self.train_rows) / self.batch_size)
+        fitting = int(MOST_CALL_BYTES / (4 * self.batch_size * math.prod(self.features.shape)))
+        most = self.steps_per_call or (1 if on_cpu else np.clip(fitting, 1, MOST_STEPS_PER_CALL))
+        self._call_steps = math.ceil(self.steps_per_epoch / math.ceil(self.steps_per_epoch / most))
+        self._evaluation_size = self.batch_size * (1 if on_cpu else EVALUATION_BATCHES)
+
+    def order(self, epoch: int) -> np.ndarray:
+        """`[steps, batch]` rows. The last batch is filled up from the first, so none is dropped."""
+        shuffled = np.random.default_rng([self.seed, epoch]).permutation(self.train_rows)
+        return in_rows_of(shuffled, self.batch_size)
+
+    def _batches(self, calls: list[np.ndarray]) -> Iterator[Batch]:
+        for rows, features in zip(calls, self.features.prefetch(calls), strict=True):
+            yield Batch(features, jax.device_put(self.labels[rows], parallel.by_example()))
+
+    def compile(self, state: TrainState) -> None:
+        """Compiles the train step now, so that no epoch's rate includes it."""
+        [batches] = self._batches([self.order(0)[: self._call_steps]])
+        self.steps.train.lower(state, batches, np.int32(1)).compile()
+
+    def train(
+        self, state: TrainState, epoch: int, first_step: int = 0
+    ) -> Iterator[tuple[TrainState, int, Totals]]:
+        """Queues the rest of an epoch, yielding the state, steps and totals of each call.
+
+        A yielded state is donated to the next call, so copy it to keep it.
+        """
+        order = self.order(epoch)[first_step:]
+        calls = np.split(order, range(self._call_steps, len(order), self._call_steps))
+        padded = [np.resize(rows, (self._call_steps, self.batch_size)) for rows in calls]
+        for rows, batches in zip(calls, self._batches(padded), strict=True):
+            state, totals = self.steps.train(state, batches, np.int32(len(rows)))
+            yield state, len(rows), totals
+
+    def evaluate(self, weights: Weights, rows: np.ndarray) -> Evaluation:
+        """One result for each of `rows`, as NumPy arrays; what fills the last batch is cut off."""
+        calls = list(in_rows_of(rows, self._evaluation_size)[:, None])
+        results = []
+        for batches in self._batches(calls):
+            results.append(self.steps.evaluate(weights, batches))
+            jax.block_until_ready(results[-2:-1])  # Or streamed batches would pile up in the queue.
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)
+
+    def refit(self, state: TrainState) -> TrainState:
+        sample = spread_sample(self.train_rows, REFIT_SAMPLE)
+        embeddings = self.evaluate(state.weights, sample).embedding
+        return state._replace(weights=self.steps.refit(state.weights, embeddings))
