@@ -20,6 +20,5 @@ def _shades(values: Float[Array, "h w"]) -> Int[Array, "h w"]:
 
 
 def summed_colours(values: Float[Array, "h w"]) -> Float[Array, "h w"]:
-    """Red + green + blue of the drawn map (BAHTNet's Eq. 5), with the table mapped to [0, 255]."""
-    total = _magma().sum(axis=1)
-    return jnp.asarray(255 * (total - total.min()) / np.ptp(total))[_shades(values)]
+    """Red + green + blue of the drawn map, brought from [0, 765] to [0, 255] (Eq. 5)."""
+    return jnp.asarray(_magma().mean(axis=1))[_shades(values)]

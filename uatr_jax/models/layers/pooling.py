@@ -37,10 +37,11 @@ def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b y x c"]:
 
 
 def _forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
-    y = max_pool(x)
+    # Not `window == max_pool(x)`: XLA may compute `x` twice, and round the two differently.
+    y, *others = _windows(x)
     winner = jnp.zeros_like(y, jnp.int8)
-    for tap, window in reversed(list(enumerate(_windows(x)))):  # The first of equals wins.
-        winner = jnp.where(window == y, tap, winner)
+    for tap, window in enumerate(others, 1):
+        y, winner = jnp.maximum(y, window), jnp.where(window > y, tap, winner)
     return y, (winner, x[:0])  # The empty slice remembers the input's size.
 
 
