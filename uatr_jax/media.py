@@ -22,7 +22,9 @@ BLOCK_FRAMES = 1 << 17
 # Squaring a spectrum of anything louder overflows float32.
 _LOUDEST = 1e12
 # libsndfile reads a cut-off file as a short one, and says so only in its log.
-_SHORTFALL = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_SHORTFALL = re.compile(
+    r"^\s*(?:data|SSND|Data Size|Riff size|riff)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
+)
 # What recorders that write to a pipe put in place of the size.
 _UNKNOWN_SIZES = {0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF}
 
@@ -58,9 +60,7 @@ def open_audio(path: Path) -> Iterator[soundfile.SoundFile]:
         with soundfile.SoundFile(os.fsencode(path)) as audio:
             for declared, present in _SHORTFALL.findall(audio.extra_info):
                 if int(declared) > int(present) + 1 and int(declared) not in _UNKNOWN_SIZES:
-                    raise AudioError(
-                        path, f"truncated, with {present} of {declared} bytes of audio"
-                    )
+                    raise AudioError(path, f"truncated, with {present} of {declared} bytes")
             if not audio.frames:
                 raise AudioError(path, "its header declares no samples")
             yield audio

@@ -42,7 +42,7 @@ def validate(section: type[SectionT], values: Mapping[str, Any], prefix: str = "
 class Registry(Generic[Part]):
     """The choices for one section of a config, such as `model`."""
 
-    def __init__(self, section: str, choices: dict[str, Callable[..., Part]]) -> None:
+    def __init__(self, section: str, choices: dict[str, type[Part]]) -> None:
         self.section = section
         self.choices = choices
 
@@ -50,9 +50,11 @@ class Registry(Generic[Part]):
         """Checks `options` and fills in the defaults, so that a stored run never relies on them."""
         if name not in self.choices:
             raise UatrError(unknown_choice(f"{self.section}.name", name, self.choices))
+        # The class itself would show the signature of its metaclass, in Flax.
+        signature = inspect.signature(self.choices[name].__init__)
         fields: dict[str, Any] = {
             key: (parameter.annotation, parameter.default)
-            for key, parameter in inspect.signature(self.choices[name]).parameters.items()
+            for key, parameter in signature.parameters.items()
             if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
         }
         schema = pydantic.create_model(name, __base__=Section, **fields)

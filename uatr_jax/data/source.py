@@ -80,11 +80,11 @@ def _summarise(builder: AudioClips, examples: pd.DataFrame) -> list[str]:
     clip_s = builder.clip_samples / builder.sample_rate
 
     def amounts(rows: pd.DataFrame) -> str:
-        return (
-            f"{count(rows['source'].nunique(), 'recording')}, "
-            f"{count(rows['group'].nunique(), builder.catalog.unit)}, "
-            f"{count(len(rows), 'clip')}, {len(rows) * clip_s / 3600:.2f} hours"
-        )
+        # One entry, not two, where the groups are the recordings.
+        numbers = {"recording": rows["source"].nunique()}
+        numbers.setdefault(builder.catalog.unit, rows["group"].nunique())
+        counts = [count(number, noun) for noun, number in (numbers | {"clip": len(rows)}).items()]
+        return f"{', '.join(counts)}, {len(rows) * clip_s / 3600:.2f} hours"
 
     rates = sorted({entry.facts.sample_rate for entry in builder.entries})
     tails_s = sum(entry.facts.seconds for entry in builder.entries) - len(examples) * clip_s

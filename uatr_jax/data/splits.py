@@ -82,7 +82,7 @@ def _draw_parts(source: Source, data: DataSettings) -> np.ndarray:
     refuse((counts > 0).sum(0) < needed, needed)
     rng = np.random.default_rng(data.split_seed)
     if data.folds:
-        rest = deal(counts, [1] * data.folds, rng) != data.fold
+        rest = deal(counts, [1] * needed, rng) % data.folds != data.fold
         refuse(counts[rest].sum(0) == 0, needed)
         parts = np.full(len(counts), PARTS.index("test"))
         rng = np.random.default_rng([data.split_seed, data.fold + 1])

@@ -18,6 +18,7 @@ from uatr_jax.models.layers import (
     Dense,
     LayerNorm,
     box_blur,
+    global_max,
     max_pool,
 )
 from uatr_jax.models.layers.parameters import constant
@@ -71,7 +72,7 @@ class ChannelPriorAttention(nnx.Module):
         self.mix = Dense(channels, channels, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
-        pooled = jnp.stack([x.mean((1, 2)), x.max((1, 2))])
+        pooled = jnp.stack([x.mean((1, 2)), global_max(x)])
         x = x * nnx.sigmoid(self.excite(nnx.relu(self.squeeze(pooled))).sum(0))[:, None, None]
         local = self.local(x)
         strips = (down(across(local)) for across, down in zip(self.rows, self.columns, strict=True))

@@ -17,8 +17,10 @@ import orbax.checkpoint as ocp
 
 from uatr_jax.errors import UatrError
 
-# Writing takes about as long as a small epoch, and what is skipped is merely run again.
-LEAST_INTERVAL_S = 5.0
+# A write can take longer than a small epoch, and what goes unsaved is merely run again. So the
+# writer rests this many times as long as it wrote, up to a limit.
+REST_RATIO = 15
+LONGEST_REST_S = 60.0
 
 # Orbax logs dozens of lines for each save.
 logging.getLogger("absl").setLevel(logging.ERROR)
@@ -40,7 +42,7 @@ class Checkpoints:
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._waiting: tuple[int, Mapping[str, Any], Any] | None = None
-        self._written_at = -np.inf
+        self._rested_at = -np.inf
 
     def _manager(self, read_only: bool) -> ocp.CheckpointManager:
         options = ocp.CheckpointManagerOptions(
@@ -85,7 +87,7 @@ class Checkpoints:
         self._waiting = (step, trees, progress)
         if self._writing is None or self._writing.done():
             self._wait()
-            if time.monotonic() - self._written_at >= LEAST_INTERVAL_S:
+            if time.monotonic() >= self._rested_at:
                 self._start()
 
     def _start(self) -> None:
@@ -98,6 +100,7 @@ class Checkpoints:
             self._writing.result()
 
     def _save(self, step: int, trees: Mapping[str, Any], progress: Any) -> None:
+        start = time.monotonic()
         items = {
             name: ocp.args.StandardSave(by_name(jax.device_get(tree)))
             for name, tree in trees.items()
@@ -106,7 +109,8 @@ class Checkpoints:
             manager.save(
                 step, args=ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items)
             )
-        self._written_at = time.monotonic()
+        now = time.monotonic()
+        self._rested_at = now + min(REST_RATIO * (now - start), LONGEST_REST_S)
 
     def __enter__(self) -> Self:
         return self

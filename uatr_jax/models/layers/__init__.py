@@ -7,6 +7,16 @@ input, so casting a network's input to bfloat16 is all that mixed precision take
 from uatr_jax.models.layers.conv import Conv, ConvNorm, Dense
 from uatr_jax.models.layers.kan import KAN
 from uatr_jax.models.layers.norm import BatchNorm, LayerNorm
-from uatr_jax.models.layers.pooling import box_blur, max_pool
+from uatr_jax.models.layers.pooling import box_blur, global_max, max_pool
 
-__all__ = ["KAN", "BatchNorm", "Conv", "ConvNorm", "Dense", "LayerNorm", "box_blur", "max_pool"]
+__all__ = [
+    "KAN",
+    "BatchNorm",
+    "Conv",
+    "ConvNorm",
+    "Dense",
+    "LayerNorm",
+    "box_blur",
+    "global_max",
+    "max_pool",
+]

@@ -62,7 +62,7 @@ class KANLayer(nnx.Module):
         knots = jnp.hstack([inner[:, :1] - outer[:, ::-1], inner, inner[:, -1:] + outer])
 
         # Evenly spread points hold the fit where a small sample leaves gaps.
-        points = jnp.vstack([x, jnp.linspace(low[:, 0], high[:, 0], 32)])
+        points = jnp.vstack([x, jnp.linspace(inner[:, 0], inner[:, -1], 32)])
         old, new = b_splines(points, self.knots[...]), b_splines(points, knots)
         with jax.default_matmul_precision("highest"):
             gram = jnp.einsum("bik,bil->ikl", new, new) + 1e-4 * jnp.eye(new.shape[-1])

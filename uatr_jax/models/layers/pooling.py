@@ -1,4 +1,4 @@
-"""Pooling over 3x3 neighbourhoods."""
+"""Pooling."""
 
 import itertools
 
@@ -18,6 +18,12 @@ def box_blur(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
     channels = x.shape[-1]
     kernel = jnp.full((3, 3, 1, channels), 1 / 9, x.dtype)
     return lowerings.depthwise(lowerings.Geometry((3, 3), groups=channels), x, kernel)
+
+
+def global_max(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
+    """`x.max((1, 2))`, whose own gradient needs an equality that XLA's rounding can break."""
+    x = lax.collapse(x, 1, 3)
+    return jnp.where(jnp.arange(x.shape[1])[:, None] == x.argmax(1, keepdims=True), x, 0).sum(1)
 
 
 def _windows(x: Array) -> list[Array]:

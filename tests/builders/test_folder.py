@@ -1,0 +1,146 @@
+import os
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.support import RATE, write_noise, write_tones
+from tfds_builders import Folder
+from uatr_jax import UatrError, media
+from uatr_jax.config import DataSettings
+from uatr_jax.data import source
+
+
+def load(path, **settings):
+    return source.load(DataSettings(name="folder", path=path, clip_s=0.5, **settings), RATE)
+
+
+def groups(data):
+    return dict(zip(data.examples["source"], data.examples["group"], strict=True))
+
+
+@pytest.fixture
+def root(tmp_path):
+    for name in ("cargo/a.wav", "cargo/b.FLAC", "tug/Niño 1.wav", "tug/d.wav"):
+        write_noise(tmp_path / "data" / name, 1.2)
+    return tmp_path / "data"
+
+
+def test_it_is_a_tfds_dataset_whose_examples_agree_with_the_index(tmp_path):
+    data = load(root := write_tones(tmp_path, vessels=20))  # More recordings than shards.
+    builder = Folder(path=root, clip_s=0.5, sample_rate=RATE)
+    clips = builder.as_data_source("clips")
+    assert len(clips) == len(data.examples) == builder.info.splits["clips"].num_examples == 240
+    for index, row in data.examples.iterrows():
+        example = clips[index]
+        assert (example["source"].decode(), example["group"].decode()) == (
+            row["source"],
+            row["group"],
+        )
+        assert builder.info.features["label"].int2str(example["label"]) == row["label"]
+        assert example["start_sample"] == row["start_s"] * RATE
+    expected = list(media.read_clips(root / "low/ship9/b.wav", RATE, 4000))
+    np.testing.assert_array_equal(data.read([239, 237]), [expected[2], expected[0]])
+    assert data.unit == "subfolder"
+    assert data.examples["group"].nunique() == 40
+
+
+def test_the_summary_says_what_was_found_and_left_out(root):
+    write_noise(root / "tug/short.wav", 0.3)
+    write_noise(root / "loose.wav")
+    for stray in ("tug/._d.wav", "tug/.DS_Store", "__MACOSX/tug/d.wav", "tug/notes.txt"):
+        (root / stray).parent.mkdir(parents=True, exist_ok=True)
+        (root / stray).write_text("stray")
+    (root / "tug/loop").symlink_to(root)
+    summary = load(root).summary
+    assert summary[0] == "2 classes: 4 recordings, 8 clips, 0.00 hours"
+    assert sorted(line for line in summary if line.startswith("Left out")) == [
+        "Left out, not audio (1): tug/notes.txt",
+        "Left out, not in a class folder (1): loose.wav",
+        "Left out, shorter than one 0.5 s clip (data.clip_s) (1): tug/short.wav",
+    ]
+
+
+def test_the_cache_is_used_until_the_files_change(root, tmp_path, monkeypatch):
+    first = load(root)
+    with monkeypatch.context() as patch:
+        patch.delattr(media, "read_clips")
+        assert load(shutil.copytree(root, tmp_path / "moved")).fingerprint == first.fingerprint
+        patch.delattr(media, "inspect_audio")
+        assert load(root).fingerprint == first.fingerprint
+
+    path, before = root / "cargo/a.wav", (root / "cargo/a.wav").stat()
+    soundfile.write(path, -soundfile.read(path)[0], RATE)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    np.testing.assert_allclose(load(root).read([0]), -first.read([0]), atol=1e-4)
+
+    (root / "cargo").rename(root / "yacht")
+    assert load(root).classes == ["tug", "yacht"]
+
+
+def test_a_killed_preparation_is_cleared_away(root):
+    builder = Folder(path=root, clip_s=0.25)
+    abandoned = builder.data_path.parent / "incomplete.ABC_1.0.0"
+    abandoned.mkdir(parents=True)
+    builder.download_and_prepare()
+    assert len(builder.as_data_source("clips")) == 16
+    assert not abandoned.exists()
+
+
+def test_unreadable_recordings_stop_the_run_unless_skipping_is_asked_for(root):
+    (root / "tug/empty.wav").touch()
+    (root / "tug/phone.m4a").write_bytes(bytes(100))
+    with pytest.raises(
+        UatrError, match=r"(?s)2 of 6.*empty\.wav: the file is empty.*phone.*skip_unreadable"
+    ):
+        load(root)
+    data = load(root, skip_unreadable=True)
+    assert data.examples["source"].nunique() == 4
+    assert "Left out, unreadable: the file is empty (1): tug/empty.wav" in data.summary
+    with pytest.raises(UatrError, match="Cannot read"):  # Not even once the rest is cached.
+        load(root)
+
+
+def test_identical_sound_shares_a_group_across_names_formats_and_classes(root):
+    soundfile.write(root / "tug/copy.flac", *soundfile.read(root / "cargo/a.wav", dtype="int16"))
+    data = load(root)
+    assert groups(data)["tug/copy.flac"] == groups(data)["cargo/a.wav"] != groups(data)["tug/d.wav"]
+    assert any("identical recordings with different labels" in line for line in data.summary)
+
+
+def test_a_typed_table_gives_the_same_dataset_as_a_clean_one(root):
+    (root / "clean.csv").write_text(
+        "path,label,group\ncargo/a.wav,cargo,Ace\ncargo/b.FLAC,cargo,Ace\n"
+        "tug/Niño 1.wav,tug,\ntug/d.wav,tug,\n"
+    )
+    decomposed = unicodedata.normalize("NFD", "Niño")
+    (root / "typed.csv").write_text(
+        f"\ufeffFile;Class;Vessel\r\n{root}/tug/d.wav;tug;N/A\r\n.\\cargo\\a.wav;cargo;Ace\r\n;;\r\n"
+        f"Cargo\\B.flac;Cargo ;ACE\r\ntug/{decomposed} 1.wav;TUG;n/a\r\ntug/d.wav;tug;\r\n"
+    )
+    clean, typed = load(root / "clean.csv"), load(root / "typed.csv")
+    assert typed.fingerprint == clean.fingerprint
+    assert list(groups(clean).values()) == ["Ace", "Ace", "tug/Niño 1.wav", "tug/d.wav"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("cargo/a.wav,cargo\ntug/x.wav,tug", r"tug/x\.wav: No such file"),
+        ("cargo/a.wav,cargo\ncargo/a.wav,tug", "lines 2 and 3"),
+        ("cargo/a.wav,", "line 2: the label is blank"),
+        ("cargo/a.wav,cargo", "two classes or more"),
+        ("", "No recordings"),
+    ],
+)
+def test_a_faulty_table_is_refused(root, rows, message):
+    (root / "list.csv").write_text("path,label\n" + rows)
+    with pytest.raises(UatrError, match=message):
+        load(root / "list.csv")
+
+
+def test_train_and_test_folders_are_not_taken_for_classes(tmp_path):
+    with pytest.raises(UatrError, match="are parts, not classes"):
+        load(write_tones(tmp_path, classes=("train", "test"), vessels=1))

@@ -1,0 +1,76 @@
+import os
+import socket
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+from uatr_jax import media
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+REAL_DATA = Path(os.environ.get("UATR_JAX_REAL_DATA", Path(__file__).parents[2] / "shared/data"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UATR_JAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    """Fails a test whose code looks up a host, even if it swallows the refusal."""
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError("tests have no network")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    yield
+    assert not attempts
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (REAL_DATA / "deepship").is_dir():
+        pytest.skip("the real recordings are absent; set UATR_JAX_REAL_DATA")
+    return REAL_DATA
+
+
+@pytest.fixture(
+    scope="session", params=["simulated", pytest.param("real", marks=pytest.mark.real_data)]
+)
+def ship_noise(request):
+    """Clips of 5 s at 22,050 Hz."""
+    if request.param == "real":
+        root = request.getfixturevalue("real_data")
+        paths = sorted([*root.glob("deepship/*/*.wav"), *root.glob("hydrophones/Sanct*.wav")])
+        clips = (next(media.read_clips(path, 22_050, 110_250), None) for path in paths)
+        return np.stack([clip for clip in clips if clip is not None])
+    from tfds_builders import fleet
+
+    rng = np.random.default_rng(0)
+    vessels = [fleet.draw_vessel(design, rng) for design in fleet.DESIGNS.values()]
+    return np.stack([fleet.record_pass(vessel, 5, rng) for vessel in vessels])
+
+
+@pytest.fixture
+def quiet_librosa():
+    with warnings.catch_warnings(action="ignore"):  # The lowest CQT filters outlast the clip.
+        yield

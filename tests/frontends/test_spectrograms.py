@@ -1,0 +1,88 @@
+import jax
+import librosa
+import matplotlib
+import numpy as np
+import pytest
+
+from uatr_jax import UatrError, frontends
+
+pytestmark = pytest.mark.usefixtures("quiet_librosa")
+
+
+def cqt_db(wave, **options):
+    return librosa.amplitude_to_db(
+        np.abs(librosa.cqt(wave, **{"fmin": 1, "n_bins": 128} | options))
+    )
+
+
+def test_fbank_matches_librosa(ship_noise):
+    expected = [librosa.power_to_db(librosa.feature.melspectrogram(y=wave)) for wave in ship_noise]
+    np.testing.assert_allclose(
+        frontends.build("fbank")(ship_noise)[..., 0], expected, atol=0.01
+    )  # dB
+
+
+def test_mfcc_and_its_deltas_match_librosa_up_to_the_edges(ship_noise):
+    mfcc = np.stack([librosa.feature.mfcc(y=wave, n_mfcc=128) for wave in ship_noise])
+    expected = np.stack([mfcc, *(librosa.feature.delta(mfcc, order=n) for n in (1, 2))], axis=-1)
+    np.testing.assert_allclose(frontends.build("mfcc")(ship_noise), expected[..., :1], atol=0.01)
+    np.testing.assert_allclose(frontends.build("mfcc3d")(ship_noise), expected, atol=0.01)
+
+
+def test_cqt_matches_librosa_in_every_clip(ship_noise):
+    errors = np.abs(
+        frontends.build("cqt")(ship_noise)[..., 0] - np.stack(list(map(cqt_db, ship_noise)))
+    )
+    assert np.median(errors, axis=(1, 2)).max() < 0.01  # dB
+    assert np.percentile(errors, 95, axis=(1, 2)).max() < 0.2
+
+
+@pytest.mark.parametrize(
+    ("rate", "samples", "options"),
+    [
+        (16_000, 48_000, {"fmin": 30, "n_bins": 90, "hop_length": 160}),
+        (32_000, 32_768, {"fmin": 20, "n_bins": 200, "bins_per_octave": 24}),
+    ],
+)
+def test_cqt_matches_librosa_at_other_settings(rate, samples, options):
+    wave = np.random.default_rng(0).standard_normal(samples, np.float32)
+    actual = frontends.build("cqt", sample_rate=rate, **options)(wave[None])[0, ..., 0]
+    assert np.percentile(np.abs(actual - cqt_db(wave, sr=rate, **options)), 95) < 0.1  # dB
+
+
+def test_cm3f_stacks_cqt_mfcc_and_fbank_and_can_be_jitted(ship_noise):
+    waves = ship_noise[:2]
+    parts = [frontends.build(name)(waves) for name in ("cqt", "mfcc", "fbank")]
+    fused = jax.jit(frontends.build("cm3f"))(waves)
+    assert fused.shape == (2, 128, 216, 3)
+    np.testing.assert_allclose(fused, np.concatenate(parts, axis=-1), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", frontends.FRONTENDS.choices)
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_features_are_finite_and_ignore_the_rest_of_the_batch(name, backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)  # Each batches in its own way.
+    wave = 1e-3 * np.random.default_rng(0).standard_normal(22_050, np.float32)
+    frontend = frontends.build(name)
+    beside_itself = frontend(np.stack([wave, wave, wave]))
+    beside_others = frontend(np.stack([wave, 1e4 * wave[::-1], 0 * wave]))
+    np.testing.assert_array_equal(beside_others[0], beside_itself[0])
+    assert np.isfinite(beside_others).all()
+
+
+def test_the_coloured_form_sums_matplotlibs_magma():
+    waves = np.random.default_rng(0).standard_normal((1, 22_050), np.float32)
+    levels = np.asarray(frontends.build("fbank")(waves))
+    drawn = matplotlib.colormaps["magma"](matplotlib.colors.Normalize()(levels.ravel()), bytes=True)
+    errors = np.abs(frontends.build("fbank", colour=True)(waves).ravel() - drawn[:, :3].sum(1) / 3)
+    assert np.mean(errors > 1e-3) < 0.001  # A value on a boundary may take the next shade.
+    assert errors.max() < 2
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [("cqt", {"sample_rate": 2000}, "CQT reaches"), ("mfcc3d", {}, "Deltas need 9 frames")],
+)
+def test_impossible_settings_are_refused(name, options, message):
+    with pytest.raises(UatrError, match=message):
+        frontends.build(name, **options).output_shape(2000)

@@ -1,0 +1,104 @@
+"""Small datasets and configs that several tests build."""
+
+import zlib
+
+import numpy as np
+import orbax.checkpoint as ocp
+import pandas as pd
+import soundfile
+
+from uatr_jax import load_config
+from uatr_jax.data.source import Source
+
+RATE = 8000
+# A run that takes seconds.
+SMALL = {
+    "data.name": "folder",
+    "data.clip_s": "0.5",
+    "data.fractions": "0.6,0.2,0.2",
+    "frontend.name": "fbank",
+    "frontend.sample_rate": str(RATE),
+    "frontend.n_bins": "16",
+    "frontend.n_fft": "256",
+    "frontend.hop_length": "256",
+    "model.name": "small_cnn",
+    "model.depth": "2",
+    "loss.name": "cross_entropy",
+    "optimizer.learning_rate": "0.003",
+    "train.epochs": "4",
+    "train.batch_size": "8",
+    "train.refit_at": "()",
+}
+
+
+def write_noise(path, seconds=1.0, rate=RATE, tone_hz=0, **options):
+    """Noise that is different for every name and folder, with a tone if asked."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(zlib.crc32("/".join(path.parts[-3:]).encode()))
+    time = np.arange(round(seconds * rate)) / rate
+    sound = 0.05 * rng.standard_normal(len(time)) + 0.1 * np.sin(2 * np.pi * tone_hz * time)
+    soundfile.write(path, sound, rate, **options)
+    return path
+
+
+def write_tones(root, classes=("high", "low"), vessels=5):
+    """Two recordings of three clips for each vessel; the class is the pitch of a tone."""
+    for index, label in enumerate(classes):
+        for vessel in range(vessels):
+            for take in "ab":
+                path = root / label / f"ship{vessel}" / f"{take}.wav"
+                write_noise(path, 1.5, tone_hz=2500 / (1 + 3 * index) + 10 * vessel)
+    return root
+
+
+def small_overrides(root, **changes):
+    """`train__epochs=2` sets `train.epochs`."""
+    dotted = {key.replace("__", "."): str(value) for key, value in changes.items()}
+    return SMALL | {"data.path": str(root)} | dotted
+
+
+def small_config(root, **changes):
+    return load_config("configs/bahtnet.py", small_overrides(root, **changes))
+
+
+def source_of(recordings):
+    """A source without sound, from `(label, group, clips)` or `(label, group, clips, content)`."""
+    examples = pd.DataFrame(
+        {
+            "source": f"{label}/{number}.wav",
+            "start_s": 5.0 * clip,
+            "label": label,
+            "group": group,
+            "identified": True,
+            "content": content[0] if content else f"sound {number}",
+        }
+        for number, (label, group, clips, *content) in enumerate(recordings)
+        for clip in range(clips)
+    )
+    return Source("folder", sorted(set(examples["label"])), examples, "vessel", "", [], None)
+
+
+def stored_arrays(workdir):
+    """Every array of the latest checkpoint, read by Orbax alone."""
+    [step] = (path for path in (workdir / "checkpoints").iterdir() if path.name.isdigit())
+    return {
+        f"{item}/{name}": array
+        for item in ("state", "best")
+        for name, array in ocp.StandardCheckpointer().restore(step / item).items()
+    }
+
+
+def assert_same_run(first, second):
+    """Weights, optimiser state and metrics are equal to the bit."""
+    np.testing.assert_equal(stored_arrays(first), stored_arrays(second))
+    metrics = [pd.read_json(run / "metrics.jsonl", lines=True) for run in (first, second)]
+    pd.testing.assert_frame_equal(*(table.drop(columns="examples_per_s") for table in metrics))
+    assert (first / "result.json").read_text() == (second / "result.json").read_text()
+
+
+def snapshot(folder):
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }

@@ -1,0 +1,91 @@
+import pytest
+
+from uatr_jax import UatrError, load_config
+from uatr_jax.training.experiment import default_workdir, resolve
+
+
+def settings(**overrides):
+    dotted = {key.replace("__", "."): value for key, value in overrides.items()}
+    return resolve(load_config("configs/bahtnet.py", dotted))
+
+
+def test_real_data_get_the_papers_recipe_and_simulated_data_a_short_one():
+    paper = settings(data__name="deepship")
+    assert (paper.train.epochs, paper.train.batch_size) == (300, 16)
+    assert (paper.optimizer.name, paper.optimizer.learning_rate) == ("lion", 4e-4)
+    assert paper.loss == dict(name="lmf", alpha=1, beta=1, gamma=2, scale=30, max_margin=0.5)
+    assert settings().train.epochs < 20
+    assert settings(train__epochs="300").train.epochs == 300
+    assert settings(train__epochs="7", data__name="deepship").train.epochs == 7
+
+
+def test_the_schedule_follows_the_dataset_in_python_too():
+    config = load_config("configs/bahtnet.py")
+    config.data.name = "shipsear"
+    assert (config.train.epochs, config.data.fractions) == (300, (0.72, 0.08, 0.2))
+
+
+def test_values_are_read_as_people_type_them():
+    typed = settings(
+        data__fractions="0.6,0.2,0.2",
+        data__path="2017",
+        data__fleet__vessels="4",
+        optimizer__weight_decay="1e-2",
+        model__cbm="false",
+        model__head="mlp",
+        loss__name="focal",
+        loss__gamma="3",
+    )
+    assert typed.data.fractions == settings(data__fractions="[0.6, 0.2, 0.2]").data.fractions
+    assert (typed.data.path, typed.data.fleet.vessels) == ("2017", 4)
+    assert (typed.optimizer.weight_decay, typed.model["cbm"], typed.model["head"]) == (
+        0.01,
+        False,
+        "mlp",
+    )
+    assert typed.loss == {"name": "focal", "gamma": 3}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (
+            {"train__epoch": "3"},
+            "config.train: Unknown key 'epoch'. Did you mean 'epochs'.*batch_size",
+        ),
+        ({"trian__epochs": "3"}, "Did you mean 'train'"),
+        ({"train__epochs": "ten"}, "config.train.epochs: .*integer.*'ten'"),
+        ({"train__batch_size": "0"}, "greater than 0"),
+        ({"optimizer__learning_rate": "nan"}, "finite"),
+        ({"optimizer__name": "sgd"}, "'lion' or 'adam'"),
+        ({"model__name": "BAHT"}, "Unknown model.name 'BAHT'.*Choices: bahtnet"),
+        ({"model__cmb": "False"}, "config.model: Unknown key 'cmb'. Did you mean 'cbm'"),
+        ({"loss__name": "focal", "loss__scale": "3"}, "Unknown key 'scale'. Choices: gamma"),
+        ({"data__fractions": "0.8,0,0.2"}, "use 0.72,0.08,0.2"),
+        ({"data__folds": "5", "data__fold": "5"}, "from 0 to folds - 1"),
+        ({"seed__x": "1"}, "'seed' is a value"),
+        ({"model": "bahtnet"}, "config.model"),
+    ],
+)
+def test_a_wrong_key_or_value_is_refused_with_the_choices(overrides, message):
+    with pytest.raises(UatrError, match=message):
+        settings(**overrides)
+
+
+def test_shipped_configs_are_found_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert load_config("configs/bahtnet.py").model.name == "bahtnet"
+    with pytest.raises(UatrError, match=r"no config file configs/baht\.py.*configs/bahtnet\.py"):
+        load_config("configs/baht.py")
+
+
+@pytest.mark.parametrize(("text", "message"), [("def (", "SyntaxError"), ("x = 1", "get_config")])
+def test_a_broken_config_file_is_named(tmp_path, text, message):
+    (tmp_path / "mine.py").write_text(text)
+    with pytest.raises(UatrError, match=rf"mine\.py.*{message}"):
+        load_config(tmp_path / "mine.py")
+
+
+def test_each_config_has_a_default_workdir_of_its_own():
+    assert default_workdir(settings()) == default_workdir(settings(model__cbm="True"))
+    assert default_workdir(settings()) != default_workdir(settings(seed="1"))

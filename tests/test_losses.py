@@ -1,0 +1,76 @@
+"""Each expected value is worked out in plain Python from the loss's equation."""
+
+from math import exp, log
+
+import jax
+import numpy as np
+import pytest
+
+from uatr_jax import losses
+
+COUNTS = (16, 256, 10_000)
+MARGINS = (0.5, 0.25, 0.1)  # In proportion to 1/2, 1/4 and 1/10.
+LOGITS = [[0.3, 0.1, -0.2], [0.0, 0.4, 0.35], [1.0, -1.0, 0.5]]
+LABELS = [0, 1, 2]
+
+
+def probability(logits, label):
+    return exp(logits[label]) / sum(map(exp, logits))
+
+
+def cross_entropy(logits, label):
+    return -log(probability(logits, label))
+
+
+def focal(logits, label, gamma=2):
+    return (1 - probability(logits, label)) ** gamma * cross_entropy(logits, label)
+
+
+def ldam(logits, label, scale=30):
+    own = exp(scale * (logits[label] - MARGINS[label]))
+    others = sum(exp(scale * logit) for index, logit in enumerate(logits) if index != label)
+    return -log(own / (own + others))
+
+
+def class_balanced(logits, label):
+    weights = [(1 - 0.9999) / (1 - 0.9999**count) for count in COUNTS]
+    return 3 * weights[label] / sum(weights) * cross_entropy(logits, label)
+
+
+CASES = [
+    ("cross_entropy", {}, cross_entropy),
+    ("focal", {}, focal),
+    ("focal", {"gamma": 0.5}, lambda *example: focal(*example, gamma=0.5)),
+    ("class_balanced", {}, class_balanced),
+    ("ldam", {}, ldam),
+    ("lmf", {}, lambda *example: ldam(*example) + focal(*example)),
+    (
+        "lmf",
+        {"alpha": 0.25, "beta": 2, "scale": 4},
+        lambda *example: 0.25 * ldam(*example, scale=4) + 2 * focal(*example),
+    ),
+]
+
+
+@pytest.mark.parametrize(("name", "options", "equation"), CASES)
+def test_a_loss_matches_its_equation(name, options, equation):
+    actual = losses.build(name, COUNTS, **options)(np.array(LOGITS), np.array(LABELS))
+    np.testing.assert_allclose(actual, list(map(equation, LOGITS, LABELS)), rtol=1e-5)
+
+
+def test_every_loss_has_a_worked_case():
+    assert {name for name, *_ in CASES} == set(losses.LOSSES.choices)
+
+
+@pytest.mark.parametrize(("name", "options", "_"), CASES)
+def test_gradients_are_finite_when_certainly_right_or_wrong(name, options, _):
+    loss = losses.build(name, COUNTS, **options)
+    logits = np.array([[200.0, -200, 0]] * 3)
+    assert np.isfinite(jax.grad(lambda z: loss(z, np.array(LABELS)).sum())(logits)).all()
+
+
+@pytest.mark.parametrize(("name", "scale"), [("cross_entropy", 1), ("lmf", 1), ("ldam", 30)])
+def test_scores_are_on_the_scale_that_the_loss_trains(name, scale):
+    expected = [probability([scale * logit for logit in LOGITS[1]], label) for label in LABELS]
+    actual = losses.build(name, COUNTS).scores(np.array(LOGITS))[1]
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from uatr_jax.metrics import classification_scores
+
+
+@pytest.mark.filterwarnings("ignore:A single label")
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))
+def test_scores_match_scikit_learn(pairs):
+    labels, predictions = np.array(pairs).T
+    scores = classification_scores(labels, predictions, list("abcd"))
+    every = {"labels": range(4)}
+    assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(labels, predictions))
+    assert scores["macro_f1"] == pytest.approx(
+        metrics.f1_score(labels, predictions, average="macro")
+    )
+    assert scores["confusion"] == metrics.confusion_matrix(labels, predictions, **every).tolist()
+    expected = metrics.precision_recall_fscore_support(
+        labels, predictions, zero_division=0, **every
+    )
+    actual = [list(figures.values()) for figures in scores["per_class"].values()]
+    np.testing.assert_allclose(actual, np.transpose(expected))

@@ -1,0 +1,53 @@
+import csv
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from uatr_jax import UatrError, tables
+
+COLUMNS = [("path", "file"), ("label",)]
+CELL = st.text("ab ñ船=+-@',;\"\n", min_size=1).map(str.strip).filter(bool)
+
+
+def read(path):
+    return [row for _, row in tables.read_table(path, COLUMNS)]
+
+
+@given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=5))
+def test_any_text_survives_a_round_trip_and_is_never_a_formula(tmp_path, rows):
+    tables.write_table(path := tmp_path / "a.csv", ["path", "label"], rows)
+    assert [(row["path"], row["label"]) for row in read(path)] == rows
+    with path.open(newline="", encoding="utf-8") as lines:
+        assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(lines) for cell in row)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffpath,label\r\na.wav,NA\r\n",
+        "Label;File;\n;;\nNA;a.wav;\n\n",
+        "path\tlabel\tnotes\na.wav\tNA\tfine, really",
+        'My recordings\n\n Path , label\n "a.wav", NA \n',
+        "sep=;\npath;label\ra.wav;NA\rpath;label\r",
+    ],
+)
+def test_a_file_saved_by_a_spreadsheet_reads_as_a_clean_one(tmp_path, text):
+    (path := tmp_path / "a.csv").write_bytes(text.encode())
+    assert read(path) == [{"path": "a.wav", "label": "NA"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a.wav,tug\n", "header row with the columns 'path' and 'label'"),
+        (b"", "header row"),
+        ("path,label\nañ.wav,tug".encode("cp1252"), "not UTF-8"),
+        (b"path,label\na,b.wav,tug\n", "line 2: more cells"),
+        (b"path,label,label\na.wav,tug,cargo\n", "two columns named 'label'"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_the_cause(tmp_path, content, message):
+    (path := tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(UatrError, match=message):
+        read(path)
