@@ -12,11 +12,10 @@ from pathlib import Path
 from uatr_jax import runtime, threads
 
 BENCHMARKS = {
-    "cm3f": "frontends",
-    "bahtnet": "training",
-    "gradients": "training",
-    "demo": "commands",
-    "memory": "commands",
+    **dict.fromkeys(("cm3f", "fefm", "vector"), "frontends"),
+    **dict.fromkeys(("bahtnet", "mgfgnet", "cnn_lstm"), "networks"),
+    "gradients": "gradients",
+    **dict.fromkeys(("demo", "memory"), "commands"),
 }
 
 

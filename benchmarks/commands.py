@@ -46,7 +46,7 @@ def _train(scratch: Path, config: str, *flags: str) -> tuple[float, float, dict[
 
 
 def demo(_: argparse.Namespace) -> Iterator[Row]:
-    for config in ("bahtnet",):
+    for config in ("bahtnet", "mgfgnet", "cnn_lstm"):
         with tempfile.TemporaryDirectory() as scratch:
             seconds, peak, result = _train(Path(scratch), config)
         work, chance = f"configs/{config}.py, simulated data", 1 / len(result["classes"])

@@ -68,3 +68,41 @@ def cm3f(options: argparse.Namespace) -> Iterator[Row]:
     yield Row(work, "CQT, median", np.median(cqt), "dB", at_most=0.2)
     yield Row(work, "CQT, 95th percentile", np.percentile(cqt, 95), "dB", at_most=1.2)
     yield Row(work, "CQT, largest", cqt.max(), "dB")
+
+
+def fefm(options: argparse.Namespace) -> Iterator[Row]:
+    ours = frontends.build("fefm")
+    for count, seconds in ((32, 5), (7, 11)):
+        waves = audio.clips(options.recordings, count, seconds)
+        jobs = {
+            OURS: lambda waves=waves: jax.block_until_ready(ours(waves)),
+            "batched librosa + NumPy colour map": lambda waves=waves: references.fefm(waves),
+        }
+        work = f"FEFM at 640x480, {count} clips of {seconds} s"
+        yield from race(work, jobs, items=count, item="clip", at_least=5)
+    errors = np.abs(np.asarray(ours(waves)) - references.fefm(waves))
+    yield Row("FEFM less librosa's", "pixels of another shade", 100 * np.mean(errors > 0.01), "%")
+
+
+def vector(options: argparse.Namespace) -> Iterator[Row]:
+    ours = frontends.build("fused_vector")
+    for count, seconds in ((64, 3), (10, 8)):
+        waves = audio.clips(options.recordings, count, seconds)
+        jobs = {
+            OURS: lambda waves=waves: jax.block_until_ready(ours(waves)),
+            "librosa": lambda waves=waves: [references.vector_parts(wave) for wave in waves],
+        }
+        work = f"192-value vector, {count} clips of {seconds} s"
+        yield from race(work, jobs, items=count, item="clip", rounds=5, at_least=15)
+        jobs = {
+            OURS: jobs[OURS],
+            "batched librosa": lambda waves=waves: references.vector_parts(waves),
+        }
+        yield from race(work, jobs, items=count, item="clip", rounds=5)
+
+    waves = audio.clips(options.recordings, 32, 3)
+    expected = [references.vector_parts(wave) for wave in waves]
+    actual = np.split(np.asarray(ours(waves)), [128, 168, 180, 186], axis=1)
+    for name, part in zip(expected[0], actual, strict=True):
+        error = np.abs(part - [parts[name] for parts in expected]).max()
+        yield Row("192-value vector less librosa's", f"{name}, largest", error)

@@ -5,22 +5,13 @@ The defaults of `cm3f`, `bahtnet` and `lmf` are the paper's; docs/configs.md lis
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config import by_dataset
+from uatr_jax.config import by_dataset, data_section
 
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.seed = 0
-    config.data = dict(
-        name="simulated",
-        path="",
-        split="group",  # The paper splits by "clip", which leaks.
-        split_seed=0,
-        folds=0,
-        fold=0,
-        clip_s=5.0,
-        skip_unreadable=False,
-    )
+    config.data = data_section(clip_s=5.0)
     config.data.fractions = by_dataset(
         config, (0.8, 0.1, 0.1), shipsear=(0.72, 0.08, 0.2), simulated=(0.58, 0.17, 0.25)
     )

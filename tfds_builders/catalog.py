@@ -47,8 +47,8 @@ class Catalog:
 
     def describe_left_out(self) -> list[str]:
         return [
-            f"Left out, {reason} ({len(names):,}): {', '.join(names[:3])}"
-            + (", ..." if len(names) > 3 else "")
+            f"Left out, {reason} ({len(names):,}): {', '.join(sorted(set(names))[:3])}"
+            + (", ..." if len(set(names)) > 3 else "")
             for reason, names in self.left_out.items()
         ]
 

@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import shutil
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -48,7 +47,7 @@ class AudioClips(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=
     CITATION: ClassVar[str | None] = None
 
     @classmethod
-    def list_recordings(cls, root: Path) -> Catalog:
+    def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
         raise NotImplementedError
 
     @classmethod
@@ -66,7 +65,7 @@ class AudioClips(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=
         settings = validate(DataSettings, data, "data")
         self.sample_rate, self.channel = sample_rate, settings.channel
         self.clip_samples = round(settings.clip_s * sample_rate)
-        self.catalog = self.list_recordings(self.locate(settings))
+        self.catalog = self.list_recordings(self.locate(settings), settings)
         self.entries = []
         for entry in take_inventory(self.catalog, self.channel, settings.skip_unreadable):
             if entry.facts.frames * sample_rate >= self.clip_samples * entry.facts.sample_rate:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tfds_builders.catalog import TABLES, Catalog, Recording, is_audio, require_recordings, walk
 from tfds_builders.clips import AudioClips
 from uatr_jax import media, tables
+from uatr_jax.config import DataSettings
 from uatr_jax.errors import UatrError
 
 CLASSES = {
@@ -90,7 +91,7 @@ class Deepship(AudioClips):
     )
 
     @classmethod
-    def list_recordings(cls, root: Path) -> Catalog:
+    def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
         found = list(walk(root))
         passages = collections.defaultdict(list)
         for file in found:

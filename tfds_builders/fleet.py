@@ -131,6 +131,6 @@ def record_pass(vessel: Vessel, seconds: float, rng: np.random.Generator) -> np.
     ship = _filtered(source, _channel(hz, distance.mean(), vessel.draught_m, depth)) / distance
     wind, far_shipping = rng.uniform(0.1, 0.5) / (1 + hz / 500) ** 0.85, 1 / (1 + (hz / 60) ** 2)
     ambient = _filtered(rng.standard_normal(samples), wind + far_shipping)
-    snr_db, level_db = rng.uniform(0, 15), rng.uniform(-45, -25)
+    snr_db, level_db = rng.uniform(5, 20), rng.uniform(-45, -25)
     mixture = _unit(_unit(ship) + 10 ** (-snr_db / 20) * _unit(ambient))
     return (10 ** (level_db / 20) * mixture).astype(np.float32)

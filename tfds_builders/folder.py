@@ -7,6 +7,7 @@ from pathlib import Path
 from tfds_builders.catalog import Catalog, Recording, is_audio, require_recordings, walk
 from tfds_builders.clips import AudioClips
 from uatr_jax import tables
+from uatr_jax.config import DataSettings
 from uatr_jax.errors import UatrError
 
 PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")
@@ -101,5 +102,5 @@ class Folder(AudioClips):
     DESCRIPTION = "Recordings in class subfolders, or listed in a CSV file."
 
     @classmethod
-    def list_recordings(cls, root: Path) -> Catalog:
+    def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
         return _from_subfolders(root) if root.is_dir() else _from_table(root)

@@ -6,6 +6,7 @@ from pathlib import Path
 from tfds_builders.catalog import TABLES, Catalog, Recording, is_audio, require_recordings, walk
 from tfds_builders.clips import AudioClips
 from uatr_jax import tables
+from uatr_jax.config import DataSettings
 
 # Papers give these five classes different letters, so they go by names.
 CLASSES = {
@@ -14,6 +15,15 @@ CLASSES = {
     "passenger_ferries": ("Passengers",),
     "small_boats": ("Motorboat", "Pilot ship", "Sailboat"),
     "work_boats": ("Dredger", "Fishboat", "Mussel boat", "Trawler", "Tugboat"),
+}
+# Table 2 of the CNN-LSTM paper, row by row. Classes still come from ShipsEar's own types: the
+# table has the ferry 13 among the work boats, and the motorboat 52 in two rows.
+CNN_LSTM_SELECTION = {
+    *(13, 15, 28, *range(46, 50), 66, *range(73, 77), 80, *range(93, 97)),
+    *(26, 27, 29, 30, 33, *range(50, 53), 56, 57, 68, 70, 72, 77, 79),
+    *(6, 10, 40, 42, 43, *range(52, 55), *range(59, 66), 67),
+    *(*range(18, 21), 22, 24, 25, 58, 69, 71, 78),
+    *range(81, 93),
 }
 
 
@@ -31,7 +41,7 @@ class Shipsear(AudioClips):
     )
 
     @classmethod
-    def list_recordings(cls, root: Path) -> Catalog:
+    def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
         rows = tables.read_table(TABLES / "shipsear.csv", [["id"], ["type"], ["vessel"]])
         by_id: dict[int | None, dict[str, str]] = {int(row["id"]): row for _, row in rows}
         label_of = {kind: label for label, kinds in CLASSES.items() for kind in kinds}
@@ -39,6 +49,9 @@ class Shipsear(AudioClips):
         for file in filter(is_audio, walk(root)):
             if not (row := by_id.get(recording_id(file.name))):
                 catalog.left_out["without one of ShipsEar's ids"].append(file.as_posix())
+                continue
+            if data.selection == "cnn_lstm" and int(row["id"]) not in CNN_LSTM_SELECTION:
+                catalog.left_out["not in the CNN-LSTM paper's Table 2"].append(file.as_posix())
                 continue
             label = label_of[row["type"]]
             group = f"vessel {row['vessel']}" if row["vessel"] else f"recording {row['id']}"

@@ -55,7 +55,7 @@ class Simulated(AudioClips):
         return root
 
     @classmethod
-    def list_recordings(cls, root: Path) -> Catalog:
+    def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
         recordings = [
             Recording(file.as_posix(), file.parts[0], file.parts[1:2]) for file in walk(root)
         ]

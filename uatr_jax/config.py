@@ -29,9 +29,9 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 class FleetSettings(Section):
     """The simulated fleet: vessels a class, passes a vessel, and seconds a pass."""
 
-    vessels: Annotated[int, Field(ge=1, le=1000)] = 12
-    passes: Annotated[int, Field(ge=1, le=100)] = 3
-    seconds: Annotated[float, Field(ge=1, le=600)] = 15.0
+    vessels: Annotated[int, Field(ge=1, le=1000)] = 36
+    passes: Annotated[int, Field(ge=1, le=100)] = 2
+    seconds: Annotated[float, Field(ge=1, le=600)] = 10.0
     seed: Seed = 0
 
 
@@ -46,6 +46,8 @@ class DataSettings(Section):
     clip_s: Annotated[float, Field(ge=0.1, le=60)] = 5.0
     channel: NonNegativeInt | None = None
     skip_unreadable: bool = False
+    silence_db: PositiveFloat | None = None
+    selection: Literal["all", "cnn_lstm"] = "all"
     fleet: FleetSettings = FleetSettings()
 
     @field_validator("path", "split", mode="before")
@@ -64,6 +66,10 @@ class DataSettings(Section):
             raise ValueError(
                 "cross-validation needs folds of 2 or more, and a fold from 0 to folds - 1 "
                 f"(got folds={self.folds}, fold={self.fold})."
+            )
+        if self.selection != "all" and self.name != "shipsear":
+            raise ValueError(
+                f"selection={self.selection} lists ShipsEar's recordings, so needs name=shipsear."
             )
         return self
 
@@ -101,6 +107,11 @@ class Settings(Section):
 
 def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     return validate(Settings, config.to_dict() if isinstance(config, ConfigDict) else config)
+
+
+def data_section(**recipe: Any) -> ConfigDict:
+    """Every `data.*` key, at its default unless `recipe` sets it: simulated data, split by group."""
+    return ConfigDict(DataSettings().model_dump() | recipe)
 
 
 class _Lookup(NamedTuple):

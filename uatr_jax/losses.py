@@ -1,20 +1,26 @@
-"""Losses: pure functions that give one value an example. Equation numbers are BAHTNet's."""
+"""Losses: pure functions that give one value an example."""
 
 import dataclasses
-from typing import Annotated, Any
+import functools
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from uatr_jax.registry import Registry
 
 Logits = Float[Array, "b classes"]
 Labels = Int[Array, " b"]
 PerExample = Float[Array, " b"]
+
+
+def _miss(entropy: Array) -> Array:
+    """`1 - p` from `-log p`, floored because a power below 1 has an infinite slope at 0."""
+    return jnp.maximum(-jnp.expm1(-entropy), 1e-12)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,19 +56,18 @@ class ClassBalanced(CrossEntropy):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Focal(CrossEntropy):
-    """Discounts the examples that are already right (Eq. 18)."""
+    """Discounts the examples that are already right (BAHTNet's Eq. 18)."""
 
     gamma: NonNegativeFloat = 2.0
 
     def __call__(self, logits: Logits, labels: Labels) -> PerExample:
         entropy = CrossEntropy.__call__(self, logits, labels)
-        # Without the floor, gamma below 1 has an infinite slope at a certain answer.
-        return jnp.maximum(-jnp.expm1(-entropy), 1e-12) ** self.gamma * entropy
+        return _miss(entropy) ** self.gamma * entropy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LDAM(CrossEntropy):
-    """Asks a margin of each class in proportion to `n ** -0.25` (Eq. 17)."""
+    """Asks a margin of each class in proportion to `n ** -0.25` (BAHTNet's Eq. 17)."""
 
     max_margin: NonNegativeFloat = 0.5
     scale: PositiveFloat = 30.0
@@ -79,7 +84,7 @@ class LDAM(CrossEntropy):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LMF(Focal, LDAM):
-    """`alpha LDAM + beta focal` (Eq. 16)."""
+    """`alpha LDAM + beta focal` (BAHTNet's Eq. 16)."""
 
     alpha: NonNegativeFloat = 1.0
     beta: NonNegativeFloat = 1.0
@@ -93,14 +98,56 @@ class LMF(Focal, LDAM):
         return Loss.scores(self, logits)
 
 
+class BinaryCrossEntropy(Loss):
+    """Each class against the rest, averaged over the classes. Scores need not add up to 1."""
+
+    def __call__(self, logits: Logits, labels: Labels) -> PerExample:
+        targets = jax.nn.one_hot(labels, logits.shape[-1])
+        return self.by_class(optax.sigmoid_binary_cross_entropy(logits, targets)).mean(-1)
+
+    def by_class(self, entropy: Logits) -> Logits:
+        return entropy
+
+    def scores(self, logits: Logits) -> Logits:
+        return jax.nn.sigmoid(logits)
+
+
+Terms = Annotated[
+    tuple[Literal[1, 2, 3], ...],
+    Field(min_length=1),
+    BeforeValidator(lambda terms: (terms,) if isinstance(terms, int) else terms),
+]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TaylorMCE(BinaryCrossEntropy):
+    """`alpha BCE + (1 - alpha) (1 - p)^c BCE + beta (1 - p)` (MGFGNet's Eq. 18).
+
+    `terms` keeps some of the three. Either of the first two has weight 1 without the other.
+    """
+
+    terms: Terms = (1, 2, 3)
+    alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
+    c: NonNegativeFloat = 5.0
+    beta: Annotated[float, Field(ge=-1)] = 5.0
+
+    def by_class(self, entropy: Logits) -> Logits:
+        miss = _miss(entropy)
+        plain, focal = (self.alpha, 1 - self.alpha) if {1, 2} <= set(self.terms) else (1, 1)
+        terms = {1: plain * entropy, 2: focal * miss**self.c * entropy, 3: self.beta * miss}
+        return functools.reduce(jnp.add, (terms[number] for number in sorted(set(self.terms))))
+
+
 LOSSES = Registry[Loss](
     "loss",
     {
+        "bce": BinaryCrossEntropy,
         "class_balanced": ClassBalanced,
         "cross_entropy": CrossEntropy,
         "focal": Focal,
         "ldam": LDAM,
         "lmf": LMF,
+        "taylor_mce": TaylorMCE,
     },
 )
 

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Key
 
 PARTS = ("train", "validation", "test")
+
+Keys = Key[Array, " b"] | None
+"""A random key for each example in training, and None in evaluation."""
 
 
 class Batch(NamedTuple):

@@ -6,28 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-
-class ConvNorm(nn.Module):
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1):
-        super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, 1, groups, bias=False)
-        self.norm = nn.BatchNorm2d(outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.conv(x))
+from benchmarks.twins.layers import ConvNorm, channels_first, channels_last
 
 
 def depthwise(channels: int, height: int, width: int) -> nn.Conv2d:
     padding = (height // 2, width // 2)
     return nn.Conv2d(channels, channels, (height, width), 1, padding, groups=channels, bias=False)
-
-
-def channels_last(x: Tensor) -> Tensor:
-    return x.permute(0, 2, 3, 1)
-
-
-def channels_first(x: Tensor) -> Tensor:
-    return x.permute(0, 3, 1, 2)
 
 
 def simam(x: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ class Features:
         budget_bytes: float,
     ) -> None:
         self._read, self._frontend, self._sharding = read, frontend, sharding
-        self.shape = frontend.output_shape(read(np.zeros(1, int)).shape[1])
+        self.shape = frontend.compact_shape(read(np.zeros(1, int)).shape[1])
         self.resident = 4 * examples * math.prod(self.shape) <= budget_bytes
         self._table = self._compute_all(examples) if self.resident else None
         self._gather = jax.jit(
@@ -63,13 +63,15 @@ class Features:
         table = jnp.zeros((chunks.size, *self.shape), device=everywhere)
         waves = progress("Features", map_ahead(self._read, chunks, workers=1), total=len(chunks))
         for number, chunk in enumerate(waves):
-            table = _fill(table, jax.device_put(self._frontend(chunk), everywhere), number * CHUNK)
+            table = _fill(
+                table, jax.device_put(self._frontend.compact(chunk), everywhere), number * CHUNK
+            )
         return table
 
     def __getitem__(self, rows: np.ndarray) -> Array:
         if self._table is not None:
             return self._gather(self._table, rows)
-        steps = jnp.stack([self._frontend(self._read(batch)) for batch in rows])
+        steps = jnp.stack([self._frontend.compact(self._read(batch)) for batch in rows])
         return jax.device_put(steps, self._sharding)
 
     def prefetch(self, calls: list[np.ndarray]) -> Iterator[Array]:
@@ -82,13 +84,14 @@ class Features:
         """The mean and deviation of each bin and channel over (a sample of) `rows`."""
         rows = spread_sample(rows, SCALING_SAMPLE)
         chunks = in_rows_of(rows, math.lcm(CHUNK, self._sharding.mesh.size))
-        axes = tuple(axis + 2 for axis in self._frontend.pooled_axes)
+        is_map = self._frontend.rank == 3
+        axes = (3,) if is_map else ()  # Time, in `[step, example, bin, frame, channel]`.
         moments = [_moments(chunk, axes) for chunk in self.prefetch(list(chunks[:, None]))]
         means, variances = np.concatenate(moments, axis=1, dtype=np.float64)[:, : len(rows)]
         std = np.sqrt(variances.mean(0) + means.var(0))
         # A bin that barely moves in training, such as one above the recordings' band, must not
-        # be blown up when it moves elsewhere.
-        floor = np.maximum(0.1 * np.median(std, axis=0, keepdims=True), 1e-3)
+        # be blown up when it moves elsewhere. A vector's values have no common unit to go by.
+        floor = np.maximum(0.1 * np.median(std, axis=0, keepdims=True), 1e-3) if is_map else 1e-6
         return means.mean(0).astype(np.float32), np.maximum(std, floor).astype(np.float32)
 
 

@@ -14,6 +14,9 @@ from uatr_jax.config import DataSettings
 from uatr_jax.console import count
 from uatr_jax.errors import UatrError, bullets, unknown_choice
 
+# Below the smallest step of 24-bit audio.
+DIGITAL_SILENCE_DB = -150
+
 
 @dataclasses.dataclass(frozen=True)
 class Source:
@@ -43,22 +46,35 @@ def load(data: DataSettings, sample_rate: int) -> Source:
     if data.name not in BUILDERS:
         raise UatrError(unknown_choice("data.name", data.name, BUILDERS))
     builder = BUILDERS[data.name](sample_rate=sample_rate, **dict(data))
-    if len(builder.classes) < 2:
+    builder.download_and_prepare()
+    prepared = _index(builder)
+    silent = _silent(prepared, data.silence_db)
+    examples, places = prepared[~silent].reset_index(drop=True), np.flatnonzero(~silent)
+    for name in prepared.loc[silent, "source"]:
+        builder.catalog.left_out["silent clips (data.silence_db)"].append(name)
+    if len(classes := sorted(set(examples["label"]))) < 2:
         raise UatrError(
             f"Training needs two classes or more, and {builder.catalog.root} has usable recordings "
-            f"of {builder.classes[0]!r} alone.{bullets(builder.catalog.describe_left_out())}"
+            f"of {f'{classes[0]!r} alone' if classes else 'none'}."
+            + bullets(builder.catalog.describe_left_out())
         )
-    builder.download_and_prepare()
     clips, reading = builder.as_data_source(SPLIT), threading.Lock()
 
     def read(rows: Sequence[int] | np.ndarray) -> np.ndarray:
         with reading:  # An ArrayRecord reader keeps a position.
-            return np.stack([clips[int(row)]["audio"] for row in rows])
+            return np.stack([clips[place]["audio"] for place in places[rows].tolist()])
 
-    examples = _index(builder)
-    summary = _summarise(builder, examples)
-    unit = builder.catalog.unit
-    return Source(data.name, builder.classes, examples, unit, builder.fingerprint, summary, read)
+    summary, unit = _summarise(builder, examples), builder.catalog.unit
+    return Source(data.name, classes, examples, unit, builder.fingerprint, summary, read)
+
+
+def _silent(examples: pd.DataFrame, depth_db: float | None) -> pd.Series:
+    """Clips of digital silence, or `depth_db` below the 90th percentile of their recording's."""
+    if depth_db is None:
+        return pd.Series(False, examples.index)
+    sounding = examples["level_db"].where(examples["level_db"] > DIGITAL_SILENCE_DB)
+    loud = sounding.groupby(examples["source"]).transform("quantile", 0.9)
+    return ~(sounding >= loud - depth_db)
 
 
 def _index(builder: AudioClips) -> pd.DataFrame:
@@ -70,9 +86,10 @@ def _index(builder: AudioClips) -> pd.DataFrame:
             "group": entry.group,
             "identified": entry.recording.identified,
             "content": entry.facts.digest,
+            "level_db": level_db,
         }
         for entry, levels in zip(builder.entries, builder.levels_db, strict=True)
-        for clip in range(len(levels))
+        for clip, level_db in enumerate(levels)
     )
 
 
@@ -87,9 +104,10 @@ def _summarise(builder: AudioClips, examples: pd.DataFrame) -> list[str]:
         return f"{', '.join(counts)}, {len(rows) * clip_s / 3600:.2f} hours"
 
     rates = sorted({entry.facts.sample_rate for entry in builder.entries})
-    tails_s = sum(entry.facts.seconds for entry in builder.entries) - len(examples) * clip_s
+    seconds = sum(entry.facts.seconds for entry in builder.entries)
+    tails_s = seconds - sum(map(len, builder.levels_db)) * clip_s
     return [
-        f"{len(builder.classes)} classes: {amounts(examples)}",
+        f"{examples['label'].nunique()} classes: {amounts(examples)}",
         *(f"{label}: {amounts(rows)}" for label, rows in examples.groupby("label")),
         f"Recorded at {', '.join(map(str, rates))} Hz; {clip_s:g} s clips at {builder.sample_rate} Hz",
         *([f"Left out, ends shorter than a clip: {tails_s:,.0f} s in all"] if tails_s >= 1 else []),

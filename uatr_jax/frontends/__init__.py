@@ -3,13 +3,36 @@
 from typing import Any
 
 from uatr_jax.frontends.base import FrontEnd
-from uatr_jax.frontends.spectrograms import CM3F, CQT, MFCC, MFCC3D, FBank
+from uatr_jax.frontends.spectrograms import (
+    CM3F,
+    CQT,
+    FEFM,
+    MFCC,
+    MFCC3D,
+    Delta2MFCC,
+    DeltaMFCC,
+    FBank,
+)
+from uatr_jax.frontends.vectors import FusedVector, MelVector, MFCCVector
 from uatr_jax.registry import Registry
 
-__all__ = ["CM3F", "CQT", "FRONTENDS", "MFCC", "MFCC3D", "FBank", "FrontEnd", "build"]
+__all__ = ["FRONTENDS", "FrontEnd", "build"]
 
 FRONTENDS = Registry[FrontEnd](
-    "frontend", {"cm3f": CM3F, "cqt": CQT, "fbank": FBank, "mfcc": MFCC, "mfcc3d": MFCC3D}
+    "frontend",
+    {
+        "cm3f": CM3F,
+        "cqt": CQT,
+        "delta2_mfcc": Delta2MFCC,
+        "delta_mfcc": DeltaMFCC,
+        "fbank": FBank,
+        "fefm": FEFM,
+        "fused_vector": FusedVector,
+        "mel_vector": MelVector,
+        "mfcc": MFCC,
+        "mfcc3d": MFCC3D,
+        "mfcc_vector": MFCCVector,
+    },
 )
 
 

@@ -19,6 +19,10 @@ def _shades(values: Float[Array, "h w"]) -> Int[Array, "h w"]:
     return jnp.minimum((values - low) * (256 / jnp.maximum(span, 1e-6)), 255).astype(jnp.int32)
 
 
+def colours(values: Float[Array, "h w"]) -> Float[Array, "h w 3"]:
+    return jnp.asarray(_magma())[_shades(values)]
+
+
 def summed_colours(values: Float[Array, "h w"]) -> Float[Array, "h w"]:
-    """Red + green + blue of the drawn map, brought from [0, 765] to [0, 255] (Eq. 5)."""
+    """Red + green + blue, brought from [0, 765] to [0, 255] (Eq. 5 of both papers)."""
     return jnp.asarray(_magma().mean(axis=1))[_shades(values)]

@@ -14,7 +14,7 @@ import soxr
 from jaxtyping import Array, Float
 
 from uatr_jax.errors import UatrError
-from uatr_jax.frontends.dsp import correlate, decibels
+from uatr_jax.frontends.dsp import correlate
 
 
 class Octave(NamedTuple):
@@ -50,8 +50,8 @@ def _octaves(sample_rate: int, hop: int, fmin: float, bins: int, per_octave: int
     )
     if cutoff > sample_rate / 2:
         raise UatrError(
-            f"The CQT reaches {cutoff:.0f} Hz, more than half of {sample_rate} Hz: raise "
-            "frontend.sample_rate, or lower frontend.fmin or frontend.n_bins."
+            f"The CQT reaches {cutoff:.0f} Hz, more than half of {sample_rate} Hz. "
+            "Raise frontend.sample_rate."
         )
     octaves, halvings = [], 0
     for top in range(bins, 0, -per_octave):
@@ -71,7 +71,7 @@ def _octaves(sample_rate: int, hop: int, fmin: float, bins: int, per_octave: int
     return octaves
 
 
-def constant_q(
+def constant_q_power(
     wave: Float[Array, " samples"],
     sample_rate: int,
     hop: int,
@@ -79,7 +79,7 @@ def constant_q(
     bins: int,
     per_octave: int,
 ) -> Float[Array, "bins frames"]:
-    """Magnitudes in dB, lowest bin first. Filters longer than the clip see zeros beyond it."""
+    """Squared magnitudes, lowest bin first. Filters longer than the clip see zeros beyond it."""
     count = 1 + len(wave) // hop
     powers, halvings = [], 0
     for octave in _octaves(sample_rate, hop, fmin, bins, per_octave):
@@ -91,4 +91,4 @@ def constant_q(
             halvings += 1
         real, imaginary = jnp.split(correlate(wave, octave.filters, hop >> halvings, count), 2, 1)
         powers.append((real**2 + imaginary**2).T)
-    return decibels(jnp.vstack(powers[::-1]))
+    return jnp.vstack(powers[::-1])

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from uatr_jax.errors import UatrError
-from uatr_jax.frontends.dsp import decibels, frames
+from uatr_jax.frontends.dsp import frames
 
 Map = Float[Array, "bins frames"]
 
@@ -35,12 +35,9 @@ def _mel_blocks(sample_rate: int, n_fft: int, bands: int) -> list[tuple[slice, n
     return blocks
 
 
-def log_mel(
-    wave: Float[Array, " samples"], sample_rate: int, n_fft: int, hop: int, bands: int
-) -> Map:
-    power = power_spectrum(wave, n_fft, hop)
+def mel_power(power: Float[Array, "frames f"], sample_rate: int, n_fft: int, bands: int) -> Map:
     blocks = _mel_blocks(sample_rate, n_fft, bands)
-    return decibels(jnp.hstack([power[:, span] @ block for span, block in blocks])).T
+    return jnp.hstack([power[:, span] @ block for span, block in blocks]).T
 
 
 def cepstra(levels: Map) -> Map:

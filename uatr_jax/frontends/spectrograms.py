@@ -1,76 +1,98 @@
-"""BAHTNet's front ends: time-frequency maps stacked as channels (its Section 2.2)."""
+"""BAHTNet's and MGFGNet's front ends: time-frequency maps as channels (Section 2.2 of each)."""
 
 import dataclasses
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import PositiveFloat, PositiveInt
 
-from uatr_jax.frontends.base import FrontEnd
-from uatr_jax.frontends.colour import summed_colours
-from uatr_jax.frontends.cqt import constant_q
-from uatr_jax.frontends.mel import Map, cepstra, delta, log_mel
-
-Wave = Float[Array, " samples"]
+from uatr_jax.frontends.base import FrontEnd, ImageSize
+from uatr_jax.frontends.colour import colours, summed_colours
+from uatr_jax.frontends.cqt import constant_q_power
+from uatr_jax.frontends.dsp import decibels
+from uatr_jax.frontends.mel import cepstra, delta, mel_power, power_spectrum
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Spectrogram(FrontEnd):
-    """`[samples] -> [n_bins, frames, channels]`, in librosa's units unless `colour` is set."""
+    """`[samples] -> [n_bins, frames, channels]`, in librosa's units unless `colour` is set.
+
+    In colour, a single map gives its red, green and blue, and each of several gives their sum.
+    """
 
     n_bins: PositiveInt = 128
     hop_length: PositiveInt = 512
+    n_fft: PositiveInt = 2048
+    fmin: PositiveFloat = 1.0
+    bins_per_octave: PositiveInt = 12
     colour: bool = False
 
-    def maps(self, wave: Wave) -> list[Map]:
-        raise NotImplementedError
+    maps: ClassVar[tuple[str, ...]]
 
-    def transform(self, wave: Wave) -> Float[Array, "bins frames channels"]:
-        maps = self.maps(wave)
+    @property
+    def _in_rgb(self) -> bool:
+        return self.colour and len(self.maps) == 1
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        if self._in_rgb:
+            return tuple(f"{self.maps[0]}, {primary}" for primary in ("red", "green", "blue"))
+        return self.maps
+
+    def transform(self, wave: Float[Array, " samples"]) -> Float[Array, "bins frames channels"]:
+        rate, hop, bins = self.sample_rate, self.hop_length, self.n_bins
+        # Whatever no map uses is dropped by the compiler.
+        fbank = decibels(mel_power(power_spectrum(wave, self.n_fft, hop), rate, self.n_fft, bins))
+        mfcc = cepstra(fbank)
+        makers = {
+            "CQT": lambda: decibels(
+                constant_q_power(wave, rate, hop, self.fmin, bins, self.bins_per_octave)
+            ),
+            "FBank": lambda: fbank,
+            "MFCC": lambda: mfcc,
+            "ΔMFCC": lambda: delta(mfcc, 1),
+            "ΔΔMFCC": lambda: delta(mfcc, 2),
+        }
+        maps = [makers[name]() for name in self.maps]
+        if self._in_rgb:
+            return colours(maps[0])
         return jnp.stack([summed_colours(one) if self.colour else one for one in maps], axis=-1)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class CQT(Spectrogram):
-    fmin: PositiveFloat = 1.0
-    bins_per_octave: PositiveInt = 12
-
-    channel_names = ("CQT",)
-
-    def maps(self, wave: Wave) -> list[Map]:
-        scale = self.fmin, self.n_bins, self.bins_per_octave
-        return [constant_q(wave, self.sample_rate, self.hop_length, *scale)]
+    maps = ("CQT",)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class FBank(Spectrogram):
-    n_fft: PositiveInt = 2048
-
-    channel_names = ("FBank",)
-
-    def maps(self, wave: Wave) -> list[Map]:
-        return [log_mel(wave, self.sample_rate, self.n_fft, self.hop_length, self.n_bins)]
+    maps = ("FBank",)
 
 
-class MFCC(FBank):
-    channel_names = ("MFCC",)
-
-    def maps(self, wave: Wave) -> list[Map]:
-        return [cepstra(*super().maps(wave))]
+class MFCC(Spectrogram):
+    maps = ("MFCC",)
 
 
-class MFCC3D(MFCC):
-    channel_names = ("MFCC", "ΔMFCC", "ΔΔMFCC")
+class DeltaMFCC(Spectrogram):
+    maps = ("ΔMFCC",)
 
-    def maps(self, wave: Wave) -> list[Map]:
-        [mfcc] = super().maps(wave)
-        return [mfcc, delta(mfcc, 1), delta(mfcc, 2)]
+
+class Delta2MFCC(Spectrogram):
+    maps = ("ΔΔMFCC",)
+
+
+class MFCC3D(Spectrogram):
+    maps = ("MFCC", "ΔMFCC", "ΔΔMFCC")
+
+
+class CM3F(Spectrogram):
+    maps = ("CQT", "MFCC", "FBank")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CM3F(CQT, FBank):
-    channel_names = ("CQT", "MFCC", "FBank")
+class FEFM(Spectrogram):
+    """MGFGNet's feature extraction and fusion module."""
 
-    def maps(self, wave: Wave) -> list[Map]:
-        [cqt], [fbank] = CQT.maps(self, wave), FBank.maps(self, wave)
-        return [cqt, cepstra(fbank), fbank]
+    colour: bool = True
+    image_size: ImageSize = (480, 640)
+
+    maps = ("CQT", "ΔMFCC", "ΔΔMFCC")

@@ -5,13 +5,25 @@ from typing import Any
 from flax import nnx
 
 from uatr_jax.models.bahtnet import BAHTNet
+from uatr_jax.models.baselines.resnet import ResNet18
 from uatr_jax.models.baselines.small_cnn import SmallCNN
+from uatr_jax.models.cnn_lstm import CNNLSTM
+from uatr_jax.models.mgfgnet import MGFGNet
 from uatr_jax.models.network import Network
 from uatr_jax.registry import Registry
 
-__all__ = ["NETWORKS", "BAHTNet", "Network", "SmallCNN", "build"]
+__all__ = ["NETWORKS", "Network", "build"]
 
-NETWORKS = Registry[Network]("model", {"bahtnet": BAHTNet, "small_cnn": SmallCNN})
+NETWORKS = Registry[Network](
+    "model",
+    {
+        "bahtnet": BAHTNet,
+        "cnn_lstm": CNNLSTM,
+        "mgfgnet": MGFGNet,
+        "resnet18": ResNet18,
+        "small_cnn": SmallCNN,
+    },
+)
 
 
 def build(

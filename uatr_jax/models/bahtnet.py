@@ -17,13 +17,14 @@ from uatr_jax.models.layers import (
     ConvNorm,
     Dense,
     LayerNorm,
+    ResidualBlock,
     box_blur,
     global_max,
     max_pool,
 )
 from uatr_jax.models.layers.parameters import constant
 from uatr_jax.models.network import Network
-from uatr_jax.types import Outputs
+from uatr_jax.types import Keys, Outputs
 
 Map = Float[Array, "b h w c"]
 
@@ -79,23 +80,6 @@ class ChannelPriorAttention(nnx.Module):
         return x * self.mix(sum(strips, local))
 
 
-class GroupedBlock(nnx.Module):
-    """Two grouped 3x3 convolutions around a shortcut (Table 1)."""
-
-    def __init__(
-        self, inputs: int, outputs: int, stride: int, groups: int, *, rngs: nnx.Rngs
-    ) -> None:
-        self.first = ConvNorm(inputs, outputs, 3, stride=stride, groups=groups, rngs=rngs)
-        self.second = ConvNorm(outputs, outputs, 3, groups=groups, rngs=rngs)
-        self.shortcut = (
-            ConvNorm(inputs, outputs, 1, stride=stride, rngs=rngs) if inputs != outputs else None
-        )
-
-    def __call__(self, x: Map) -> Map:
-        shortcut = self.shortcut(x) if self.shortcut else x
-        return nnx.relu(shortcut + self.second(nnx.relu(self.first(x))))
-
-
 class CBCARM(nnx.Module):
     """The grouped trunk, with CBM after Conv3 and CPCA after Conv5 (Table 1)."""
 
@@ -103,12 +87,12 @@ class CBCARM(nnx.Module):
         self, inputs: int, width: int, groups: int, cbm: bool, cpca: bool, *, rngs: nnx.Rngs
     ) -> None:
         self.stem = ConvNorm(inputs, width, 7, stride=2, rngs=rngs)
-        self.blocks = nnx.List[GroupedBlock]()
+        self.blocks = nnx.List[ResidualBlock]()
         self.channels = width
         for multiple, stride in STAGES:
             outputs = multiple * width
-            self.blocks.append(GroupedBlock(self.channels, outputs, stride, groups, rngs=rngs))
-            self.blocks.append(GroupedBlock(outputs, outputs, 1, groups, rngs=rngs))
+            self.blocks.append(ResidualBlock(self.channels, outputs, stride, groups, rngs=rngs))
+            self.blocks.append(ResidualBlock(outputs, outputs, 1, groups, rngs=rngs))
             self.channels = outputs
         self.cbm = BoundaryGate(STAGES[1][0] * width, rngs=rngs) if cbm else None
         self.cpca = ChannelPriorAttention(self.channels, rngs=rngs) if cpca else None
@@ -254,7 +238,7 @@ class BAHTNet(Network):
         self.head = KAN(widths, rngs=rngs) if head == "kan" else MLP(*widths, rngs=rngs)
         self.kan_penalty = kan_penalty
 
-    def __call__(self, x: Map) -> Outputs:
+    def __call__(self, x: Map, keys: Keys = None) -> Outputs:
         if self.in_series and self.cbcarm and self.xcat:
             maps = [self.xcat(self.cbcarm(x))]
         else:

@@ -1,12 +1,14 @@
 """A network together with the scaling of its input."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
 from uatr_jax.models.network import Network
-from uatr_jax.types import Outputs
+from uatr_jax.types import Keys, Outputs
 
 
 class Scaling(nnx.Variable):
@@ -14,13 +16,22 @@ class Scaling(nnx.Variable):
 
 
 class Classifier(nnx.Module):
-    """Takes features in the front end's units, and runs the network in `precision`."""
+    """Takes a front end's compact features, and runs the network in `precision`."""
 
-    def __init__(self, network: Network, mean: np.ndarray, std: np.ndarray, precision: str) -> None:
+    def __init__(
+        self,
+        network: Network,
+        mean: np.ndarray,
+        std: np.ndarray,
+        precision: str,
+        resize: Callable[[Array], Array] = lambda features: features,
+    ) -> None:
         self.network = network
         self.mean = Scaling(jax.device_put(mean))
         self.std = Scaling(jax.device_put(std))
         self.precision = precision
+        self.resize = resize
 
-    def __call__(self, features: Float[Array, "b *shape"]) -> Outputs:
-        return self.network(((features - self.mean[...]) / self.std[...]).astype(self.precision))
+    def __call__(self, features: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
+        scaled = (features - self.mean[...]) / self.std[...]
+        return self.network(self.resize(scaled.astype(self.precision)), keys)

@@ -5,7 +5,7 @@ from typing import ClassVar
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax.types import Outputs
+from uatr_jax.types import Keys, Outputs
 
 
 class Network(nnx.Module):
@@ -17,7 +17,7 @@ class Network(nnx.Module):
     input_rank: ClassVar[int] = 3
     """Axes of one example: 3 for `[height, width, channels]`, 1 for a vector."""
 
-    def __call__(self, x: Float[Array, "b *shape"]) -> Outputs:
+    def __call__(self, x: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
         raise NotImplementedError
 
     def penalty(self) -> Float[Array, ""] | float:

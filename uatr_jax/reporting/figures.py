@@ -77,6 +77,22 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
 
 
 def features(samples: Samples, classes: Sequence[str]) -> Figure:
+    return _vectors(samples, classes) if samples.features.ndim == 2 else _maps(samples, classes)
+
+
+def _vectors(samples: Samples, classes: Sequence[str]) -> Figure:
+    figure = Figure((9, 3))
+    axes = figure.subplots()
+    lines = axes.plot(samples.features.T, linewidth=1)
+    axes.set_yscale("symlog")  # Decibels lie beside values below 1.
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="position in the vector", title=", ".join(samples.channel_names))
+    names = [classes[label] for label in samples.feature_labels]
+    figure.legend(lines, names, loc="outside right upper", frameon=False)
+    return figure
+
+
+def _maps(samples: Samples, classes: Sequence[str]) -> Figure:
     examples, *_, channels = samples.features.shape
     figure = Figure((3 * channels, 1.7 * examples + 0.3))
     grid = figure.subplots(examples, channels, squeeze=False, sharex=True, sharey=True)

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax import files, tables
-from uatr_jax.runs.checkpoints import Checkpoints
 from uatr_jax.errors import UatrError, bullets
+from uatr_jax.runs.checkpoints import Checkpoints
 
 Metrics = dict[str, float]
 
@@ -142,7 +142,7 @@ class RunDir:
     def write_predictions(
         self, rows: pd.DataFrame, classes: Sequence[str], scores: np.ndarray
     ) -> None:
-        table = rows[SPLIT_COLUMNS[:-1]].assign(predicted=np.array(classes)[scores.argmax(1)])
+        table = rows[[*SPLIT_COLUMNS[:-1], "predicted"]]
         columns = [f"p_{name}" for name in classes]
         by_class = pd.DataFrame(scores.astype(float).round(6), table.index, columns)
         self._write_table("predictions.csv", table.join(by_class))

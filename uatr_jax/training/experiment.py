@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-
 from ml_collections import ConfigDict
 
 from uatr_jax import files, frontends, losses, models, runtime
@@ -17,7 +16,7 @@ from uatr_jax.console import count, say
 from uatr_jax.data import source as sources
 from uatr_jax.data import splits
 from uatr_jax.data.features import Features, memory_budget, spread_sample
-from uatr_jax.errors import bullets
+from uatr_jax.errors import UatrError, bullets
 from uatr_jax.metrics import classification_scores
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.runs import RunDir, Samples, identity
@@ -43,7 +42,22 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
         options = dict(getattr(settings, registry.section))
         name = str(options.pop("name", ""))
         parts[registry.section] = {"name": name, **registry.complete(name, **options)}
+    _check_pairing(parts["frontend"]["name"], parts["model"]["name"])
     return settings.model_copy(update=parts)
+
+
+def _check_pairing(frontend: str, network: str) -> None:
+    gives = {name: kind.rank for name, kind in frontends.FRONTENDS.choices.items()}
+    takes = {name: kind.input_rank for name, kind in models.NETWORKS.choices.items()}
+    if gives[frontend] != takes[network]:
+        kinds = {1: "a vector", 3: "a map"}
+        raise UatrError(
+            f"{network} takes {kinds[takes[network]]}, but {frontend} gives {kinds[gives[frontend]]}.\n"
+            f"  Front ends that fit {network}: "
+            f"{', '.join(name for name in gives if gives[name] == takes[network])}\n"
+            f"  Networks that fit {frontend}: "
+            f"{', '.join(name for name in takes if takes[name] == gives[frontend])}"
+        )
 
 
 def default_workdir(settings: Settings) -> Path:
@@ -153,11 +167,11 @@ def build_trainer(
         f"{settings.model['name']} on {count(jax.device_count(), jax.default_backend().upper())} in "
         f"{precision}; features are {'kept in memory' if features.resident else 'streamed'}."
     )
-    model = Classifier(network, *features.scaling(train_rows), precision)
+    model = Classifier(network, *features.scaling(train_rows), precision, frontend.resize)
     counts = np.bincount(labels[train_rows], minlength=len(source.classes))
     loss = losses.build(class_counts=tuple(counts.tolist()), **settings.loss)
     total_steps = train.epochs * -(-len(train_rows) // train.batch_size)
-    steps = Steps(model, loss, optimizers.build(settings.optimizer, total_steps))
+    steps = Steps(model, loss, optimizers.build(settings.optimizer, total_steps), settings.seed)
     return Trainer(
         steps, features, labels, train_rows, train.batch_size, settings.seed, train.steps_per_call
     )
@@ -174,16 +188,17 @@ def _test(
     rows = split.rows("test")
     labels = trainer.labels[rows]
     evaluation = trainer.evaluate(weights, rows)
-    run.write_predictions(split.table.loc[rows], source.classes, evaluation.scores)
+    table = split.table.loc[rows].assign(predicted=np.array(source.classes)[evaluation.predicted])
+    run.write_predictions(table, source.classes, evaluation.scores)
     kept = spread_sample(np.arange(len(rows)), EMBEDDINGS_KEPT)
     pictured = np.unique(labels, return_index=True)[1][:PICTURED_CLASSES]
     run.write_samples(
         Samples(
             embeddings=evaluation.embedding[kept],
             embedding_labels=labels[kept],
-            features=np.asarray(frontend(source.read(rows[pictured]))),
+            features=np.asarray(frontend.compact(source.read(rows[pictured]))),
             feature_labels=labels[pictured],
             channel_names=np.array(frontend.channel_names, str),
         )
     )
-    return classification_scores(labels, evaluation.scores.argmax(1), source.classes)
+    return classification_scores(labels, evaluation.predicted, source.classes)

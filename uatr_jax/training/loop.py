@@ -115,7 +115,7 @@ class Loop:
         evaluation = self.trainer.evaluate(self.state.weights, rows)
         self._require_finite(evaluation.loss.sum())
         scores = classification_scores(
-            self.trainer.labels[rows], evaluation.scores.argmax(1), self.classes
+            self.trainer.labels[rows], evaluation.predicted, self.classes
         )
         row = {
             "epoch": epoch,

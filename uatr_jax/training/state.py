@@ -16,6 +16,7 @@ class Weights(NamedTuple):
 class TrainState(NamedTuple):
     weights: Weights
     optimizer: optax.OptState
+    step: Array
 
 
 class Totals(NamedTuple):
@@ -28,4 +29,6 @@ class Totals(NamedTuple):
 class Evaluation(NamedTuple):
     loss: Array
     scores: Array
+    predicted: Array
+    """From the logits, because two sigmoids can both round to 1."""
     embedding: Array

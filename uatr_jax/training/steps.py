@@ -27,9 +27,9 @@ class Steps:
     """Batches are `[steps, batch, ...]` arrays, placed as `parallel.by_example()`."""
 
     def __init__(
-        self, model: Classifier, loss: Loss, optimizer: optax.GradientTransformation
+        self, model: Classifier, loss: Loss, optimizer: optax.GradientTransformation, seed: int = 0
     ) -> None:
-        self._loss, self._optimizer = loss, optimizer
+        self._loss, self._optimizer, self._seed = loss, optimizer, seed
         self._initial = _weights_of(model)
         for _, layer in nnx.iter_modules(model):
             if isinstance(layer, BatchNorm | nnx.BatchNorm):
@@ -55,8 +55,8 @@ class Steps:
         self.copy = jit(lambda tree: jax.tree.map(jnp.copy, tree))
 
     def initial_state(self) -> TrainState:
-        start = jax.jit(lambda weights: TrainState(weights, self._optimizer.init(weights.params)))
-        return parallel.replicate(start(self._initial))
+        optimizer = jax.jit(self._optimizer.init)(self._initial.params)
+        return self.copy(parallel.replicate(TrainState(self._initial, optimizer, jnp.int32(0))))
 
     def _train_some(
         self, shared: tuple[TrainState, Array], batches: Batch
@@ -77,9 +77,14 @@ class Steps:
         )
 
     def _train_one(self, state: TrainState, batch: Batch) -> tuple[TrainState, Totals]:
+        # Keyed by place in the whole batch, so that dropout does not depend on the devices.
+        places = lax.axis_index(parallel.AXIS) * len(batch.labels) + jnp.arange(len(batch.labels))
+        key = jax.random.fold_in(jax.random.key(self._seed), state.step)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
+
         def objective(params: nnx.State) -> tuple[Array, Any]:
             model = nnx.merge(self._training, params, state.weights.stats, copy=True)
-            logits = model(batch.features).logits
+            logits = model(batch.features, keys).logits
             loss = self._loss(logits, batch.labels).mean()
             totals = Totals(loss, (logits.argmax(-1) == batch.labels).mean())
             return loss + model.network.penalty(), (_weights_of(model).stats, totals)
@@ -88,12 +93,14 @@ class Steps:
         gradients, (stats, totals) = jax.grad(objective, has_aux=True)(params)
         gradients, totals = lax.pmean((gradients, totals), parallel.AXIS)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, params)
-        return TrainState(Weights(optax.apply_updates(params, updates), stats), optimizer), totals
+        weights = Weights(optax.apply_updates(params, updates), stats)
+        return TrainState(weights, optimizer, state.step + 1), totals
 
     def _evaluate(self, weights: Weights, batches: Batch) -> Evaluation:
         [features], [labels] = batches
         logits, embedding = nnx.merge(self._evaluating, *weights)(features)
-        return Evaluation(self._loss(logits, labels), self._loss.scores(logits), embedding)
+        loss, scores = self._loss(logits, labels), self._loss.scores(logits)
+        return Evaluation(loss, scores, logits.argmax(-1), embedding)
 
     def _refit(self, weights: Weights, embeddings: Array) -> Weights:
         model = nnx.merge(self._evaluating, *weights, copy=True)

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from uatr_jax.models.layers import ConvNorm, Dense
 from uatr_jax.models.network import Network
-from uatr_jax.types import Outputs
+from uatr_jax.types import Keys, Outputs
 
 
 class SmallCNN(Network):
@@ -31,7 +31,7 @@ class SmallCNN(Network):
         rows = -(-input_shape[0] // 2**depth)
         self.head = Dense(rows * widths[-1], num_classes, rngs=rngs)
 
-    def __call__(self, x: Float[Array, "b h w c"]) -> Outputs:
+    def __call__(self, x: Float[Array, "b h w c"], keys: Keys = None) -> Outputs:
         for stage in self.stages:
             x = nnx.relu(stage(x))
         embedding = x.mean(2, jnp.float32).reshape(len(x), -1)

@@ -5,9 +5,11 @@ input, so casting a network's input to bfloat16 is all that mixed precision take
 """
 
 from uatr_jax.models.layers.conv import Conv, ConvNorm, Dense
+from uatr_jax.models.layers.dropout import dropout
 from uatr_jax.models.layers.kan import KAN
 from uatr_jax.models.layers.norm import BatchNorm, LayerNorm
-from uatr_jax.models.layers.pooling import box_blur, global_max, max_pool
+from uatr_jax.models.layers.pooling import average_pool, box_blur, global_max, max_pool
+from uatr_jax.models.layers.residual import ResidualBlock
 
 __all__ = [
     "KAN",
@@ -16,7 +18,10 @@ __all__ = [
     "ConvNorm",
     "Dense",
     "LayerNorm",
+    "ResidualBlock",
+    "average_pool",
     "box_blur",
+    "dropout",
     "global_max",
     "max_pool",
 ]

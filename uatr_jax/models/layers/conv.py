@@ -12,8 +12,16 @@ from uatr_jax.models.layers.parameters import constant, uniform
 
 
 class Dense(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, *, bias: bool = True, rngs: nnx.Rngs) -> None:
-        self.kernel = uniform((inputs, outputs), inputs**-0.5, rngs)
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        bias: bool = True,
+        bound: float | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.kernel = uniform((inputs, outputs), bound or inputs**-0.5, rngs)
         self.bias = nnx.Param(constant(outputs, 0)) if bias else None
 
     def __call__(self, x: Float[Array, "*b inputs"]) -> Float[Array, "*b outputs"]:
@@ -65,10 +73,13 @@ class ConvNorm(nnx.Module):
         kernel: int,
         *,
         stride: int = 1,
+        dilation: int = 1,
         groups: int = 1,
         rngs: nnx.Rngs,
     ) -> None:
-        self.conv = Conv(inputs, outputs, kernel, stride=stride, groups=groups, rngs=rngs)
+        self.conv = Conv(
+            inputs, outputs, kernel, stride=stride, dilation=dilation, groups=groups, rngs=rngs
+        )
         self.norm = BatchNorm(outputs)
 
     def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:

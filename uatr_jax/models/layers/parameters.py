@@ -8,9 +8,18 @@ import numpy as np
 from flax import nnx
 
 
+def _generator(rngs: nnx.Rngs) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
+
+
 def uniform(shape: tuple[int, ...], bound: float, rngs: nnx.Rngs) -> nnx.Param:
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
-    return nnx.Param(jax.device_put(generator.uniform(-bound, bound, shape).astype(np.float32)))
+    values = _generator(rngs).uniform(-bound, bound, shape)
+    return nnx.Param(jax.device_put(values.astype(np.float32)))
+
+
+def orthogonal(shape: tuple[int, int], rngs: nnx.Rngs) -> nnx.Param:
+    left, _, right = np.linalg.svd(_generator(rngs).standard_normal(shape), full_matrices=False)
+    return nnx.Param(jax.device_put((left @ right).astype(np.float32)))
 
 
 def constant(shape: int | tuple[int, ...], value: float) -> jax.Array:

@@ -20,6 +20,15 @@ def box_blur(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
     return lowerings.depthwise(lowerings.Geometry((3, 3), groups=channels), x, kernel)
 
 
+def average_pool(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x c"]:
+    """The means of `size` x `size` tiles; those at the far edges may be smaller."""
+    batch, height, width, channels = x.shape
+    rows, columns = (np.bincount(np.arange(length) // size) for length in (height, width))
+    x = jnp.pad(x, [(0, 0), (0, -height % size), (0, -width % size), (0, 0)])
+    sums = x.reshape(batch, len(rows), size, len(columns), size, channels).sum((2, 4))
+    return sums / jnp.asarray(np.outer(rows, columns)[..., None], x.dtype)
+
+
 def global_max(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
     """`x.max((1, 2))`, whose own gradient needs an equality that XLA's rounding can break."""
     x = lax.collapse(x, 1, 3)

@@ -1,0 +1,51 @@
+"""The CNN-LSTM in PyTorch."""
+
+import torch
+from flax import nnx
+from torch import Tensor, nn
+
+from benchmarks.twins.weights import as_torch
+
+
+class SigmoidLSTM(nn.LSTM):
+    """The paper's cell, which the fused `nn.LSTM` cannot compute."""
+
+    def forward(self, x: Tensor) -> tuple[Tensor, None]:
+        drives = nn.functional.linear(x, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
+        hidden = cell = x.new_zeros(x.shape[1], self.hidden_size)
+        for drive in drives:
+            gates = torch.addmm(drive, hidden, self.weight_hh_l0.T).sigmoid()
+            admit, forget, candidate, emit = gates.chunk(4, dim=1)
+            cell = torch.addcmul(forget * cell, admit, candidate)
+            hidden = emit * cell.sigmoid()
+        return hidden[None], None
+
+
+class CNNLSTM(nn.Module):
+    def __init__(self, num_classes: int, activation: str = "sigmoid"):
+        super().__init__()
+        self.convs = nn.Sequential(
+            *(nn.Conv1d(1, 64, 3), nn.MaxPool1d(3), nn.ReLU()),
+            *(nn.Conv1d(64, 128, 3), nn.MaxPool1d(3), nn.ReLU(), nn.Dropout(0.25)),
+        )
+        self.lstm = (SigmoidLSTM if activation == "sigmoid" else nn.LSTM)(128, 32)
+        self.head = nn.Sequential(nn.Dropout(0.25), nn.Linear(32, num_classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.lstm(self.convs(x[:, None]).permute(2, 0, 1))[0][-1])
+
+    def copy_weights(self, network: nnx.Module) -> None:
+        ours = as_torch(nnx.state(network))
+        weights = {
+            "lstm.weight_ih_l0": ours["lstm.input.weight"],
+            "lstm.weight_hh_l0": ours["lstm.recurrent"].T,
+            "lstm.bias_ih_l0": ours["lstm.input.bias"],
+            "lstm.bias_hh_l0": torch.tensor([0.0, 1, 0, 0]).repeat_interleave(32),
+            "head.1.weight": ours["head.weight"],
+            "head.1.bias": ours["head.bias"],
+        }
+        for index in (0, 1):
+            taps = ours[f"convs.{index}.taps.weight"].unflatten(1, (3, -1)).mT
+            weights[f"convs.{3 * index}.weight"] = taps
+            weights[f"convs.{3 * index}.bias"] = ours[f"convs.{index}.taps.bias"]
+        self.load_state_dict(weights)

@@ -1,0 +1,23 @@
+"""The CNN-LSTM on its 192-value vector, with the recipe of its paper's Table 4.
+
+For the paper's choice of ShipsEar recordings, set `data.selection` to `cnn_lstm`.
+"""
+
+from ml_collections import ConfigDict
+
+from uatr_jax.config import by_dataset, data_section
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0
+    config.data = data_section(clip_s=3.0, silence_db=40.0)
+    # The paper's 4:1, with validation taken from the training part.
+    config.data.fractions = by_dataset(config, (0.72, 0.08, 0.2), simulated=(0.58, 0.17, 0.25))
+    config.frontend = dict(name="fused_vector", sample_rate=22_050)
+    config.model = dict(name="cnn_lstm")
+    config.loss = dict(name="cross_entropy")
+    # The paper names only Adam; the rest are Keras's defaults.
+    config.optimizer = dict(name="adam", learning_rate=1e-3, epsilon=1e-7, schedule="constant")
+    config.train = dict(epochs=100, batch_size=64)
+    return config

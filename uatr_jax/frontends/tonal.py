@@ -1,0 +1,76 @@
+"""Chroma, spectral contrast and tonnetz for one clip, as librosa has them at a tuning of 0."""
+
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import librosa
+import numpy as np
+from jaxtyping import Array, Float
+
+from uatr_jax.frontends.cqt import constant_q_power
+from uatr_jax.frontends.dsp import decibels
+
+Spectrum = Float[Array, "frames f"]
+
+CONTRAST_EDGES_HZ = (0, 200, 400, 800, 1600, 3200)
+CONTRAST_QUANTILE = 0.02
+C1_HZ = 440 * 2 ** (-45 / 12)
+CQT_OCTAVES, CQT_BINS_PER_OCTAVE = 7, 36
+
+
+def _normalised(values: Array, size: Array) -> Array:
+    return values / jnp.where(size > np.finfo(np.float32).tiny, size, 1)  # Silence stays 0.
+
+
+@functools.cache
+def _chroma_filters(sample_rate: int, n_fft: int) -> np.ndarray:
+    return librosa.filters.chroma(sr=sample_rate, n_fft=n_fft, tuning=0).T
+
+
+def chroma(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "12 frames"]:
+    pitch_classes = (power @ _chroma_filters(sample_rate, n_fft)).T
+    return _normalised(pitch_classes, pitch_classes.max(0))
+
+
+def _mean_of_extremes(power: Spectrum, count: int, sign: int) -> Float[Array, " frames"]:
+    """The mean magnitude of each frame's `count` largest bins, or smallest if `sign` is -1."""
+    signed = sign * power
+    extremes = signed.max(1, keepdims=True) if count == 1 else jax.lax.top_k(signed, count)[0]
+    return jnp.sqrt(sign * extremes).mean(1)
+
+
+def contrast(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "6 frames"]:
+    """Peaks over valleys in five octaves and the band below them, in dB of magnitude."""
+    hz = np.fft.rfftfreq(n_fft, 1 / sample_rate)
+    peaks, valleys = [], []
+    for low, high in itertools.pairwise((*CONTRAST_EDGES_HZ, np.inf)):
+        # librosa moves every band but the last down by one bin, after counting its bins.
+        first, stop = max(np.searchsorted(hz, low) - 1, 0), np.searchsorted(hz, high, "right")
+        count = max(round(CONTRAST_QUANTILE * (stop - first)), 1)
+        band = power[:, first : stop - np.isfinite(high)]
+        peaks.append(_mean_of_extremes(band, count, 1))
+        valleys.append(_mean_of_extremes(band, count, -1))
+    return decibels(jnp.stack(peaks)) - decibels(jnp.stack(valleys))
+
+
+@functools.cache
+def _tonal_axes() -> Float[np.ndarray, "6 bins"]:
+    """From CQT bins to chroma, then to the circles of fifths and of minor and major thirds."""
+    to_chroma = librosa.filters.cq_to_chroma(
+        CQT_OCTAVES * CQT_BINS_PER_OCTAVE, bins_per_octave=CQT_BINS_PER_OCTAVE
+    )
+    angles = np.pi * np.outer([7 / 6, 3 / 2, 2 / 3], np.arange(12))
+    circles = np.stack([np.sin(angles), np.cos(angles)], axis=1) * np.reshape(
+        [1, 1, 0.5], (3, 1, 1)
+    )
+    return (circles.reshape(6, 12) @ to_chroma).astype(np.float32)
+
+
+def tonnetz(wave: Float[Array, " samples"], sample_rate: int, hop: int) -> Float[Array, "6 frames"]:
+    bins = CQT_OCTAVES * CQT_BINS_PER_OCTAVE
+    magnitudes = jnp.sqrt(
+        constant_q_power(wave, sample_rate, hop, C1_HZ, bins, CQT_BINS_PER_OCTAVE)
+    )
+    return _normalised(_tonal_axes() @ magnitudes, magnitudes.sum(0))

@@ -1,0 +1,111 @@
+"""The joint 1-D CNN and LSTM (its paper's Table 3), initialised as Keras would."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+from pydantic import Field
+
+from uatr_jax.errors import UatrError
+from uatr_jax.models.layers import Dense, dropout
+from uatr_jax.models.layers.parameters import orthogonal
+from uatr_jax.models.network import Network
+from uatr_jax.types import Keys, Outputs
+
+Sequence = Float[Array, "steps b channels"]
+
+KERNEL = POOL = 3
+CONV_WIDTHS = (64, 128)
+LSTM_WIDTH = 32
+
+
+class ConvPool(nnx.Module):
+    """An unpadded convolution, ReLU and max pooling, along the first axis."""
+
+    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+        bound = (6 / (KERNEL * (inputs + outputs))) ** 0.5
+        self.taps = Dense(KERNEL * inputs, outputs, bound=bound, rngs=rngs)
+
+    @staticmethod
+    def pooled_length(length: int) -> int:
+        return (length - KERNEL + 1) // POOL
+
+    def __call__(self, x: Sequence) -> Sequence:
+        length = POOL * self.pooled_length(len(x))
+        y = self.taps(jnp.concatenate([x[tap : tap + length] for tap in range(KERNEL)], axis=-1))
+        largest = jnp.zeros((), x.dtype)  # Starting from zero is the ReLU.
+        for candidate in jnp.unstack(y.reshape(-1, POOL, *y.shape[1:]), axis=1):
+            largest = jnp.where(candidate > largest, candidate, largest)
+        return largest
+
+
+class LSTM(nnx.Module):
+    """Gives its last output. `activation` acts on the candidate and on the cell, as in Keras."""
+
+    def __init__(
+        self, inputs: int, width: int, activation: Callable[[Array], Array], *, rngs: nnx.Rngs
+    ) -> None:
+        self.input = Dense(inputs, 4 * width, bound=(6 / (inputs + 4 * width)) ** 0.5, rngs=rngs)
+        self.recurrent = orthogonal((width, 4 * width), rngs)
+        self.activation = activation
+
+    def __call__(self, x: Sequence) -> Float[Array, "b width"]:
+        recurrent = self.recurrent[...]
+
+        def step(carry: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], None]:
+            hidden, cell = carry
+            admit, forget, candidate, emit = jnp.split(drive + hidden @ recurrent, 4, axis=-1)
+            # The 1 starts the forget gate open.
+            cell = nnx.sigmoid(forget + 1) * cell + nnx.sigmoid(admit) * self.activation(candidate)
+            return (nnx.sigmoid(emit) * self.activation(cell), cell), None
+
+        # The state stays in float32: bfloat16 would lose what each step adds to the cell.
+        start = np.zeros((x.shape[1], len(recurrent)), recurrent.dtype)
+        (hidden, _), _ = jax.lax.scan(step, (start, start), self.input(x).astype(recurrent.dtype))
+        return hidden
+
+
+class CNNLSTM(Network):
+    """Reads a vector as a sequence. `cnn=False` and `lstm=False` are the paper's two baselines."""
+
+    input_rank = 1
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        num_classes: int,
+        *,
+        cnn: bool = True,
+        lstm: bool = True,
+        activation: Literal["sigmoid", "tanh"] = "sigmoid",
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.25,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if not (cnn or lstm):
+            raise UatrError("The CNN-LSTM needs model.cnn or model.lstm; both are off.")
+        [length], channels = input_shape, 1
+        self.convs = nnx.List[ConvPool]()
+        for width in CONV_WIDTHS if cnn else ():
+            self.convs.append(ConvPool(channels, width, rngs=rngs))
+            length, channels = ConvPool.pooled_length(length), width
+        squash = nnx.sigmoid if activation == "sigmoid" else jnp.tanh
+        self.lstm = LSTM(channels, LSTM_WIDTH, squash, rngs=rngs) if lstm else None
+        width = LSTM_WIDTH if lstm else length * channels
+        self.head = Dense(width, num_classes, bound=(6 / (width + num_classes)) ** 0.5, rngs=rngs)
+        self.rate = dropout
+
+    def __call__(self, x: Float[Array, "b values"], keys: Keys = None) -> Outputs:
+        x = x.T[..., None]  # Steps first, so that shifting along them moves whole blocks.
+        for conv in self.convs:
+            x = conv(x)
+        if self.lstm:
+            if len(self.convs):
+                x = dropout(x.swapaxes(0, 1), self.rate, keys, salt=0).swapaxes(0, 1)
+            embedding = self.lstm(x)
+        else:
+            embedding = jax.lax.collapse(x.swapaxes(0, 1), 1).astype(self.head.kernel.dtype)
+        return Outputs(self.head(dropout(embedding, self.rate, keys, salt=1)), embedding)
