@@ -10,7 +10,7 @@ SAMPLE_RATE = 22_050
 
 
 def clips(recordings: Path | None, count: int, seconds: float) -> np.ndarray:
-    """The first clip of each WAV file below `recordings`, repeated to `count`; else seeded noise."""
+    """The first clip of each WAV file below `recordings`, repeated to `count`; else noise."""
     samples = round(seconds * SAMPLE_RATE)
     if recordings is None:
         return 0.01 * np.random.default_rng(0).standard_normal((count, samples), np.float32)

@@ -53,12 +53,12 @@ def our_epoch(
     model = Classifier(network, np.float32(0), np.float32(1), runtime.choose_precision("auto"))
     steps = Steps(model, losses.build(loss, (1,) * CLASSES), optimizers.build(optimizer, 10**6))
     trainer = Trainer(steps, features, labels, np.arange(len(flat)), batch_size, 0, steps_per_call)
-    states = [steps.initial_state()]
+    state = steps.initial_state()
 
     def epoch() -> None:
-        for states[0], _, _ in trainer.train(states[0], 0):
-            pass
-        jax.block_until_ready(states)
+        nonlocal state
+        *_, (state, _, totals) = trainer.train(state, 0)
+        jax.block_until_ready(totals)
 
     return epoch
 

@@ -28,10 +28,12 @@ class Row:
             f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None
         )
         verdict = f"({target}: {'MISSED' if self.missed else 'met'})" if target else ""
-        return f"{self.work:46} {self.figure:38} {self.value:9.3g} {self.unit} {verdict}".rstrip()
+        rounded = float(f"{self.value:.3g}")
+        return f"{self.work:46} {self.figure:38} {rounded:9g} {self.unit} {verdict}".rstrip()
 
 
 def _seconds(job: Callable[[], object]) -> float:
+    time.sleep(0.2)  # The thread pool of the job before spins for a while, and would take a core.
     start = time.perf_counter()
     job()
     return time.perf_counter() - start

@@ -27,6 +27,7 @@ SMALL = {
     "optimizer.learning_rate": "0.003",
     "train.epochs": "4",
     "train.batch_size": "8",
+    "train.steps_per_call": "1",
     "train.refit_at": "()",
 }
 

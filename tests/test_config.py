@@ -1,6 +1,6 @@
 import pytest
 
-from uatr_jax import UatrError, load_config
+from uatr_jax import UatrError, frontends, load_config, models
 from uatr_jax.training.experiment import default_workdir, resolve
 
 
@@ -89,3 +89,26 @@ def test_a_broken_config_file_is_named(tmp_path, text, message):
 def test_each_config_has_a_default_workdir_of_its_own():
     assert default_workdir(settings()) == default_workdir(settings(model__cbm="True"))
     assert default_workdir(settings()) != default_workdir(settings(seed="1"))
+
+
+def test_the_other_papers_recipes():
+    mgfgnet, cnn_lstm = (
+        resolve(load_config(f"configs/{name}.py", {"data.name": "shipsear"}))
+        for name in ("mgfgnet", "cnn_lstm")
+    )
+    assert (mgfgnet.train.epochs, mgfgnet.train.batch_size) == (120, 32)
+    assert (mgfgnet.frontend["image_size"], mgfgnet.optimizer.weight_decay) == ((480, 640), 5e-4)
+    assert (cnn_lstm.train.epochs, cnn_lstm.train.batch_size, cnn_lstm.data.clip_s) == (100, 64, 3)
+
+
+@pytest.mark.parametrize("frontend", frontends.FRONTENDS.choices)
+@pytest.mark.parametrize("network", models.NETWORKS.choices)
+def test_a_front_end_pairs_with_any_network_that_it_fits(frontend, network):
+    config = load_config("configs/mgfgnet.py", {"frontend.name": frontend, "model.name": network})
+    if frontend.endswith("vector") == (network == "cnn_lstm"):
+        shape = frontends.build(**resolve(config).frontend).output_shape(22_050)
+        assert len(shape) == models.NETWORKS.choices[network].input_rank
+    else:
+        fitting = "fused_vector, mel_vector, mfcc_vector" if network == "cnn_lstm" else "cm3f, cqt"
+        with pytest.raises(UatrError, match=f"Front ends that fit {network}: {fitting}"):
+            resolve(config)

@@ -37,7 +37,27 @@ def class_balanced(logits, label):
     return 3 * weights[label] / sum(weights) * cross_entropy(logits, label)
 
 
+def taylor_mce(logits, label, first=0.5, second=0.5, third=5):
+    total = 0
+    for index, logit in enumerate(logits):
+        p = 1 / (1 + exp(-logit if index == label else logit))
+        total += -first * log(p) - second * (1 - p) ** 5 * log(p) + third * (1 - p)
+    return total / len(logits)
+
+
+def weighted(*weights):
+    return lambda *example: taylor_mce(*example, *weights)
+
+
 CASES = [
+    ("bce", {}, weighted(1, 0, 0)),
+    ("taylor_mce", {}, taylor_mce),
+    ("taylor_mce", {"terms": 1}, weighted(1, 0, 0)),
+    ("taylor_mce", {"terms": (2,)}, weighted(0, 1, 0)),
+    ("taylor_mce", {"terms": (3,)}, weighted(0, 0, 5)),
+    ("taylor_mce", {"terms": (1, 2)}, weighted(0.5, 0.5, 0)),
+    ("taylor_mce", {"terms": (1, 3)}, weighted(1, 0, 5)),
+    ("taylor_mce", {"terms": (2, 3)}, weighted(0, 1, 5)),
     ("cross_entropy", {}, cross_entropy),
     ("focal", {}, focal),
     ("focal", {"gamma": 0.5}, lambda *example: focal(*example, gamma=0.5)),
@@ -54,7 +74,7 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "options", "equation"), CASES)
 def test_a_loss_matches_its_equation(name, options, equation):
-    actual = losses.build(name, COUNTS, **options)(np.array(LOGITS), np.array(LABELS))
+    actual = losses.build(name, COUNTS, **options)(np.float32(LOGITS), np.array(LABELS))
     np.testing.assert_allclose(actual, list(map(equation, LOGITS, LABELS)), rtol=1e-5)
 
 
@@ -72,5 +92,11 @@ def test_gradients_are_finite_when_certainly_right_or_wrong(name, options, _):
 @pytest.mark.parametrize(("name", "scale"), [("cross_entropy", 1), ("lmf", 1), ("ldam", 30)])
 def test_scores_are_on_the_scale_that_the_loss_trains(name, scale):
     expected = [probability([scale * logit for logit in LOGITS[1]], label) for label in LABELS]
-    actual = losses.build(name, COUNTS).scores(np.array(LOGITS))[1]
+    actual = losses.build(name, COUNTS).scores(np.float32(LOGITS))[1]
     np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["bce", "taylor_mce"])
+def test_one_against_the_rest_scores_are_sigmoids(name):
+    actual = losses.build(name, COUNTS).scores(np.float32(LOGITS))[2]
+    np.testing.assert_allclose(actual, [1 / (1 + exp(-logit)) for logit in LOGITS[2]], rtol=1e-5)

@@ -62,7 +62,7 @@ class AudioClips(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=
     def __init__(
         self, *, sample_rate: int = 22_050, data_dir: str | Path | None = None, **data: Any
     ) -> None:
-        settings = validate(DataSettings, data, "data")
+        settings = validate(DataSettings, {"name": self.name, **data}, "data")
         self.sample_rate, self.channel = sample_rate, settings.channel
         self.clip_samples = round(settings.clip_s * sample_rate)
         self.catalog = self.list_recordings(self.locate(settings), settings)

@@ -110,7 +110,7 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
 
 
 def data_section(**recipe: Any) -> ConfigDict:
-    """Every `data.*` key, at its default unless `recipe` sets it: simulated data, split by group."""
+    """Every `data.*` key, at its default (simulated data, by group) unless `recipe` sets it."""
     return ConfigDict(DataSettings().model_dump() | recipe)
 
 

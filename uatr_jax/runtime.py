@@ -10,23 +10,30 @@ import jax
 from uatr_jax import files
 
 _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    # Halves the scratch memory of a step, and so the traffic through the cache.
-    "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+    "cpu": {
+        # Halves the scratch memory of a step, and so the traffic through the cache.
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        # Leaves convolutions to Eigen: YNN takes up to three times as long over weight gradients.
+        "xla_cpu_experimental_ynn_fusion_type": (
+            "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        ),
+    },
     # Atomic additions would make a resumed run differ from an unbroken one.
     "gpu": {"xla_gpu_exclude_nondeterministic_ops": True},
 }
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def reuse_freed_memory() -> None:
     """Stops glibc from handing a step's scratch memory back to the system after every step.
 
-    Faulting it in again takes a third of a CPU step. This reaches only the threads started later,
-    so call it before JAX's first computation.
+    Faulting it in again takes a quarter of a CPU step. glibc keeps large blocks only for the main
+    thread, so steps must run there; JAX reads that setting at its first computation.
     """
     if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def cache_compilations() -> None:

@@ -144,3 +144,19 @@ def test_a_faulty_table_is_refused(root, rows, message):
 def test_train_and_test_folders_are_not_taken_for_classes(tmp_path):
     with pytest.raises(UatrError, match="are parts, not classes"):
         load(write_tones(tmp_path, classes=("train", "test"), vessels=1))
+
+
+def test_silent_stretches_are_dropped_on_request_by_each_recordings_own_level(root):
+    noise = np.random.default_rng(0).standard_normal((6, 4000))
+    gains = np.array([0.1, 0.1, 0, 0.1 / 300, 0.1 / 30, 0.1])[:, None]  # -50 and -30 dB.
+    soundfile.write(root / "cargo/a.wav", (gains * noise).ravel(), RATE, "FLOAT")
+    soundfile.write(root / "cargo/quiet.wav", 1e-5 * noise[0], RATE, "FLOAT")
+    soundfile.write(root / "cargo/blank.wav", np.full(4000, 0.03), RATE, "FLOAT")
+    everything, kept = load(root), load(root, silence_db=40)
+    starts = kept.examples.groupby("source")["start_s"].agg(list)
+    assert (starts["cargo/a.wav"], starts["cargo/quiet.wav"]) == ([0, 0.5, 2, 2.5], [0])
+    assert len(everything.examples) - len(kept.examples) == 3
+    assert (
+        "Left out, silent clips (data.silence_db) (3): cargo/a.wav, cargo/blank.wav" in kept.summary
+    )
+    np.testing.assert_array_equal(kept.read([2, 3]), everything.read([4, 5]))

@@ -47,3 +47,13 @@ def test_a_skeleton_of_the_full_set_splits_by_vessel(real_data, tmp_path):
     assert (len(ferries), ferries["group"].nunique()) == (30, 7)
     assert table[table["label"] == "ambient_noise"]["group"].nunique() == 12
     assert (table.groupby("part")["label"].nunique() == 5).all()
+
+
+def test_the_cnn_lstm_papers_choice_of_recordings(tmp_path):
+    for number in range(6, 97):
+        write_noise(tmp_path / f"{number}__x.wav", rate=1000)
+    builder = Shipsear(path=tmp_path, clip_s=1, selection="cnn_lstm")
+    labels = {entry.recording.source: entry.recording.label for entry in builder.entries}
+    assert len(labels) == 17 + 15 + 16 + 10 + 12 - 1  # Table 2's rows, which list 52 twice.
+    assert labels["52__x.wav"] == "small_boats"
+    assert "7__x.wav" not in labels

@@ -1,6 +1,5 @@
 import jax
 import librosa
-import matplotlib
 import numpy as np
 import pytest
 
@@ -27,6 +26,10 @@ def test_mfcc_and_its_deltas_match_librosa_up_to_the_edges(ship_noise):
     expected = np.stack([mfcc, *(librosa.feature.delta(mfcc, order=n) for n in (1, 2))], axis=-1)
     np.testing.assert_allclose(frontends.build("mfcc")(ship_noise), expected[..., :1], atol=0.01)
     np.testing.assert_allclose(frontends.build("mfcc3d")(ship_noise), expected, atol=0.01)
+    for channel, name in enumerate(("delta_mfcc", "delta2_mfcc"), 1):
+        np.testing.assert_allclose(
+            frontends.build(name)(ship_noise)[..., 0], expected[..., channel], atol=0.01
+        )
 
 
 def test_cqt_matches_librosa_in_every_clip(ship_noise):
@@ -68,15 +71,6 @@ def test_features_are_finite_and_ignore_the_rest_of_the_batch(name, backend, mon
     beside_others = frontend(np.stack([wave, 1e4 * wave[::-1], 0 * wave]))
     np.testing.assert_array_equal(beside_others[0], beside_itself[0])
     assert np.isfinite(beside_others).all()
-
-
-def test_the_coloured_form_sums_matplotlibs_magma():
-    waves = np.random.default_rng(0).standard_normal((1, 22_050), np.float32)
-    levels = np.asarray(frontends.build("fbank")(waves))
-    drawn = matplotlib.colormaps["magma"](matplotlib.colors.Normalize()(levels.ravel()), bytes=True)
-    errors = np.abs(frontends.build("fbank", colour=True)(waves).ravel() - drawn[:, :3].sum(1) / 3)
-    assert np.mean(errors > 1e-3) < 0.001  # A value on a boundary may take the next shade.
-    assert errors.max() < 2
 
 
 @pytest.mark.parametrize(

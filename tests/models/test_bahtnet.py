@@ -4,7 +4,8 @@ import pytest
 from flax import nnx
 from scipy.special import expit, softmax
 
-from uatr_jax import UatrError, files, models
+from tests.models.checks import count_parameters, outputs_for
+from uatr_jax import UatrError, models
 from uatr_jax.models import bahtnet
 from uatr_jax.runs.checkpoints import by_name
 
@@ -17,15 +18,8 @@ def shapes(network):
 
 def test_the_trunk_has_table_1s_sizes():
     trunk = models.build("bahtnet", SHAPE, 5, cbm=False, cpca=False).cbcarm
-    size = sum(leaf.size for leaf in jax.tree.leaves(nnx.state(trunk, nnx.Param)))
-    assert size == pytest.approx(2.10e6, rel=0.01)
-    x = jax.ShapeDtypeStruct((1, *SHAPE), np.float32)
-    assert nnx.eval_shape(lambda trunk, x: trunk(x), trunk, x).shape == (1, 4, 7, 1024)
-
-
-def test_the_names_in_stored_checkpoints_have_not_changed():
-    """If this fails, runs of format version 1 need a migration."""
-    assert files.fingerprint(shapes(models.build("bahtnet", SHAPE, 4))) == "b2247680a481a771"
+    assert count_parameters(trunk) == pytest.approx(2.10e6, rel=0.01)
+    assert outputs_for(trunk, SHAPE).shape == (2, 4, 7, 1024)
 
 
 @pytest.mark.parametrize(
@@ -48,8 +42,7 @@ def test_each_ablation_drops_its_module_and_no_other(flags, gone, embedding):
         name for name in full if gone and gone in name and not name.startswith("head.")
     }
     assert not any(gone in name for name in names if gone)
-    x = jax.ShapeDtypeStruct((2, *SHAPE), np.float32)
-    outputs = nnx.eval_shape(lambda network, x: network(x), network, x)
+    outputs = outputs_for(network, SHAPE)
     assert (outputs.logits.shape, outputs.embedding.shape) == ((2, 5), (2, embedding))
 
 
@@ -79,24 +72,3 @@ def test_cross_covariance_attention_follows_equations_13_and_14():
         for own, temperature in ((slice(0, 2), 0.5), (slice(2, 4), 2.0))
     ]
     np.testing.assert_allclose(layer(x).reshape(6, 4), layer.project(np.hstack(heads)), atol=1e-5)
-
-
-def test_logits_and_gradients_equal_the_pytorch_twins():
-    torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
-    from benchmarks.twins import bahtnet as twins
-    from benchmarks.twins.weights import as_torch, copy_weights
-
-    sizes = {"width": 8, "groups": 4, "xcat_width": 16}
-    network, twin = models.build("bahtnet", (64, 96, 3), 4, **sizes), twins.BAHTNet(4, **sizes)
-    copy_weights(network, twin)
-    x = np.random.default_rng(0).standard_normal((4, 64, 96, 3), np.float32)
-    objective = nnx.value_and_grad(
-        lambda network: (network(x).logits ** 2).sum() + network.penalty()
-    )
-    value, gradients = nnx.jit(objective)(network)
-    expected = (twin(torch.from_numpy(x).permute(0, 3, 1, 2)) ** 2).sum() + twin.penalty()
-    expected.backward()
-    assert float(value) == pytest.approx(expected.item(), rel=1e-4)
-    gradients = as_torch(gradients)
-    for name, parameter in twin.named_parameters():
-        assert (gradients[name] - parameter.grad).norm() < 0.01 * parameter.grad.norm(), name

@@ -16,24 +16,25 @@ from uatr_jax.training import parallel
 from uatr_jax.training.steps import Steps
 from uatr_jax.types import Batch
 
-if __name__ == "__main__":
+
+def outcome(name, shape):
     rng = np.random.default_rng(0)
     # The shares differ in scale, so statistics that are not synchronised differ too.
-    x = rng.standard_normal((1, 8, 16, 16, 3)) * np.arange(1, 9).reshape(8, 1, 1, 1)
-    batches = jax.device_put(Batch(x, rng.integers(0, 3, (1, 8))), parallel.by_example())
-    model = Classifier(
-        models.build("small_cnn", (16, 16, 3), 3), np.float32(0), np.float32(1), "float32"
-    )
+    x = np.stack([scale * rng.standard_normal(shape) for scale in range(1, 9)])
+    batches = jax.device_put(Batch(x[None], rng.integers(0, 3, (1, 8))), parallel.by_example())
+    model = Classifier(models.build(name, shape, 3), np.float32(0), np.float32(1), "float32")
     steps = Steps(model, losses.build("cross_entropy", (1, 1, 1)), optax.sgd(0.1))
     state = steps.initial_state()
     for _ in range(3):
         state, totals = steps.train(state, batches, 1)
-    outcome = {
-        "weights": state.weights,
-        "totals": totals,
-        "test": steps.evaluate(state.weights, batches),
-    }
-    np.savez(sys.argv[1], **by_name(outcome))
+    return state.weights, totals, steps.evaluate(state.weights, batches)
+
+
+if __name__ == "__main__":
+    # One has BatchNorm, and the other dropout.
+    np.savez(
+        sys.argv[1], **by_name([outcome("small_cnn", (16, 16, 3)), outcome("cnn_lstm", (40,))])
+    )
     try:
         parallel.check_batch_size(6)
     except UatrError as refusal:

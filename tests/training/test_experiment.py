@@ -126,8 +126,12 @@ def test_the_best_epoch_on_validation_is_the_one_kept_and_tested(data, tmp_path,
     assert not np.array_equal(kernels[3], kernels[1])
 
 
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
 def spoil_epoch(monkeypatch, spoilt_epoch, spoil):
-    """Calls `spoil(state)` after the third step of an epoch, counted from 0."""
+    """Passes the totals of the third step of an epoch, counted from 0, through `spoil`."""
     train = Trainer.train
 
     def spoilt(self, state, epoch, first_step):
@@ -140,9 +144,6 @@ def spoil_epoch(monkeypatch, spoilt_epoch, spoil):
 def test_ctrl_c_within_an_epoch_resumes_there_and_ends_the_same(
     data, finished, tmp_path, monkeypatch, capsys
 ):
-    def interrupt(_):
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch:
         patch.setattr(loop, "MID_EPOCH_CHECKPOINT_S", 0)
         spoil_epoch(patch, 2, interrupt)
@@ -157,7 +158,7 @@ def test_ctrl_c_within_an_epoch_resumes_there_and_ends_the_same(
 def test_a_nan_loss_stops_the_run_and_keeps_the_best_checkpoint(data, tmp_path, monkeypatch):
     spoil_epoch(monkeypatch, 2, lambda totals: totals._replace(loss=np.nan))
     with pytest.raises(
-        UatrError, match="became nan in epoch 3.*best checkpoint, of epoch 2, is kept"
+        UatrError, match=r"became nan in epoch 3.*best checkpoint, of epoch 2, is kept"
     ):
         train_and_evaluate(small_config(data), tmp_path)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["10"]
@@ -199,7 +200,7 @@ def test_a_damaged_checkpoint_is_reported_and_not_trained_over(data, finished, t
     (run / "result.json").unlink()
     for chunk in run.glob("checkpoints/*/state/**/d/*"):
         chunk.write_bytes(b"")
-    with pytest.raises(UatrError, match="checkpoint .* is damaged"):
+    with pytest.raises(UatrError, match=r"checkpoint .* is damaged"):
         train_and_evaluate(small_config(data), run)
 
 
@@ -214,3 +215,32 @@ def test_bahtnet_runs_in_bfloat16_on_simulated_data_with_grid_updates(tmp_path, 
     assert arrays["state/weights.stats.network.head.layers.0.knots"].std(axis=0).min() > 0
     assert "SIMULATED" in capsys.readouterr().err.partition("Test accuracy")[2]
     assert "bahtnet on simulated data" in (tmp_path / "report.html").read_text()
+
+
+def test_pictures_are_cached_small_and_scored_by_sigmoids(data, tmp_path, capsys):
+    changes = {
+        "frontend__name": "fefm",
+        "frontend__hop_length": 128,
+        "frontend__image_size": "(48, 80)",
+    }
+    # The maps take 0.4 MB and the pictures would take 2.8 MB.
+    config = small_config(data, loss__name="taylor_mce", train__feature_memory_gb=0.001, **changes)
+    train_and_evaluate(config, tmp_path)
+    assert "features are kept in memory" in capsys.readouterr().err
+    assert stored_arrays(tmp_path)["best/params.network.head.kernel"].shape == (48 // 4 * 16, 2)
+    sums = pd.read_csv(tmp_path / "predictions.csv").iloc[:, -2:].sum(axis=1)
+    assert (np.abs(sums - 1) > 0.001).any()
+
+
+def test_the_cnn_lstm_resumes_with_the_same_dropout(data, tmp_path, monkeypatch):
+    config = small_config(data)
+    config.frontend, config.model = (
+        {"name": "mfcc_vector", "sample_rate": 8000},
+        {"name": "cnn_lstm"},
+    )
+    train_and_evaluate(config, tmp_path / "unbroken")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        spoil_epoch(patch, 2, interrupt)
+        train_and_evaluate(config, tmp_path / "broken")
+    train_and_evaluate(config, tmp_path / "broken")
+    assert_same_run(tmp_path / "broken", tmp_path / "unbroken")

@@ -39,7 +39,7 @@ def spread_sample(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 class Features:
-    """`features[rows]` for `rows` of shape `[steps, batch]`, each batch shared among the devices."""
+    """`features[rows]` for `rows` of shape `[steps, batch]`, shared among the devices."""
 
     def __init__(
         self,

@@ -109,7 +109,8 @@ def _summarise(builder: AudioClips, examples: pd.DataFrame) -> list[str]:
     return [
         f"{examples['label'].nunique()} classes: {amounts(examples)}",
         *(f"{label}: {amounts(rows)}" for label, rows in examples.groupby("label")),
-        f"Recorded at {', '.join(map(str, rates))} Hz; {clip_s:g} s clips at {builder.sample_rate} Hz",
+        f"Recorded at {', '.join(map(str, rates))} Hz; "
+        f"{clip_s:g} s clips at {builder.sample_rate} Hz",
         *([f"Left out, ends shorter than a clip: {tails_s:,.0f} s in all"] if tails_s >= 1 else []),
         *builder.catalog.describe_left_out(),
         *describe_copies(builder.entries),

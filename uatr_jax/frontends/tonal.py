@@ -30,15 +30,26 @@ def _chroma_filters(sample_rate: int, n_fft: int) -> np.ndarray:
 
 
 def chroma(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "12 frames"]:
-    pitch_classes = (power @ _chroma_filters(sample_rate, n_fft)).T
-    return _normalised(pitch_classes, pitch_classes.max(0))
+    pitch_classes = power @ _chroma_filters(sample_rate, n_fft)
+    return _normalised(pitch_classes, pitch_classes.max(1, keepdims=True)).T
 
 
 def _mean_of_extremes(power: Spectrum, count: int, sign: int) -> Float[Array, " frames"]:
-    """The mean magnitude of each frame's `count` largest bins, or smallest if `sign` is -1."""
-    signed = sign * power
-    extremes = signed.max(1, keepdims=True) if count == 1 else jax.lax.top_k(signed, count)[0]
-    return jnp.sqrt(sign * extremes).mean(1)
+    """The mean magnitude of each frame's `count` largest bins, or smallest if `sign` is -1.
+
+    Taking the next extreme `count` times is three times as fast on CPU as `lax.top_k`.
+    """
+    # Equal bins would count once, so each has its index in place of its last few bits.
+    index_mask = np.int32(2 ** power.shape[1].bit_length() - 1)
+    bits = jnp.maximum(power, 1e-30).view(jnp.int32) & ~index_mask
+    distinct = sign * (bits | np.arange(power.shape[1], dtype=np.int32)).view(jnp.float32)
+
+    def take_next(last: Array, _: None) -> tuple[Array, Array]:
+        extreme = jnp.where(distinct < last[:, None], distinct, -jnp.inf).max(1)
+        return extreme, extreme
+
+    _, extremes = jax.lax.scan(take_next, jnp.full(len(power), jnp.inf), length=count)
+    return jnp.sqrt(sign * extremes).mean(0)
 
 
 def contrast(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "6 frames"]:

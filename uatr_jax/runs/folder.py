@@ -167,7 +167,7 @@ class RunDir:
 
     @contextlib.contextmanager
     def metrics_log(self, history: Sequence[Metrics]) -> Iterator[Callable[[Metrics], None]]:
-        """Logs epochs after `history`. Those beyond the checkpoint go, as they will be run again."""
+        """Logs epochs after `history`. Any beyond the checkpoint go: they will be run again."""
         from tensorboardX import SummaryWriter  # Slow to import, and only training needs it.
 
         shutil.rmtree(self.path / "tensorboard", ignore_errors=True)

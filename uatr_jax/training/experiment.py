@@ -52,7 +52,8 @@ def _check_pairing(frontend: str, network: str) -> None:
     if gives[frontend] != takes[network]:
         kinds = {1: "a vector", 3: "a map"}
         raise UatrError(
-            f"{network} takes {kinds[takes[network]]}, but {frontend} gives {kinds[gives[frontend]]}.\n"
+            f"{network} takes {kinds[takes[network]]}, "
+            f"but {frontend} gives {kinds[gives[frontend]]}.\n"
             f"  Front ends that fit {network}: "
             f"{', '.join(name for name in gives if gives[name] == takes[network])}\n"
             f"  Networks that fit {frontend}: "
@@ -163,8 +164,9 @@ def build_trainer(
     budget = memory_budget(train.feature_memory_gb)
     features = Features(source.read, len(labels), frontend, parallel.by_example(), budget)
     precision = runtime.choose_precision(train.precision)
+    devices = count(jax.device_count(), jax.default_backend().upper())
     say(
-        f"{settings.model['name']} on {count(jax.device_count(), jax.default_backend().upper())} in "
+        f"{settings.model['name']} on {devices} in "
         f"{precision}; features are {'kept in memory' if features.resident else 'streamed'}."
     )
     model = Classifier(network, *features.scaling(train_rows), precision, frontend.resize)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from uatr_jax.config import TrainSettings
-from uatr_jax.console import progress, say
+from uatr_jax.console import count, progress, say
 from uatr_jax.errors import UatrError
 from uatr_jax.metrics import classification_scores
 from uatr_jax.runs import Metrics, RunDir
@@ -55,9 +55,8 @@ class Loop:
         if stored := self.checkpoints.restore({"state": self.state, "best": self.state.weights}):
             trees, self.progress = parallel.replicate(stored[0]), Progress(**stored[1])
             self.state, self.best = trees["state"], trees["best"]
-            say(
-                f"Resuming after {len(self.progress.history)} epochs and {self.progress.steps} steps."
-            )
+            epochs, steps = len(self.progress.history), self.progress.steps
+            say(f"Resuming after {count(epochs, 'epoch')} and {count(steps, 'step')}.")
         else:
             self.best = trainer.steps.copy(self.state).weights
 
@@ -152,6 +151,6 @@ class Loop:
                 else ""
             )
             raise UatrError(
-                f"The loss became {loss} in epoch {len(self.progress.history) + 1}, so training has "
-                f"stopped. {kept}Try a lower --config.optimizer.learning_rate in a new workdir."
+                f"The loss became {loss} in epoch {len(self.progress.history) + 1}, so training "
+                f"has stopped. {kept}Try a lower --config.optimizer.learning_rate in a new workdir."
             )

@@ -14,9 +14,10 @@ from uatr_jax.training.steps import Steps
 from uatr_jax.types import Batch
 
 REFIT_SAMPLE = 512
-# On accelerators one call takes many steps, as long as their features stay this small.
+# One call takes many steps, as long as their features stay this small. On CPU that means vectors
+# alone: a step on maps is long enough to hide its call, and Ctrl-C has to wait for it.
 MOST_STEPS_PER_CALL = 128
-MOST_CALL_BYTES = 128e6
+MOST_CALL_BYTES = {"cpu": 2e6, "accelerator": 128e6}
 # Evaluation keeps no activations, so an accelerator can take more at once.
 EVALUATION_BATCHES = 8
 
@@ -34,8 +35,9 @@ class Trainer:
     def __post_init__(self) -> None:
         on_cpu = jax.default_backend() == "cpu"
         self.steps_per_epoch = math.ceil(len(self.train_rows) / self.batch_size)
-        fitting = int(MOST_CALL_BYTES / (4 * self.batch_size * math.prod(self.features.shape)))
-        most = self.steps_per_call or (1 if on_cpu else np.clip(fitting, 1, MOST_STEPS_PER_CALL))
+        step_bytes = 4 * self.batch_size * math.prod(self.features.shape)
+        fitting = int(MOST_CALL_BYTES["cpu" if on_cpu else "accelerator"] / step_bytes)
+        most = self.steps_per_call or np.clip(fitting, 1, MOST_STEPS_PER_CALL)
         self._call_steps = math.ceil(self.steps_per_epoch / math.ceil(self.steps_per_epoch / most))
         self._evaluation_size = self.batch_size * (1 if on_cpu else EVALUATION_BATCHES)
 

@@ -1,0 +1,45 @@
+"""The PyTorch twins compute the same functions, or timing them would mean nothing."""
+
+import importlib
+
+import numpy as np
+import pytest
+from flax import nnx
+
+from uatr_jax import models
+
+torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
+weights = importlib.import_module("benchmarks.twins.weights")
+
+
+def twin_of(name):
+    return importlib.import_module(f"benchmarks.twins.{name}")
+
+
+@pytest.mark.parametrize(
+    ("name", "twin_name", "sizes"),
+    [
+        ("bahtnet", "BAHTNet", {"width": 8, "groups": 4, "xcat_width": 16}),
+        ("mgfgnet", "MGFGNet", {}),
+    ],
+)
+def test_logits_and_gradients_equal_the_twins(name, twin_name, sizes):
+    network = models.build(name, (64, 96, 3), 4, **sizes)
+    weights.copy_weights(network, twin := getattr(twin_of(name), twin_name)(4, **sizes))
+    x = np.random.default_rng(0).standard_normal((4, 64, 96, 3), np.float32)
+    value, gradients = nnx.jit(nnx.value_and_grad(lambda own: (own(x).logits ** 2).sum()))(network)
+    expected = (twin.double()(torch.from_numpy(x).double().permute(0, 3, 1, 2)) ** 2).sum()
+    expected.backward()
+    assert float(value) == pytest.approx(expected.item(), rel=1e-4)
+    gradients = weights.as_torch(gradients)
+    for key, parameter in twin.named_parameters():
+        assert (gradients[key] - parameter.grad).norm() < 0.01 * parameter.grad.norm() + 1e-6, key
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
+def test_the_cnn_lstms_logits_equal_its_twins(activation):
+    network = models.build("cnn_lstm", (192,), 5, activation=activation)
+    twin = twin_of("cnn_lstm").CNNLSTM(5, activation).eval()
+    twin.copy_weights(network)
+    x = np.random.default_rng(0).standard_normal((4, 192), np.float32)
+    np.testing.assert_allclose(network(x).logits, twin(torch.from_numpy(x)).detach(), atol=1e-5)
