@@ -1,7 +1,7 @@
 import pytest
 
 from uatr_jax import UatrError, frontends, load_config, models
-from uatr_jax.training.experiment import default_workdir, resolve
+from uatr_jax.training.recipe import default_workdir, resolve
 
 
 def settings(**overrides):

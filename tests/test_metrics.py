@@ -19,7 +19,7 @@ def test_scores_match_scikit_learn(pairs):
     )
     assert scores["confusion"] == metrics.confusion_matrix(labels, predictions, **every).tolist()
     expected = metrics.precision_recall_fscore_support(
-        labels, predictions, zero_division=0, **every
+        labels, predictions, average=None, zero_division=0, **every
     )
     actual = [list(figures.values()) for figures in scores["per_class"].values()]
     np.testing.assert_allclose(actual, np.transpose(expected))

@@ -65,6 +65,7 @@ def walk(root: Path) -> Iterator[Path]:
     """Files below `root`, relative to it and in a fixed order, less what systems leave behind."""
     if not root.is_dir():
         raise UatrError(f"data.path must be a folder, and {root} is a file. Unpack it if need be.")
+    root = root.resolve()
     for folder, subfolders, files in os.walk(root, onerror=_raise, followlinks=True):
         here = Path(folder)
         above = {parent.resolve() for parent in (here, *here.parents)}

@@ -35,7 +35,7 @@ class _LocalInfo(tfds.core.DatasetInfo):
         """TFDS would ask Google Cloud Storage about every dataset that is not yet prepared."""
 
 
-class AudioClips(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):
+class AudioClips(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Back-to-back clips of each recording, in order, as one TFDS split named `clips`.
 
     `Deepship(path="...")` takes any `data.*` key. The builder's config is named after the sound,

@@ -44,11 +44,13 @@ def read_metafile(path: Path) -> list[Passage]:
         if match := re.fullmatch(r"(.+)\n(\d{8})\n(\d{1,6})\n(\d+\.?\d*)", "\n".join(cells[2:6])):
             ship, date, time, seconds = match.groups()
             passages.append(Passage(tables.tidy(ship).upper(), date, time.zfill(6), float(seconds)))
-        elif passages or _dated_rows([(line, cells)]) or not _dated_rows(rows):  # Not a heading.
+        elif passages or _dated_rows([(line, cells)]):  # Not a heading.
             raise UatrError(
                 f"{path}, line {line}: expected id, type, ship, YYYYMMDD, HHMMSS, seconds; "
                 f"got {','.join(cells)[:80]!r}."
             )
+    if not passages:
+        raise UatrError(f"{path} lists no ships. Copy it again from DeepShip.")
     return passages
 
 

@@ -56,6 +56,7 @@ def run(command: Callable[[], object], when_stopped: str = "Stopped.") -> NoRetu
             print(f"\n{when_stopped}", file=sys.stderr, flush=True)
             os._exit(128 + stopped_by[0])  # Does not wait for threads that prepare data.
         if isinstance(error, UatrError | OSError):
+            sys.unraisablehook = lambda _: None  # Reads still in flight would bury the message.
             sys.exit(f"Error: {error}")
         raise
     sys.exit(0)

@@ -12,8 +12,10 @@ from uatr_jax.errors import UatrError, unknown_choice
 Part = TypeVar("Part")
 
 
-class Section(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+class Section(pydantic.BaseModel):
     """Checked settings. Text from a command line is converted to each field's type."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -1,13 +1,16 @@
 """Settings of the process and the compiler that training's speed and repeatability rest on."""
 
+import contextlib
 import ctypes
 import functools
 import platform
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 
 from uatr_jax import files
+from uatr_jax.errors import UatrError
 
 _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
@@ -64,3 +67,17 @@ def choose_precision(wanted: str) -> str:
     major = str(getattr(device, "compute_capability", "")).partition(".")[0]
     native = device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
     return "bfloat16" if native else "float32"
+
+
+@contextlib.contextmanager
+def explaining_exhausted_memory() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UatrError(
+            "The device ran out of memory. Lower --config.train.batch_size or "
+            "--config.frontend.image_size, or stream the features with "
+            "--config.train.feature_memory_gb=0."
+        ) from error

@@ -16,8 +16,9 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def tidy(text: str) -> str:
-    """One spelling of a name: single spaces, and accents composed as macOS does not."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """One spelling of a name: single spaces, one Unicode form, and nothing invisible."""
+    spaced = " ".join(unicodedata.normalize("NFKC", text).split())
+    return "".join(filter(str.isprintable, spaced)).strip()
 
 
 def _cell(text: str) -> str:

@@ -8,7 +8,13 @@ from flax import nnx
 
 from uatr_jax.runs.checkpoints import by_name
 
-_RENAMED = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+_RENAMED = {
+    "kernel": "weight",
+    "scale": "weight",
+    "mean": "running_mean",
+    "var": "running_var",
+    "batches": "num_batches_tracked",
+}
 
 
 def as_torch(tree: Any) -> dict[str, torch.Tensor]:
@@ -24,5 +30,4 @@ def as_torch(tree: Any) -> dict[str, torch.Tensor]:
 
 
 def copy_weights(network: nnx.Module, twin: torch.nn.Module) -> None:
-    counters = {name: value for name, value in twin.state_dict().items() if "num_batches" in name}
-    twin.load_state_dict(counters | as_torch(nnx.state(network)))
+    twin.load_state_dict(as_torch(nnx.state(network)))

@@ -78,6 +78,9 @@ def test_a_spoilt_metafile_is_refused_because_ignoring_it_would_leak(tmp_path):
     (path := tmp_path / "metafile").write_text(METAFILE + "7,80,GOLF,2017-01-01,1,1\n")
     with pytest.raises(UatrError, match="line 9: expected"):
         deepship.read_metafile(path)
+    path.write_text("")
+    with pytest.raises(UatrError, match="lists no ships"):
+        deepship.read_metafile(path)
 
 
 def test_a_folder_of_something_else_says_what_was_expected(tmp_path):

@@ -118,7 +118,7 @@ def test_a_typed_table_gives_the_same_dataset_as_a_clean_one(root):
     decomposed = unicodedata.normalize("NFD", "Niño")
     (root / "typed.csv").write_text(
         f"\ufeffFile;Class;Vessel\r\n{root}/tug/d.wav;tug;N/A\r\n.\\cargo\\a.wav;cargo;Ace\r\n;;\r\n"
-        f"Cargo\\B.flac;Cargo ;ACE\r\ntug/{decomposed} 1.wav;TUG;n/a\r\ntug/d.wav;tug;\r\n"
+        f"Cargo\\B.flac;Cargo ;ACE\u200b\r\ntug/{decomposed} 1.wav;TUG;n/a\r\ntug/d.wav;tug;\r\n"
     )
     clean, typed = load(root / "clean.csv"), load(root / "typed.csv")
     assert typed.fingerprint == clean.fingerprint

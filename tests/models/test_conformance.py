@@ -63,9 +63,9 @@ def stored_names(name):
 def test_the_names_and_shapes_in_stored_checkpoints_have_not_changed():
     """If one changes, runs of format version 1 need a migration."""
     assert {name: stored_names(name) for name in models.NETWORKS.choices} == {
-        "bahtnet": "b10178fb4a1c5ae5",
+        "bahtnet": "098239d150752662",
         "cnn_lstm": "b95cc54ad6abba8b",
-        "mgfgnet": "b43684f66e440770",
-        "resnet18": "74fe7eda82b740c8",
-        "small_cnn": "87cba9ffd923b1e4",
+        "mgfgnet": "976360c9d45559d3",
+        "resnet18": "45c6f548a6568e52",
+        "small_cnn": "488f8c936ba72f23",
     }

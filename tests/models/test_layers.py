@@ -99,13 +99,16 @@ def test_normalisation_equals_flaxs(ours, flaxs):
     assert_same_function(through(lambda: ours(6)), reference, *inputs)
 
 
-def test_batch_norm_evaluates_with_flaxs_running_statistics():
-    layers = BatchNorm(3), nnx.BatchNorm(3, momentum=0.9, rngs=nnx.Rngs(0))
-    for layer in layers:
-        for seed in range(3):
-            layer(3 * normal(8, 3, seed=seed) + 2)
-        layer.eval()
-    np.testing.assert_allclose(*(layer(normal(2, 3)) for layer in layers), atol=1e-5)
+def test_batch_norm_evaluates_with_the_mean_of_ten_batches_then_a_moving_one():
+    layer, batches = BatchNorm(3), 3 * normal(11, 8, 3) + 2
+    for batch in batches:
+        layer(batch)
+    layer.eval()
+    mean, var = (
+        0.9 * each[:10].mean(0) + 0.1 * each[10] for each in (batches.mean(1), batches.var(1))
+    )
+    x = normal(2, 3)
+    np.testing.assert_allclose(layer(x), (x - mean) / np.sqrt(var + 1e-5), atol=1e-5)
 
 
 def test_spline_bases_equal_scipys_on_uneven_knots():

@@ -244,3 +244,12 @@ def test_the_cnn_lstm_resumes_with_the_same_dropout(data, tmp_path, monkeypatch)
         train_and_evaluate(config, tmp_path / "broken")
     train_and_evaluate(config, tmp_path / "broken")
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
+
+
+def test_a_kill_while_an_old_checkpoint_is_being_deleted_does_no_harm(data, finished, tmp_path):
+    run = shutil.copytree(finished, tmp_path / "run")
+    (run / "result.json").unlink()
+    (run / "checkpoints/5/state").mkdir(parents=True)
+    train_and_evaluate(small_config(data), run)
+    shutil.rmtree(run / "checkpoints/5", ignore_errors=True)
+    assert_same_run(run, finished)

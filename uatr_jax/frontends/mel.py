@@ -29,8 +29,8 @@ def _mel_blocks(sample_rate: int, n_fft: int, bands: int) -> list[tuple[slice, n
     filters = librosa.filters.mel(sr=sample_rate, n_fft=n_fft, n_mels=bands)
     blocks = []
     for block in np.array_split(filters, -(-bands // 32)):
-        used = block.any(axis=0)
-        span = slice(used.argmax(), len(used) - used[::-1].argmax())
+        used = np.flatnonzero(block.sum(axis=0))
+        span = slice(used[0], used[-1] + 1) if len(used) else slice(1)
         blocks.append((span, block[:, span].T))
     return blocks
 
@@ -45,7 +45,7 @@ def cepstra(levels: Map) -> Map:
     bands = len(levels)
     order, band = np.ogrid[:bands, :bands]
     basis = np.sqrt(np.where(order, 2, 1) / bands) * np.cos(np.pi * order * (band + 0.5) / bands)
-    return basis.astype(np.float32) @ levels
+    return jnp.matmul(basis.astype(np.float32), levels)
 
 
 def delta(features: Map, order: int) -> Map:

@@ -58,7 +58,7 @@ def contrast(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "6 f
     peaks, valleys = [], []
     for low, high in itertools.pairwise((*CONTRAST_EDGES_HZ, np.inf)):
         # librosa moves every band but the last down by one bin, after counting its bins.
-        first, stop = max(np.searchsorted(hz, low) - 1, 0), np.searchsorted(hz, high, "right")
+        first, stop = max(int((hz < low).sum()) - 1, 0), int((hz <= high).sum())
         count = max(round(CONTRAST_QUANTILE * (stop - first)), 1)
         band = power[:, first : stop - np.isfinite(high)]
         peaks.append(_mean_of_extremes(band, count, 1))

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 from pydantic import Field
@@ -64,7 +63,7 @@ class LSTM(nnx.Module):
             return (nnx.sigmoid(emit) * self.activation(cell), cell), None
 
         # The state stays in float32: bfloat16 would lose what each step adds to the cell.
-        start = np.zeros((x.shape[1], len(recurrent)), recurrent.dtype)
+        start = jnp.zeros((x.shape[1], len(recurrent)), recurrent.dtype)
         (hidden, _), _ = jax.lax.scan(step, (start, start), self.input(x).astype(recurrent.dtype))
         return hidden
 

@@ -117,7 +117,9 @@ class MGFGNet(Network):
         rngs: nnx.Rngs,
     ) -> None:
         widths = [input_shape[-1], STEM_WIDTH]
-        self.layers = nnx.List[nnx.Module]([ConvSiLU(*widths, 6, stride=2, rngs=rngs)])
+        self.layers = nnx.List[nnx.Module](
+            [ConvSiLU(widths[0], STEM_WIDTH, 6, stride=2, rngs=rngs)]
+        )
         for channels, units, pool in STAGES:
             self.layers.append(ConvSiLU(widths[-1], channels, 3, stride=2, rngs=rngs))
             self.layers.append(MultiGradBlock(channels, units, pool, rngs=rngs))

@@ -59,13 +59,16 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
         return None
     perplexity = min(30, (len(samples.embeddings) - 1) / 3)
     layout = TSNE(perplexity=perplexity, init="random", random_state=0, max_iter=500)
-    points = layout.fit_transform(samples.embeddings)
+    x, y = layout.fit_transform(samples.embeddings).T
     figure = Figure((6.5, 4))
     axes = figure.subplots()
     present = np.unique(samples.embedding_labels)
     marks = [
         axes.scatter(
-            *points[samples.embedding_labels == label].T, s=14, marker="o^sD"[label // 10 % 4]
+            x[samples.embedding_labels == label],
+            y[samples.embedding_labels == label],
+            s=14,
+            marker="o^sD"[label // 10 % 4],
         )
         for label in present
     ]

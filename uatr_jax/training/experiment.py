@@ -10,18 +10,19 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from uatr_jax import files, frontends, losses, models, runtime
-from uatr_jax.config import Settings, check
+from uatr_jax import frontends, losses, models, runtime
+from uatr_jax.config import Settings
 from uatr_jax.console import count, say
 from uatr_jax.data import source as sources
 from uatr_jax.data import splits
 from uatr_jax.data.features import Features, memory_budget, spread_sample
-from uatr_jax.errors import UatrError, bullets
+from uatr_jax.errors import bullets
 from uatr_jax.metrics import classification_scores
 from uatr_jax.models.classifier import Classifier
-from uatr_jax.runs import RunDir, Samples, identity
+from uatr_jax.runs import RunDir, Samples
 from uatr_jax.training import optimizers, parallel
 from uatr_jax.training.loop import Loop
+from uatr_jax.training.recipe import default_workdir, resolve
 from uatr_jax.training.state import Weights
 from uatr_jax.training.steps import Steps
 from uatr_jax.training.trainer import Trainer
@@ -32,39 +33,6 @@ LIBRARIES = (
 )
 EMBEDDINGS_KEPT = 1000
 PICTURED_CLASSES = 8
-
-
-def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
-    """Checks every key and name, and spells out every default."""
-    settings = check(config)
-    parts = {}
-    for registry in (frontends.FRONTENDS, models.NETWORKS, losses.LOSSES):
-        options = dict(getattr(settings, registry.section))
-        name = str(options.pop("name", ""))
-        parts[registry.section] = {"name": name, **registry.complete(name, **options)}
-    _check_pairing(parts["frontend"]["name"], parts["model"]["name"])
-    return settings.model_copy(update=parts)
-
-
-def _check_pairing(frontend: str, network: str) -> None:
-    gives = {name: kind.rank for name, kind in frontends.FRONTENDS.choices.items()}
-    takes = {name: kind.input_rank for name, kind in models.NETWORKS.choices.items()}
-    if gives[frontend] != takes[network]:
-        kinds = {1: "a vector", 3: "a map"}
-        raise UatrError(
-            f"{network} takes {kinds[takes[network]]}, "
-            f"but {frontend} gives {kinds[gives[frontend]]}.\n"
-            f"  Front ends that fit {network}: "
-            f"{', '.join(name for name in gives if gives[name] == takes[network])}\n"
-            f"  Networks that fit {frontend}: "
-            f"{', '.join(name for name in takes if takes[name] == gives[frontend])}"
-        )
-
-
-def default_workdir(settings: Settings) -> Path:
-    """The same command comes back to the same folder, and any other gets its own."""
-    tag = files.fingerprint([identity(settings.model_dump(mode="json")), settings.data.path])
-    return Path("runs", f"{settings.model['name']}-{settings.data.name}-{tag[:6]}")
 
 
 def train_and_evaluate(
@@ -98,26 +66,8 @@ def train_and_evaluate(
         if result := run.result():
             say("This run has already finished.")
         else:
-            run.write_split(split.table)
-            say(f"Run folder: {run.path}")
-            trainer = build_trainer(settings, source, split.rows("train"), frontend, network)
-            loop = Loop(trainer, split.rows("validation"), source.classes, settings.train, run)
-            best, chosen = loop.fit()
-            result = {
-                "dataset": source.name,
-                "simulated": source.simulated,
-                "split": settings.data.split,
-                "protocol": split.protocol,
-                "leaks": split.leaks,
-                "parts": split.sizes(),
-                "classes": source.classes,
-                "num_params": sum(leaf.size for leaf in jax.tree.leaves(best.params)),
-                "best_epoch": chosen["epoch"],
-                "validation": {
-                    key: chosen[f"validation_{key}"] for key in ("accuracy", "macro_f1")
-                },
-                "test": _test(trainer, best, source, split, frontend, run),
-            }
+            with runtime.explaining_exhausted_memory():
+                result = _train_and_test(settings, source, split, frontend, network, run)
             from uatr_jax.reporting import run_report  # Slow to import, so not before training.
 
             run.write_report(run_report.render(run, result))
@@ -131,13 +81,42 @@ def train_and_evaluate(
     return result
 
 
+def _train_and_test(
+    settings: Settings,
+    source: sources.Source,
+    split: splits.Split,
+    frontend: frontends.FrontEnd,
+    network: models.Network,
+    run: RunDir,
+) -> dict[str, Any]:
+    run.write_split(split.table)
+    say(f"Run folder: {run.path}")
+    trainer = _build_trainer(settings, source, split.rows("train"), frontend, network)
+    best, chosen = Loop(
+        trainer, split.rows("validation"), source.classes, settings.train, run
+    ).fit()
+    return {
+        "dataset": source.name,
+        "simulated": source.simulated,
+        "split": settings.data.split,
+        "protocol": split.protocol,
+        "leaks": split.leaks,
+        "parts": split.sizes(),
+        "classes": source.classes,
+        "num_params": sum(leaf.size for leaf in jax.tree.leaves(best.params)),
+        "best_epoch": chosen["epoch"],
+        "validation": {key: chosen[f"validation_{key}"] for key in ("accuracy", "macro_f1")},
+        "test": _test(trainer, best, source, split, frontend, run),
+    }
+
+
 def _describe_part(part: str, size: Mapping[str, int], unit: str) -> str:
     return f"{part}: {count(size['examples'], 'clip')}, {count(size['groups'], unit)}"
 
 
 def _manifest(settings: Settings, source: sources.Source, split: splits.Split) -> dict[str, Any]:
     installed = {
-        package.name.lower().replace("_", "-"): package.version
+        name: package.version
         for name in LIBRARIES
         for package in importlib.metadata.distributions(name=name)
     }
@@ -145,6 +124,7 @@ def _manifest(settings: Settings, source: sources.Source, split: splits.Split) -
         "versions": {"python": platform.python_version(), **installed},
         "devices": [device.device_kind for device in jax.devices()],
         "precision": runtime.choose_precision(settings.train.precision),
+        "simulated": source.simulated,
         "classes": source.classes,
         "data_fingerprint": source.fingerprint,
         "split_fingerprint": split.fingerprint,
@@ -152,7 +132,7 @@ def _manifest(settings: Settings, source: sources.Source, split: splits.Split) -
     }
 
 
-def build_trainer(
+def _build_trainer(
     settings: Settings,
     source: sources.Source,
     train_rows: np.ndarray,

@@ -1,10 +1,12 @@
 """What training carries from step to step: arrays only."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import optax
 from flax import nnx
 from jax import Array
+
+Values = TypeVar("Values")
 
 
 class Weights(NamedTuple):
@@ -26,9 +28,9 @@ class Totals(NamedTuple):
     accuracy: Array
 
 
-class Evaluation(NamedTuple):
-    loss: Array
-    scores: Array
-    predicted: Array
+class Evaluation(NamedTuple, Generic[Values]):
+    loss: Values
+    scores: Values
+    predicted: Values
     """From the logits, because two sigmoids can both round to 1."""
-    embedding: Array
+    embedding: Values

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import nnx
 from jax import Array, lax
@@ -69,7 +68,7 @@ class Steps:
             state, totals = self._train_one(carry[0], jax.tree.map(lambda x: x[index], batches))
             return state, jax.tree.map(jnp.add, carry[1], totals)
 
-        start = (state, Totals(np.float32(0), np.float32(0)))
+        start = (state, Totals(jnp.float32(0), jnp.float32(0)))
         return (
             advance(0, start)
             if len(batches.labels) == 1
@@ -96,7 +95,7 @@ class Steps:
         weights = Weights(optax.apply_updates(params, updates), stats)
         return TrainState(weights, optimizer, state.step + 1), totals
 
-    def _evaluate(self, weights: Weights, batches: Batch) -> Evaluation:
+    def _evaluate(self, weights: Weights, batches: Batch) -> Evaluation[Array]:
         [features], [labels] = batches
         logits, embedding = nnx.merge(self._evaluating, *weights)(features)
         loss, scores = self._loss(logits, labels), self._loss.scores(logits)

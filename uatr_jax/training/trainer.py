@@ -18,8 +18,8 @@ REFIT_SAMPLE = 512
 # alone: a step on maps is long enough to hide its call, and Ctrl-C has to wait for it.
 MOST_STEPS_PER_CALL = 128
 MOST_CALL_BYTES = {"cpu": 2e6, "accelerator": 128e6}
-# Evaluation keeps no activations, so an accelerator can take more at once.
-EVALUATION_BATCHES = 8
+# Evaluation keeps no activations, so an accelerator that can train a batch can evaluate two.
+EVALUATION_BATCHES = 2
 
 
 @dataclasses.dataclass
@@ -69,7 +69,7 @@ class Trainer:
             state, totals = self.steps.train(state, batches, np.int32(len(rows)))
             yield state, len(rows), totals
 
-    def evaluate(self, weights: Weights, rows: np.ndarray) -> Evaluation:
+    def evaluate(self, weights: Weights, rows: np.ndarray) -> Evaluation[np.ndarray]:
         """One result for each of `rows`, as NumPy arrays; what fills the last batch is cut off."""
         calls = list(in_rows_of(rows, self._evaluation_size)[:, None])
         results = []

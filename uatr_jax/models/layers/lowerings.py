@@ -161,7 +161,7 @@ _by_group.defvjp(
 )
 
 
-def _shifts(geometry: Geometry, x: Array) -> Iterator[tuple[tuple[int, int], Array]]:
+def _shifts(geometry: Geometry, x: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
     """Yields each tap with the view of `x` under it, skipping taps that see only padding."""
     _, height, width, _ = x.shape
     (top, _), (left, _) = geometry.padding

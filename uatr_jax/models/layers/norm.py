@@ -11,7 +11,7 @@ from jax import Array, lax
 from uatr_jax.models.layers.parameters import constant
 
 EPSILON = 1e-5
-# Flax's default of 0.99 leaves a short run with its initial statistics.
+# Flax's default of 0.99 lags too far behind a short run.
 MOMENTUM = 0.9
 
 
@@ -23,6 +23,7 @@ class BatchNorm(nnx.Module):
         self.bias = nnx.Param(constant(channels, 0))
         self.mean = nnx.BatchStat(constant(channels, 0))
         self.var = nnx.BatchStat(constant(channels, 1))
+        self.batches = nnx.BatchStat(constant((), 0))
         self.use_running_average = False
         self.axis_name: str | None = None
 
@@ -31,8 +32,11 @@ class BatchNorm(nnx.Module):
         if self.use_running_average:
             return _normalise(x, self.mean[...], self.var[...], scale, bias)
         y, *statistics = _normalise_batch(self.axis_name, x, scale, bias)
+        # A plain mean of the first batches, so that no trace of the initial values remains.
+        self.batches[...] += 1
+        share = jnp.maximum(1 / self.batches[...], 1 - MOMENTUM)
         for running, seen in zip((self.mean, self.var), statistics, strict=True):
-            running[...] = MOMENTUM * running[...] + (1 - MOMENTUM) * lax.stop_gradient(seen)
+            running[...] += share * (lax.stop_gradient(seen) - running[...])
         return y
 
 

@@ -1,0 +1,45 @@
+"""A config checked against the front ends, networks and losses that exist."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from uatr_jax import files, frontends, losses, models
+from uatr_jax.config import Settings, check
+from uatr_jax.errors import UatrError
+from uatr_jax.runs import identity
+
+
+def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    """Checks every key and name, and spells out every default."""
+    settings = check(config)
+    parts = {}
+    for registry in (frontends.FRONTENDS, models.NETWORKS, losses.LOSSES):
+        options = dict(getattr(settings, registry.section))
+        name = str(options.pop("name", ""))
+        parts[registry.section] = {"name": name, **registry.complete(name, **options)}
+    _check_pairing(parts["frontend"]["name"], parts["model"]["name"])
+    return settings.model_copy(update=parts)
+
+
+def _check_pairing(frontend: str, network: str) -> None:
+    gives = {name: kind.rank for name, kind in frontends.FRONTENDS.choices.items()}
+    takes = {name: kind.input_rank for name, kind in models.NETWORKS.choices.items()}
+    if gives[frontend] != takes[network]:
+        kinds = {1: "a vector", 3: "a map"}
+        raise UatrError(
+            f"{network} takes {kinds[takes[network]]}, "
+            f"but {frontend} gives {kinds[gives[frontend]]}.\n"
+            f"  Front ends that fit {network}: "
+            f"{', '.join(name for name in gives if gives[name] == takes[network])}\n"
+            f"  Networks that fit {frontend}: "
+            f"{', '.join(name for name in takes if takes[name] == gives[frontend])}"
+        )
+
+
+def default_workdir(settings: Settings) -> Path:
+    """The same command comes back to the same folder, and any other gets its own."""
+    tag = files.fingerprint([identity(settings.model_dump(mode="json")), settings.data.path])
+    return Path("runs", f"{settings.model['name']}-{settings.data.name}-{tag[:6]}")
