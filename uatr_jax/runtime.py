@@ -24,10 +24,12 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     # Atomic additions would make a resumed run differ from an unbroken one.
     "gpu": {"xla_gpu_exclude_nondeterministic_ops": True},
 }
+# A heap can end up holding a reused block twice, which only a small one can afford.
+MOST_REUSED_BYTES = 1.5e9
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def reuse_freed_memory() -> None:
+def reuse_freed_memory(scratch_bytes: int = 0) -> None:
     """Stops glibc from handing a step's scratch memory back to the system after every step.
 
     Faulting it in again takes a quarter of a CPU step. glibc keeps large blocks only for the main
@@ -35,7 +37,7 @@ def reuse_freed_memory() -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0 if scratch_bytes <= MOST_REUSED_BYTES else 65_536)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 

@@ -7,7 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 from pydantic import Field
 
-from uatr_jax.models.layers import ConvNorm, Dense, LayerNorm, average_pool
+from uatr_jax.models.layers import ConvNorm, Dense, LayerNorm, attend, average_pool
 from uatr_jax.models.layers.parameters import constant
 from uatr_jax.models.network import Network
 from uatr_jax.types import Keys, Outputs
@@ -45,12 +45,6 @@ class PooledSelfAttention(nnx.Module):
         query = by_head(self.query(x))
         key, value = map(by_head, jnp.split(self.key_value(average_pool(x, self.pool)), 2, -1))
         return self.project(attend(query, key, value).swapaxes(1, 2).reshape(x.shape))
-
-
-def attend(query: Array, key: Array, value: Array) -> Array:
-    logits = query @ (key * query.shape[-1] ** -0.5).mT
-    weights = nnx.softmax(logits.astype(jnp.promote_types(logits.dtype, jnp.float32)))
-    return weights.astype(value.dtype) @ value
 
 
 class AttentiveUnit(nnx.Module):

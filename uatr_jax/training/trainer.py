@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
+from uatr_jax import runtime
 from uatr_jax.data.features import Features, in_rows_of, spread_sample
 from uatr_jax.training import parallel
 from uatr_jax.training.state import Evaluation, Totals, TrainState, Weights
@@ -53,7 +54,9 @@ class Trainer:
     def compile(self, state: TrainState) -> None:
         """Compiles the train step now, so that no epoch's rate includes it."""
         [batches] = self._batches([self.order(0)[: self._call_steps]])
-        self.steps.train.lower(state, batches, np.int32(1)).compile()
+        compiled = self.steps.train.lower(state, batches, np.int32(1)).compile()
+        if jax.default_backend() == "cpu" and (memory := compiled.memory_analysis()):
+            runtime.reuse_freed_memory(memory.temp_size_in_bytes)
 
     def train(
         self, state: TrainState, epoch: int, first_step: int = 0

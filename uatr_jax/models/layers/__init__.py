@@ -4,6 +4,7 @@ Tensors are channels last. Parameters are float32 and every layer computes in th
 input, so casting a network's input to bfloat16 is all that mixed precision takes.
 """
 
+from uatr_jax.models.layers.attention import attend
 from uatr_jax.models.layers.conv import Conv, ConvNorm, Dense
 from uatr_jax.models.layers.dropout import dropout
 from uatr_jax.models.layers.kan import KAN
@@ -19,6 +20,7 @@ __all__ = [
     "Dense",
     "LayerNorm",
     "ResidualBlock",
+    "attend",
     "average_pool",
     "box_blur",
     "dropout",
