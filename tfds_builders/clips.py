@@ -64,7 +64,7 @@ class AudioClips(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=
     ) -> None:
         settings = validate(DataSettings, {"name": self.name, **data}, "data")
         self.sample_rate, self.channel = sample_rate, settings.channel
-        self.clip_samples = round(settings.clip_s * sample_rate)
+        self.clip_samples = settings.clip_samples(sample_rate)
         self.catalog = self.list_recordings(self.locate(settings), settings)
         self.entries = []
         for entry in take_inventory(self.catalog, self.channel, settings.skip_unreadable):

@@ -50,6 +50,9 @@ class DataSettings(Section):
     selection: Literal["all", "cnn_lstm"] = "all"
     fleet: FleetSettings = FleetSettings()
 
+    def clip_samples(self, sample_rate: int) -> int:
+        return round(self.clip_s * sample_rate)
+
     @field_validator("path", "split", mode="before")
     @classmethod
     def _accept_paths(cls, value: Any) -> Any:

@@ -44,7 +44,9 @@ def test_cafm_sits_after_the_chosen_layer(layer, expected, monkeypatch):
     assert seen == ([expected] if expected else [])
 
 
-def test_attention_equals_jaxs_over_the_means_of_tiles():
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_attention_equals_jaxs_over_the_means_of_tiles(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     layer = mgfgnet.PooledSelfAttention(8, pool=2, rngs=nnx.Rngs(0))
     x = 3 * np.random.default_rng(0).standard_normal((2, 3, 5, 8), np.float32)
     normed = np.asarray(layer.norm(x))

@@ -97,6 +97,19 @@ def test_how_batches_are_fed_does_not_change_the_weights(data, finished, tmp_pat
         np.testing.assert_allclose(array, expected[name], atol=1e-5, err_msg=name)
 
 
+def test_the_code_for_accelerators_computes_what_the_code_for_cpus_does(
+    data, finished, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    result = train_and_evaluate(small_config(data, train__steps_per_call=None), tmp_path)
+    assert result["test"] == read_json(finished / "result.json")["test"]
+    losses = [
+        pd.read_json(run / "metrics.jsonl", lines=True)["train_loss"]
+        for run in (tmp_path, finished)
+    ]
+    np.testing.assert_allclose(*losses, rtol=0.01)
+
+
 def test_the_test_part_has_no_say_in_the_weights_or_their_choice(data, finished, tmp_path):
     copy = shutil.copytree(data, tmp_path / "data")
     split = pd.read_csv(finished / "split.csv")

@@ -48,6 +48,7 @@ def train_and_evaluate(
     runtime.cache_compilations()
     parallel.check_batch_size(settings.train.batch_size)
     frontend = frontends.build(**settings.frontend)
+    shape = frontend.output_shape(settings.data.clip_samples(frontend.sample_rate))
 
     source = sources.load(settings.data, frontend.sample_rate)
     title = "SIMULATED data, a demonstration" if source.simulated else source.name
@@ -57,7 +58,6 @@ def train_and_evaluate(
         split.protocol
         + bullets([_describe_part(*item, source.unit) for item in split.sizes().items()])
     )
-    shape = frontend.output_shape(source.read([0]).shape[1])
     network = models.build(
         input_shape=shape, num_classes=len(source.classes), seed=settings.seed, **settings.model
     )
@@ -92,9 +92,8 @@ def _train_and_test(
     run.write_split(split.table)
     say(f"Run folder: {run.path}")
     trainer = _build_trainer(settings, source, split.rows("train"), frontend, network)
-    best, chosen = Loop(
-        trainer, split.rows("validation"), source.classes, settings.train, run
-    ).fit()
+    loop = Loop(trainer, split.rows("validation"), source.classes, settings.train, run)
+    best, chosen = loop.fit()
     return {
         "dataset": source.name,
         "simulated": source.simulated,
