@@ -7,8 +7,14 @@ from torch import Tensor, nn
 from benchmarks.twins.weights import as_torch
 
 
-class SigmoidLSTM(nn.LSTM):
-    """The paper's cell, which the fused `nn.LSTM` cannot compute."""
+class SigmoidLSTM(nn.Module):
+    """The paper's cell, which `nn.LSTM` cannot compute. torch.compile would skip a subclass."""
+
+    def __init__(self, inputs: int, hidden_size: int):
+        super().__init__()
+        self.hidden_size = hidden_size
+        for name, parameter in nn.LSTM(inputs, hidden_size).named_parameters():
+            self.register_parameter(name, parameter)
 
     def forward(self, x: Tensor) -> tuple[Tensor, None]:
         drives = nn.functional.linear(x, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
