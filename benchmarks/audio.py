@@ -19,4 +19,6 @@ def clips(recordings: Path | None, count: int, seconds: float) -> np.ndarray:
         for path in sorted(recordings.rglob("*.wav"))[:count]
         if (clip := next(media.read_clips(path, SAMPLE_RATE, samples), None)) is not None
     ]
+    if not firsts:
+        raise SystemExit(f"{recordings} has no WAV file of {seconds} s or more.")
     return np.resize(np.stack(firsts), (count, samples))

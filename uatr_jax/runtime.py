@@ -21,8 +21,12 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
             "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
         ),
     },
-    # Atomic additions would make a resumed run differ from an unbroken one.
-    "gpu": {"xla_gpu_exclude_nondeterministic_ops": True},
+    "gpu": {
+        # Atomic additions would make a resumed run differ from an unbroken one.
+        "xla_gpu_exclude_nondeterministic_ops": True,
+        # Leaves matrix products to cuBLAS: tuning a Triton kernel for each makes compiling slow.
+        "xla_gpu_enable_triton_gemm": False,
+    },
 }
 # A heap can end up holding a reused block twice, which only a small one can afford.
 MOST_REUSED_BYTES = 1.5e9

@@ -136,3 +136,8 @@ def test_a_grid_update_follows_the_data_and_keeps_the_function(examples):
     middle = layer.knots[...][:, 5:7].mean(1)
     np.testing.assert_allclose(middle, np.median(layer.norm(x), axis=0), atol=0.05)
     np.testing.assert_allclose(network(x), before, atol=0.01 * np.abs(before).max())
+
+
+def test_a_strided_pointwise_convolution_is_left_to_xla_on_a_gpu():
+    geometry = lowerings.Geometry((1, 1), stride=2)
+    assert lowerings.fastest(geometry, (1, 1, 8, 8), "gpu") is lowerings.native

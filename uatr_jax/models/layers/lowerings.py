@@ -49,7 +49,9 @@ Lowering = Callable[[Geometry, Array, Array], Array]
 
 def fastest(geometry: Geometry, kernel_shape: tuple[int, ...], platform: str) -> Lowering:
     *_, group_inputs, outputs = kernel_shape
-    if geometry.size == (1, 1) and geometry.groups == 1:
+    # XLA's GPU compiler aborts the process when it fuses a strided slice into a matrix product.
+    sliceable = geometry.stride == 1 or platform == "cpu"
+    if geometry.size == (1, 1) and geometry.groups == 1 and sliceable:
         return pointwise
     if platform != "cpu":
         return native
