@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -13,7 +14,7 @@ from benchmarks.twins.training import Objective, epoch_runner
 from uatr_jax import losses, models, runtime
 from uatr_jax.config import OptimizerSettings
 from uatr_jax.data.features import Features
-from uatr_jax.frontends import FrontEnd
+from uatr_jax.frontends import AudioFrontEnd
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.training import optimizers, parallel
 from uatr_jax.training.steps import Steps
@@ -25,7 +26,7 @@ TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @dataclasses.dataclass(frozen=True)
-class _Stored(FrontEnd):
+class _Stored(AudioFrontEnd):
     """Stands in for a front end: the features are given."""
 
     shape: tuple[int, ...]
@@ -51,7 +52,12 @@ def our_epoch(
     flat, frontend = stored.reshape(len(stored), -1), _Stored(stored.shape[1:])
     features = Features(flat.__getitem__, len(flat), frontend, parallel.by_example(), math.inf)
     model = Classifier(network, np.float32(0), np.float32(1), runtime.choose_precision("auto"))
-    steps = Steps(model, losses.build(loss, (1,) * CLASSES), optimizers.build(optimizer, 10**6))
+    steps = Steps(
+        model,
+        losses.build(loss, (1,) * CLASSES),
+        functools.partial(optimizers.build, optimizer),
+        10**6,
+    )
     trainer = Trainer(steps, features, labels, np.arange(len(flat)), batch_size, 0, steps_per_call)
     state = steps.initial_state()
 

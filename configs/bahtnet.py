@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     config.data.fractions = by_dataset(
         config, (0.8, 0.1, 0.1), shipsear=(0.72, 0.08, 0.2), simulated=(0.58, 0.17, 0.25)
     )
-    config.frontend = dict(name="cm3f", sample_rate=22_050)
+    config.frontend = dict(name="cm3f")
     config.model = dict(name="bahtnet")
     config.loss = dict(name="lmf")
     config.optimizer = dict(

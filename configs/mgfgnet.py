@@ -15,8 +15,7 @@ def get_config() -> ConfigDict:
     config.data = data_section(clip_s=5.0)
     config.data.fractions = by_dataset(config, (0.8, 0.1, 0.1), simulated=(0.58, 0.17, 0.25))
     config.frontend = dict(
-        name="fefm",
-        sample_rate=22_050,
+        name=by_dataset(config, "fefm", sctd="image", marine_debris="image"),
         image_size=by_dataset(config, (480, 640), simulated=(128, 96)),  # Height, width.
     )
     config.model = dict(name="mgfgnet")

@@ -1,16 +1,33 @@
-"""TFDS builders that turn folders of recordings into clips. They never touch the network."""
+"""TFDS builders that turn folders into clips, crops or scenes. They never touch the network."""
 
 from tfds_builders.clips import AudioClips
 from tfds_builders.deepship import Deepship
-from tfds_builders.folder import Folder
+from tfds_builders.folder import Folder, ImageFolder
+from tfds_builders.pictures import ImageSet
 from tfds_builders.shipsear import Shipsear
-from tfds_builders.simulated import Simulated
+from tfds_builders.simulated import Simulated, SimulatedSonar
+from tfds_builders.sonar import MERGEABLE, MarineDebris, Merged, Sctd
 
-__all__ = ["BUILDERS", "AudioClips", "Deepship", "Folder", "Shipsear", "Simulated"]
+__all__ = [
+    "AUDIO",
+    "IMAGES",
+    "AudioClips",
+    "Deepship",
+    "Folder",
+    "ImageFolder",
+    "ImageSet",
+    "MarineDebris",
+    "Merged",
+    "Sctd",
+    "Shipsear",
+    "Simulated",
+    "SimulatedSonar",
+]
 
-BUILDERS: dict[str, type[AudioClips]] = {
+AUDIO: dict[str, type[AudioClips]] = {
     "deepship": Deepship,
     "folder": Folder,
     "shipsear": Shipsear,
     "simulated": Simulated,
 }
+IMAGES: dict[str, type[ImageSet]] = {**MERGEABLE, "simulated": SimulatedSonar}

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tfds_builders.catalog import TABLES, Catalog, Recording, is_audio, require_recordings, walk
+from tfds_builders.catalog import TABLES, Catalog, Recording, is_audio, require_files, walk
 from tfds_builders.clips import AudioClips
 from uatr_jax import media, tables
 from uatr_jax.config import DataSettings
-from uatr_jax.errors import UatrError
+from uatr_jax.errors import FileError, UatrError
 
 CLASSES = {
     "cargo": "Cargo",
@@ -78,7 +78,7 @@ def possible_ships(path: Path, time: str, that_day: list[Passage]) -> tuple[str,
     matches = [passage for passage in that_day if passage.time == time]
     if not matches:
         # An unreadable file is reported with all the others, when they are read.
-        with contextlib.suppress(media.AudioError), media.open_audio(path) as audio:
+        with contextlib.suppress(FileError), media.open_audio(path) as audio:
             seconds = audio.frames / audio.samplerate
             matches = [passage for passage in that_day if abs(passage.seconds - seconds) <= 1]
     return tuple(sorted({passage.ship for passage in matches or that_day}))
@@ -115,7 +115,7 @@ class Deepship(AudioClips):
         present = {recording.label for recording in catalog.recordings}
         if absent := sorted(set(CLASSES.values()) - present):
             catalog.left_out["classes without recordings"] = absent
-        return require_recordings(
+        return require_files(
             catalog,
             "<Class>/<N>.wav or <Class>/<YYYYMMDD>-<N>/<name>.wav, with the metafiles. "
             "github.com/irfankamboh/DeepShip has a sample, and says how to ask for the rest.",

@@ -1,35 +1,39 @@
-"""Your own recordings: class subfolders, or a CSV file of path, label and optional group."""
+"""Your own recordings or images: class subfolders, box files, or a CSV file of path and label."""
 
 import functools
 import os
 from pathlib import Path
 
-from tfds_builders.catalog import Catalog, Recording, is_audio, require_recordings, walk
+from tfds_builders.annotations import annotated_images
+from tfds_builders.catalog import (
+    Catalog,
+    Recording,
+    Spellings,
+    is_audio,
+    is_image,
+    require_files,
+    walk,
+)
 from tfds_builders.clips import AudioClips
+from tfds_builders.pictures import ImageSet
 from uatr_jax import tables
 from uatr_jax.config import DataSettings
 from uatr_jax.errors import UatrError
 
 PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")
 LABEL = ("label", "class")
-GROUP = ("group", "vessel", "vessel_id", "ship", "ship_id", "mmsi")
+GROUP = ("group", "vessel", "vessel_id", "ship", "ship_id", "mmsi", "scene")
 NO_GROUP = {"", "-", "?", "#n/a", "n.a.", "n/a", "na", "nan", "none", "null", "unknown"}
 PART_NAMES = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
 
-class _Spellings(dict[str, str]):
-    """Gives names that differ only in case or spacing the first spelling seen."""
-
-    def of(self, name: str) -> str:
-        return self.setdefault(tables.tidy(name).casefold(), tables.tidy(name))
-
-
-def _from_subfolders(root: Path) -> Catalog:
-    catalog, labels = Catalog(root, unit="recording"), _Spellings()
-    for file in walk(root):
+def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog:
+    labels, sound = Spellings(), catalog.noun == "recording"
+    wanted, suffix = (is_audio, "wav") if sound else (is_image, "png")
+    for file in found:
         *folders, _ = file.parts
-        if not is_audio(file):
-            catalog.left_out["not audio"].append(file.as_posix())
+        if not wanted(file):
+            catalog.left_out["not audio" if sound else "not an image"].append(file.as_posix())
         elif not folders:
             catalog.left_out["not in a class folder"].append(file.as_posix())
         else:
@@ -41,17 +45,19 @@ def _from_subfolders(root: Path) -> Catalog:
             f"The folders in {root} ({', '.join(labels.values())}) are parts, not classes. List "
             "the files in a CSV file of path, label and part; give it as data.path and data.split."
         )
-    return require_recordings(
-        catalog,
-        "<class>/<file>.wav or <class>/<vessel>/<file>.wav. "
-        "For a CSV file of path and label, give that file as data.path.",
+    expected = (
+        f"<class>/<file>.{suffix} or <class>/<group>/<file>.{suffix}. "
+        "For a CSV file of path and label, give that file as data.path."
     )
+    if any(map(is_image if sound else is_audio, found)):
+        other = ("images", "sonar_mobilevit") if sound else ("recordings", "bahtnet")
+        expected += " It holds {}; for those, use a config such as configs/{}.py.".format(*other)
+    return require_files(catalog, expected)
 
 
-def _from_table(table: Path) -> Catalog:
+def _from_table(table: Path, catalog: Catalog) -> Catalog:
     rows = tables.read_table(table, [PATH, LABEL], [GROUP])
-    catalog = Catalog(table.parent, unit="recording")
-    labels, names = _Spellings(), _Spellings()
+    labels, names = Spellings(), Spellings()
     listed: dict[str, tuple[int, Recording]] = {}
     for line, row in rows:
         for column in ("path", "label"):
@@ -71,7 +77,7 @@ def _from_table(table: Path) -> Catalog:
             )
     # Sorted, so that reordering the rows changes neither the cache nor the split.
     catalog.recordings = [listed[source][1] for source in sorted(listed)]
-    return require_recordings(catalog, f"rows under the header of {table.name}.")
+    return require_files(catalog, f"rows under the header of {table.name}.")
 
 
 def _as_on_disk(root: Path, typed: str) -> str:
@@ -103,4 +109,18 @@ class Folder(AudioClips):
 
     @classmethod
     def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
-        return _from_subfolders(root) if root.is_dir() else _from_table(root)
+        if not root.is_dir():
+            return _from_table(root, Catalog(root.parent, "recording"))
+        return _from_subfolders(root, list(walk(root)), Catalog(root, "recording"))
+
+
+class ImageFolder(ImageSet):
+    DESCRIPTION = "Images with box files, in class subfolders, or listed in a CSV file."
+
+    @classmethod
+    def list_images(cls, root: Path, scenes: bool) -> Catalog:
+        if not root.is_dir():
+            return _from_table(root, Catalog(root.parent, "scene", "image"))
+        found = list(walk(root))
+        boxed = annotated_images(root, found)
+        return boxed or _from_subfolders(root, found, Catalog(root, "scene", "image"))

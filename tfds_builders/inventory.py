@@ -1,27 +1,28 @@
-"""Reads a catalog's recordings once: which are usable, which are the same, and their groups."""
+"""Reads a catalog's files once: which are usable, which are the same, and their groups."""
 
 import collections
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from tfds_builders.catalog import Catalog, Recording
-from uatr_jax import files, media
+from uatr_jax import files
 from uatr_jax.console import progress
-from uatr_jax.errors import UatrError, bullets
+from uatr_jax.errors import FileError, UatrError, bullets
 from uatr_jax.threads import map_ahead
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
     recording: Recording
-    facts: media.AudioFacts
-    group: str
+    facts: Any
+    """`AudioFacts` or `ImageFacts`."""
     stamp: list[int]
+    group: str = ""
 
 
 def stamp(path: Path) -> list[int]:
@@ -29,43 +30,69 @@ def stamp(path: Path) -> list[int]:
     try:
         status = path.stat()
     except OSError as error:
-        raise media.AudioError(path, error.strerror or str(error)) from None
+        raise FileError(path, error.strerror or str(error)) from None
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _inspect_all(catalog: Catalog, channel: int | None) -> dict[str, Any]:
-    """`[stamp, facts]` or the cause of failure for each source, reading only what has changed."""
-    key = files.fingerprint([str(catalog.root.resolve()), channel])
+def inspect_all(
+    catalog: Catalog,
+    inspect: Callable[[Path, Recording], dict[str, Any]],
+    facts: Callable[..., Any],
+    settings: Any,
+    skip_unreadable: bool,
+) -> list[Entry]:
+    """The readable files. What `inspect` finds under `settings` is kept until a file changes."""
+    key = files.fingerprint([str(catalog.root.resolve()), settings])
     memo = files.cache_dir("inventories") / f"{key}.json"
     known = json.loads(memo.read_text(encoding="utf-8")) if memo.exists() else {}
 
-    def inspect(source: str) -> list[Any] | str:
-        path = catalog.root / source
+    def look(recording: Recording) -> list[Any] | str:
+        path, drawn = catalog.root / recording.source, repr(recording.annotation)
         try:
-            now = stamp(path)
-            if known.get(source, [None])[0] == now:
-                return known[source]
-            return [now, dataclasses.asdict(media.inspect_audio(path, channel))]
-        except media.AudioError as error:
+            now, before = stamp(path), known.get(recording.source, [])
+            return before if before[::2] == [now, drawn] else [now, inspect(path, recording), drawn]
+        except FileError as error:
             return error.cause
 
-    sources = [recording.source for recording in catalog.recordings]
-    results = progress("Checking", map_ahead(inspect, sources), total=len(sources), unit="file")
-    found = dict(zip(sources, results, strict=True))
+    listed = catalog.recordings
+    results = progress("Checking", map_ahead(look, listed), total=len(listed), unit="file")
+    found = {one.source: result for one, result in zip(listed, results, strict=True)}
     if found != known:
         files.write_text(memo, json.dumps(found))
-    return found
+
+    faults = catalog.faults | {name: why for name, why in found.items() if isinstance(why, str)}
+    if faults and not skip_unreadable:
+        total = len(found) + len(catalog.faults)
+        raise UatrError(
+            f"Cannot read {len(faults):,} of {total:,} {catalog.noun}s in {catalog.root}:"
+            + bullets([f"{source}: {cause}" for source, cause in faults.items()])
+            + "\nMend or remove them, or go on without them: --config.data.skip_unreadable=True"
+        )
+    for source, cause in faults.items():
+        catalog.left_out[f"unreadable: {cause}"].append(source)
+    return [
+        Entry(one, facts(**found[one.source][1]), found[one.source][0])
+        for one in listed
+        if one.source not in faults
+    ]
 
 
-def join_groups(recordings: Sequence[Recording], digests: Sequence[str]) -> list[str]:
-    """Names each recording's group, joining those that share a possible vessel or their sound."""
+def join_groups(
+    recordings: Sequence[Recording], digests: Sequence[str], originals: Sequence[int] = ()
+) -> list[str]:
+    """Names each file's group, joining those that share a possible vessel or their contents.
+
+    `originals` has, for each, the index of one that it is a near-copy of.
+    """
     links = DisjointSet()
     names = [recording.groups or (recording.source,) for recording in recordings]
     for own, digest in zip(names, digests, strict=True):
-        links.add(("sound", digest))
+        links.add(("contents", digest))
         for name in own:
             links.add(("name", name))
-            links.merge(("sound", digest), ("name", name))
+            links.merge(("contents", digest), ("name", name))
+    for copy, original in enumerate(originals):
+        links.merge(("contents", digests[copy]), ("contents", digests[original]))
     joined = {}
     for subset in links.subsets():
         members = sorted(name for kind, name in subset if kind == "name")
@@ -74,35 +101,17 @@ def join_groups(recordings: Sequence[Recording], digests: Sequence[str]) -> list
     return [joined[own[0]] for own in names]
 
 
-def take_inventory(catalog: Catalog, channel: int | None, skip_unreadable: bool) -> list[Entry]:
-    found = _inspect_all(catalog, channel)
-    faults = {source: cause for source, cause in found.items() if isinstance(cause, str)}
-    if faults and not skip_unreadable:
-        raise UatrError(
-            f"Cannot read {len(faults):,} of {len(found):,} recordings in {catalog.root}:"
-            + bullets([f"{source}: {cause}" for source, cause in faults.items()])
-            + "\nMend or remove them, or go on without them: --config.data.skip_unreadable=True"
-        )
-    for source, cause in faults.items():
-        catalog.left_out[f"unreadable: {cause}"].append(source)
-    readable = [recording for recording in catalog.recordings if recording.source not in faults]
-    stamps = [found[recording.source][0] for recording in readable]
-    facts = [media.AudioFacts(**found[recording.source][1]) for recording in readable]
-    groups = join_groups(readable, [one.digest for one in facts])
-    return [Entry(*fields) for fields in zip(readable, facts, groups, stamps, strict=True)]
-
-
-def describe_copies(entries: Sequence[Entry]) -> list[str]:
-    by_sound = collections.defaultdict(list)
+def describe_copies(entries: Sequence[Entry], noun: str) -> list[str]:
+    by_contents = collections.defaultdict(list)
     for entry in entries:
-        by_sound[entry.facts.digest].append(entry.recording)
-    copies = [same for same in by_sound.values() if len(same) > 1]
-    disputed = [same for same in copies if len({recording.label for recording in same}) > 1]
+        by_contents[entry.facts.digest].append(entry.recording)
+    copies = [same for same in by_contents.values() if len(same) > 1]
+    disputed = [same for same in copies if len({frozenset(one.labels) for one in same}) > 1]
     return [
         f"{title} ({len(sets):,}), such as {' = '.join(one.source for one in sets[0][:3])}"
         for title, sets in (
-            ("Sets of identical recordings, kept together", copies),
-            ("Sets of identical recordings with different labels", disputed),
+            (f"Sets of identical {noun}s, kept together", copies),
+            (f"Sets of identical {noun}s with different labels", disputed),
         )
         if sets
     ]

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tfds_builders.catalog import TABLES, Catalog, Recording, is_audio, require_recordings, walk
+from tfds_builders.catalog import TABLES, Catalog, Recording, is_audio, require_files, walk
 from tfds_builders.clips import AudioClips
 from uatr_jax import tables
 from uatr_jax.config import DataSettings
@@ -57,7 +57,7 @@ class Shipsear(AudioClips):
             group = f"vessel {row['vessel']}" if row["vessel"] else f"recording {row['id']}"
             identified = bool(row["vessel"]) or label == "ambient_noise"
             catalog.recordings.append(Recording(file.as_posix(), label, (group,), identified))
-        return require_recordings(
+        return require_files(
             catalog,
             "names such as 6__10_07_13_marDeCangas_Entra.wav, in any subfolders. "
             "ShipsEar's makers hand it out on request.",

@@ -1,16 +1,21 @@
-"""The simulated fleet, written as WAV files and then read like any other recordings."""
+"""Simulated ships and sonar scenes, written as files and then read like any others."""
 
+import inspect
 import itertools
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import soundfile
+from PIL import Image
 
-from tfds_builders import fleet
+from tfds_builders import fleet, seabed
+from tfds_builders.folder import ImageFolder
 from tfds_builders.catalog import Catalog, Recording, walk
 from tfds_builders.clips import AudioClips
 from uatr_jax import files
-from uatr_jax.config import DataSettings, FleetSettings
+from uatr_jax.config import DataSettings, FleetSettings, SeabedSettings
+from uatr_jax.registry import Section
 from uatr_jax.console import progress
 from uatr_jax.errors import UatrError
 from uatr_jax.threads import map_ahead
@@ -38,20 +43,52 @@ def write_fleet(root: Path, settings: FleetSettings) -> None:
         pass
 
 
+def write_seabed(root: Path, settings: SeabedSettings) -> None:
+    """Writes each scene that is not there yet, with its box as YOLO has it."""
+    labels = list(seabed.TARGETS)
+
+    def write(number: int) -> None:
+        kind = number % len(labels)
+        pixels, box = seabed.draw_scene(
+            labels[kind], np.random.default_rng([settings.seed, number])
+        )
+        values = [kind, *(box[:2] + box[2:]) / 2, *box[2:] - box[:2]]
+        files.write_text(root / f"{number:05}.txt", " ".join(f"{value:.5g}" for value in values))
+        with files.replacing(root / f"{number:05}.png") as partial:
+            Image.fromarray(pixels).save(partial, "PNG", compress_level=1)
+
+    files.write_text(root / "classes.txt", "\n".join(labels))
+    missing = [n for n in range(settings.scenes) if not (root / f"{n:05}.png").exists()]
+    for _ in progress("Simulating", map_ahead(write, missing), total=len(missing), unit="scene"):
+        pass
+
+
+def _home(data: DataSettings, simulator: ModuleType, settings: Section, real: str) -> Path:
+    if data.path:
+        raise UatrError(
+            f"data.path is {data.path}, but data.name is 'simulated', which reads no files. "
+            f"Add --config.data.name={real} or folder."
+        )
+    # The simulator's own text is part of the name, so a changed one never meets old files.
+    text = inspect.getsource(simulator)
+    return files.cache_dir("simulated", files.fingerprint([text, dict(settings)]))
+
+
+class SimulatedSonar(ImageFolder):
+    DESCRIPTION = "Simulated side-scan scenes of aircraft, mines and wrecks."
+
+    @classmethod
+    def locate(cls, data: DataSettings) -> Path:
+        write_seabed(root := _home(data, seabed, data.seabed, "sctd, marine_debris"), data.seabed)
+        return root
+
+
 class Simulated(AudioClips):
     DESCRIPTION = "Simulated noise of cargo ships, passenger ships, tankers and tugs."
 
     @classmethod
     def locate(cls, data: DataSettings) -> Path:
-        if data.path:
-            raise UatrError(
-                f"data.path is {data.path}, but data.name is 'simulated', which reads no files. "
-                "Add --config.data.name=deepship, shipsear or folder."
-            )
-        # The simulator's own text is part of the name, so a changed one never meets old files.
-        simulator = Path(fleet.__file__).read_text(encoding="utf-8")
-        root = files.cache_dir("fleets", files.fingerprint([simulator, dict(data.fleet)]))
-        write_fleet(root, data.fleet)
+        write_fleet(root := _home(data, fleet, data.fleet, "deepship, shipsear"), data.fleet)
         return root
 
     @classmethod
@@ -59,4 +96,4 @@ class Simulated(AudioClips):
         recordings = [
             Recording(file.as_posix(), file.parts[0], file.parts[1:2]) for file in walk(root)
         ]
-        return Catalog(root, "vessel", recordings)
+        return Catalog(root, "vessel", recordings=recordings)

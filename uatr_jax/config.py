@@ -35,6 +35,13 @@ class FleetSettings(Section):
     seed: Seed = 0
 
 
+class SeabedSettings(Section):
+    """The simulated sonar scenes."""
+
+    scenes: Annotated[int, Field(ge=1, le=99_999)] = 360
+    seed: Seed = 0
+
+
 class DataSettings(Section):
     name: str = "simulated"
     path: str = ""
@@ -48,7 +55,9 @@ class DataSettings(Section):
     skip_unreadable: bool = False
     silence_db: PositiveFloat | None = None
     selection: Literal["all", "cnn_lstm"] = "all"
+    rename: dict[str, Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = {}
     fleet: FleetSettings = FleetSettings()
+    seabed: SeabedSettings = SeabedSettings()
 
     def clip_samples(self, sample_rate: int) -> int:
         return round(self.clip_s * sample_rate)
@@ -77,6 +86,18 @@ class DataSettings(Section):
         return self
 
 
+class AugmentSettings(Section):
+    """The most that an example is turned, in degrees, and the most of each side that is cut off."""
+
+    rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
+    crop: Fraction = 0.0
+    flip: Literal["none", "horizontal", "both"] = "none"
+
+    @property
+    def warps(self) -> bool:
+        return bool(self.rotation or self.crop) or self.flip != "none"
+
+
 class OptimizerSettings(Section):
     name: Literal["lion", "adam"] = "lion"
     learning_rate: PositiveFloat = 4e-4
@@ -91,6 +112,7 @@ class TrainSettings(Section):
     epochs: PositiveInt
     batch_size: PositiveInt
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    choose_after: Fraction = 0.0
     refit_at: tuple[Fraction, ...] = ()
     steps_per_call: PositiveInt | None = None
     feature_memory_gb: NonNegativeFloat | None = None
@@ -102,6 +124,7 @@ class Settings(Section):
     seed: Seed = 0
     data: DataSettings = DataSettings()
     frontend: dict[str, Any]
+    augment: AugmentSettings = AugmentSettings()
     model: dict[str, Any]
     loss: dict[str, Any]
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -125,8 +148,10 @@ class _Lookup(NamedTuple):
 
 
 def by_dataset(config: ConfigDict, usual: Any, **exceptions: Any) -> FieldReference:
-    """A value that follows `config.data.name` until it is itself set."""
-    lookup = _Lookup(lambda _, name: exceptions.get(name, usual), [config.data.get_ref("name")])
+    """A value that follows `config.data.name` (the first, of merged sets) until it is itself set."""
+    lookup = _Lookup(
+        lambda _, name: exceptions.get(name.partition("+")[0], usual), [config.data.get_ref("name")]
+    )
     return FieldReference(usual, op=lookup)
 
 

@@ -2,10 +2,19 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 
 class UatrError(Exception):
     """A fault in the config, the data or the run folder; the message says what to do."""
+
+
+class FileError(UatrError):
+    """One file cannot be used. Commands that read many can go on without it."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.path, self.cause = path, cause
 
 
 def unknown_choice(what: str, value: object, choices: Iterable[str]) -> str:

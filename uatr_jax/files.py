@@ -10,6 +10,8 @@ from typing import Any
 
 import platformdirs
 
+from uatr_jax.errors import FileError
+
 PARTIAL = ".partial"
 
 
@@ -42,3 +44,12 @@ def write_text(path: Path, text: str) -> None:
 def fingerprint(value: Any) -> str:
     """A short name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def refuse_placeholder(path: Path, expected: str) -> None:
+    with path.open("rb") as raw:
+        start = raw.read(64)
+    if not start:
+        raise FileError(path, "the file is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise FileError(path, f"a Git LFS pointer, not {expected}; run `git lfs pull`")

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from uatr_jax.registry import Registry
+from uatr_jax.types import Outputs
 
 Logits = Float[Array, "b classes"]
 Labels = Int[Array, " b"]
@@ -27,11 +28,19 @@ def _miss(entropy: Array) -> Array:
 class Loss:
     """Keyword-only fields become the config's `loss.*` keys."""
 
-    class_counts: tuple[int, ...]
+    class_counts: tuple[int, ...] | Array
     """Examples of each class in the training part."""
 
     def __call__(self, logits: Logits, labels: Labels) -> PerExample:
         raise NotImplementedError
+
+    def in_training(self, outputs: Outputs, labels: Labels, done: Array | float) -> PerExample:
+        """What is minimised once the share `done` of the run is over."""
+        return self(outputs.logits, labels)
+
+    @property
+    def counts(self) -> Array:
+        return jnp.asarray(self.class_counts, jnp.float32)
 
     def scores(self, logits: Logits) -> Logits:
         """The class scores that this loss trains the logits to give."""
@@ -50,8 +59,8 @@ class ClassBalanced(CrossEntropy):
     beta: Annotated[float, Field(ge=0, lt=1)] = 0.9999
 
     def __call__(self, logits: Logits, labels: Labels) -> PerExample:
-        weights = 1 / (1 - self.beta ** np.array(self.class_counts))
-        return jnp.asarray(weights / weights.mean())[labels] * super().__call__(logits, labels)
+        weights = 1 / -jnp.expm1(np.log(max(self.beta, 1e-30)) * self.counts)
+        return (weights / weights.mean())[labels] * super().__call__(logits, labels)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,7 +82,7 @@ class LDAM(CrossEntropy):
     scale: PositiveFloat = 30.0
 
     def __call__(self, logits: Logits, labels: Labels) -> PerExample:
-        counts = np.array(self.class_counts)
+        counts = self.counts
         margins = self.max_margin * (counts.min() / counts) ** 0.25
         shifted = logits - margins * jax.nn.one_hot(labels, len(counts))
         return CrossEntropy.__call__(self, self.scale * shifted, labels)
@@ -96,6 +105,27 @@ class LMF(Focal, LDAM):
     def scores(self, logits: Logits) -> Logits:
         """Unscaled, as the focal term reads them."""
         return Loss.scores(self, logits)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InfluenceBalanced(CrossEntropy):
+    """Cross-entropy, and from `start` on the IB loss (the sonar MobileViT's Eqs. 4-8).
+
+    `alpha` is near the embedding's L1 norm, which keeps the loss on the scale of the first phase.
+    """
+
+    start: Annotated[float, Field(ge=0, le=1)] = 2 / 3
+    alpha: PositiveFloat = 100.0
+    epsilon: PositiveFloat = 1e-3
+
+    def in_training(self, outputs: Outputs, labels: Labels, done: Array | float) -> PerExample:
+        entropy = self(outputs.logits, labels)
+        # Or the network would lower the loss by inflating its embedding.
+        size = jax.lax.stop_gradient(jnp.abs(outputs.embedding).sum(-1))
+        influence = 2 * _miss(entropy) * size  # The L1 norm of softmax - onehot is 2 (1 - p).
+        weights = (1 / self.counts) / (1 / self.counts).mean()
+        balanced = weights[labels] * entropy * self.alpha / (influence + self.epsilon)
+        return jnp.where(done >= self.start, balanced, entropy)
 
 
 class BinaryCrossEntropy(Loss):
@@ -145,6 +175,7 @@ LOSSES = Registry[Loss](
         "class_balanced": ClassBalanced,
         "cross_entropy": CrossEntropy,
         "focal": Focal,
+        "ib": InfluenceBalanced,
         "ldam": LDAM,
         "lmf": LMF,
         "taylor_mce": TaylorMCE,

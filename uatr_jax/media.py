@@ -14,7 +14,8 @@ import soundfile
 import soxr
 from jaxtyping import Float
 
-from uatr_jax.errors import UatrError
+from uatr_jax.errors import FileError
+from uatr_jax.files import refuse_placeholder
 
 Samples = Float[np.ndarray, " samples"]
 
@@ -27,12 +28,6 @@ _SHORTFALL = re.compile(
 )
 # What recorders that write to a pipe put in place of the size.
 _UNKNOWN_SIZES = {0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF}
-
-
-class AudioError(UatrError):
-    def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(f"{path}: {cause}")
-        self.cause = cause
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,33 +44,28 @@ class AudioFacts:
 
 @contextlib.contextmanager
 def open_audio(path: Path) -> Iterator[soundfile.SoundFile]:
-    """Opens a whole, non-empty recording, or raises `AudioError` with the cause."""
+    """Opens a whole, non-empty recording, or raises `FileError` with the cause."""
     try:
-        with path.open("rb") as raw:
-            start = raw.read(64)
-        if not start:
-            raise AudioError(path, "the file is empty")
-        if start.startswith(b"version https://git-lfs"):
-            raise AudioError(path, "a Git LFS pointer, not audio; run `git lfs pull`")
+        refuse_placeholder(path, "audio")
         with soundfile.SoundFile(os.fsencode(path)) as audio:
             for declared, present in _SHORTFALL.findall(audio.extra_info):
                 if int(declared) > int(present) + 1 and int(declared) not in _UNKNOWN_SIZES:
-                    raise AudioError(path, f"truncated, with {present} of {declared} bytes")
+                    raise FileError(path, f"truncated, with {present} of {declared} bytes")
             if not audio.frames:
-                raise AudioError(path, "its header declares no samples")
+                raise FileError(path, "its header declares no samples")
             yield audio
     except soundfile.LibsndfileError as error:
         cause = error.error_string.removeprefix("Error :").strip(" .")
-        raise AudioError(path, f"cannot be decoded ({cause})") from None
+        raise FileError(path, f"cannot be decoded ({cause})") from None
     except OSError as error:
-        raise AudioError(path, error.strerror or str(error)) from None
+        raise FileError(path, error.strerror or str(error)) from None
 
 
 def _mono_blocks(
     audio: soundfile.SoundFile, path: Path, channel: int | None, block_frames: int
 ) -> Iterator[Samples]:
     if channel is not None and channel >= audio.channels:
-        raise AudioError(path, f"no channel {channel}; it has {audio.channels}, counted from 0")
+        raise FileError(path, f"no channel {channel}; it has {audio.channels}, counted from 0")
     position = 0
     while len(block := audio.read(block_frames, dtype="float32", always_2d=True)):
         if channel is None and audio.channels > 1:
@@ -84,11 +74,11 @@ def _mono_blocks(
             mono = np.ascontiguousarray(block[:, channel or 0])
         if not np.abs(mono).max() < _LOUDEST:
             at = (position + np.argmin(np.abs(mono) < _LOUDEST)) / audio.samplerate
-            raise AudioError(path, f"NaN, infinite or overflowing samples at {at:.2f} s")
+            raise FileError(path, f"NaN, infinite or overflowing samples at {at:.2f} s")
         position += len(mono)
         yield mono
     if position < audio.frames and (audio.format != "MP3" or not position):  # MP3 only estimates.
-        raise AudioError(path, f"truncated, ending after {position / audio.samplerate:.2f} s")
+        raise FileError(path, f"truncated, ending after {position / audio.samplerate:.2f} s")
 
 
 def inspect_audio(path: Path, channel: int | None = None) -> AudioFacts:

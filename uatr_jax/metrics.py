@@ -11,12 +11,16 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 
 def classification_scores(
-    labels: np.ndarray, predictions: np.ndarray, classes: Sequence[str]
+    labels: np.ndarray,
+    predictions: np.ndarray,
+    classes: Sequence[str],
+    scores: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Accuracy, macro-F1, confusion (rows are true classes) and each class's own figures.
 
     As in scikit-learn, the macro average skips a class that is neither present nor predicted.
     Its functions take longer than a small network's epoch, and validation calls this every epoch.
+    With `scores` there is also the area under each class's ROC curve, and `auc`, their mean.
     """
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (labels, predictions), 1)
@@ -27,7 +31,7 @@ def classification_scores(
         "f1": _ratio(2 * hits, support + predicted),
         "support": support,
     }
-    return {
+    result: dict[str, Any] = {
         "examples": len(labels),
         "accuracy": float(hits.sum() / len(labels)),
         "macro_f1": float(by_class["f1"][support + predicted > 0].mean()),
@@ -37,3 +41,15 @@ def classification_scores(
             for index, name in enumerate(classes)
         },
     }
+    if scores is not None:
+        from sklearn.metrics import roc_auc_score  # Slow to import.
+
+        areas = {
+            name: float(roc_auc_score(labels == index, scores[:, index]))
+            for index, name in enumerate(classes)
+            if 0 < support[index] < len(labels)
+        }
+        result["auc"] = float(np.mean(list(areas.values()))) if areas else None
+        for name, own in result["per_class"].items():
+            own["auc"] = areas.get(name)
+    return result

@@ -24,6 +24,11 @@ class ConvNorm(nn.Module):
         return self.norm(self.conv(x))
 
 
+class ConvSiLU(ConvNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.silu(super().forward(x))
+
+
 def channels_last(x: Tensor) -> Tensor:
     return x.permute(0, 2, 3, 1)
 

@@ -4,12 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.twins.layers import ConvNorm, channels_first, channels_last
-
-
-class ConvSiLU(ConvNorm):
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.silu(super().forward(x))
+from benchmarks.twins.layers import ConvSiLU, channels_first, channels_last
 
 
 class Attention(nn.Module):

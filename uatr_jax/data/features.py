@@ -50,7 +50,7 @@ class Features:
         budget_bytes: float,
     ) -> None:
         self._read, self._frontend, self._sharding = read, frontend, sharding
-        self.shape = frontend.compact_shape(read(np.zeros(1, int)).shape[1])
+        self.shape = frontend.compact_shape(read(np.zeros(1, int)).shape[1:])
         self.resident = 4 * examples * math.prod(self.shape) <= budget_bytes
         self._table = self._compute_all(examples) if self.resident else None
         self._gather = jax.jit(
@@ -85,7 +85,7 @@ class Features:
         rows = spread_sample(rows, SCALING_SAMPLE)
         chunks = in_rows_of(rows, math.lcm(CHUNK, self._sharding.mesh.size))
         is_map = self._frontend.rank == 3
-        axes = (3,) if is_map else ()  # Time, in `[step, example, bin, frame, channel]`.
+        axes = tuple(2 + axis for axis in self._frontend.scaled_over)  # After step and example.
         moments = [_moments(chunk, axes) for chunk in self.prefetch(list(chunks[:, None]))]
         means, variances = np.concatenate(moments, axis=1, dtype=np.float64)[:, : len(rows)]
         std = np.sqrt(variances.mean(0) + means.var(0))

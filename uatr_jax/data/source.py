@@ -3,13 +3,16 @@
 import dataclasses
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tfds_builders import BUILDERS, AudioClips
-from tfds_builders.clips import SPLIT
-from tfds_builders.inventory import describe_copies
+import tfds_builders
+from tfds_builders import AudioClips, ImageSet
+from tfds_builders.inventory import Entry, describe_copies
+from tfds_builders.prepared import Prepared
+from uatr_jax import images
 from uatr_jax.config import DataSettings
 from uatr_jax.console import count
 from uatr_jax.errors import UatrError, bullets, unknown_choice
@@ -24,13 +27,28 @@ class Source:
     classes: list[str]
     examples: pd.DataFrame
     """A row an example: `source`, `start_s`, `label`, `group`, `identified` (whether its group
-    is really known) and `content` (equal for identical recordings)."""
+    is really known) and `content` (equal for identical files). A crop's `start_s` is the number
+    of its box. A scene also has `boxes` (in pixels), `box_labels`, `width` and `height`."""
     unit: str
     """What a group is, such as "vessel"."""
     fingerprint: str
     summary: list[str]
     """What was found, and what was left out and why."""
     read: Callable[[Sequence[int] | np.ndarray], np.ndarray]
+    example: str = "clip"
+    file: str = "recording"
+    """What an example is, and what it comes from."""
+    builder: Any = None
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """`[examples, classes]`: how many targets of each class an example shows."""
+        named = (
+            self.examples["box_labels" if self.example == "scene" else "label"].explode().dropna()
+        )
+        counts = np.zeros((len(self.examples), len(self.classes)), int)
+        np.add.at(counts, (named.index, pd.Index(self.classes).get_indexer(named)), 1)
+        return counts
 
     @property
     def simulated(self) -> bool:
@@ -41,53 +59,132 @@ class Source:
         return pd.Index(self.classes).get_indexer(self.examples["label"]).astype(np.int32)
 
 
-def load(data: DataSettings, sample_rate: int) -> Source:
-    """Prepares the dataset, unless it is cached."""
-    if data.name not in BUILDERS:
-        raise UatrError(unknown_choice("data.name", data.name, BUILDERS))
-    builder = BUILDERS[data.name](sample_rate=sample_rate, **dict(data))
+def _builder_of(data: DataSettings, medium: str) -> type[Prepared]:
+    tables: dict[str, Any] = {"audio": tfds_builders.AUDIO, "image": tfds_builders.IMAGES}
+    if medium == "image" and "+" in data.name:
+        return tfds_builders.Merged
+    if data.name in tables[medium]:
+        return tables[medium][data.name]
+    if any(data.name.partition("+")[0] in table for table in tables.values()):
+        remedy = {
+            "audio": "images need --config.frontend.name=image, or configs/sonar_mobilevit.py",
+            "image": "recordings need a config such as configs/bahtnet.py",
+        }
+        raise UatrError(f"This config reads {medium} files, not {data.name}: {remedy[medium]}.")
+    raise UatrError(unknown_choice("data.name", data.name, tables[medium]))
+
+
+def load(data: DataSettings, medium: str, **reading: Any) -> Source:
+    """Prepares the dataset, unless it is cached. `reading` holds the builder's own options."""
+    builder: Any = _builder_of(data, medium)(**reading, **dict(data))
     builder.download_and_prepare()
-    prepared = _index(builder)
-    silent = _silent(prepared, data.silence_db)
-    examples, places = prepared[~silent].reset_index(drop=True), np.flatnonzero(~silent)
-    for name in prepared.loc[silent, "source"]:
-        builder.catalog.left_out["silent clips (data.silence_db)"].append(name)
-    if len(classes := sorted(set(examples["label"]))) < 2:
-        raise UatrError(
-            f"Training needs two classes or more, and {builder.catalog.root} has usable recordings "
-            f"of {f'{classes[0]!r} alone' if classes else 'none'}."
-            + bullets(builder.catalog.describe_left_out())
+    prepared = _index(builder) if medium == "audio" else _index_images(builder)
+    if medium == "audio" and data.silence_db is not None:
+        silent = _silent(prepared, data.silence_db)
+        builder.catalog.left_out["silent clips (data.silence_db)"] += list(
+            prepared["source"][silent]
         )
-    clips, reading = builder.as_data_source(SPLIT), threading.Lock()
+        prepared = prepared[~silent]
+    examples, places, catalog = (
+        prepared.reset_index(drop=True),
+        prepared.index.to_numpy(),
+        builder.catalog,
+    )
+    classes = builder.classes if builder.example == "scene" else sorted(set(examples["label"]))
+    records, lock = builder.as_data_source(builder.split), threading.Lock()
 
     def read(rows: Sequence[int] | np.ndarray) -> np.ndarray:
-        with reading:  # An ArrayRecord reader keeps a position.
-            return np.stack([clips[place]["audio"] for place in places[rows].tolist()])
+        with lock:  # An ArrayRecord reader keeps a position.
+            batch = np.stack([records[place][medium] for place in places[rows].tolist()])
+        return images.to_unit(batch) if medium == "image" else batch
 
-    summary, unit = _summarise(builder, examples), builder.catalog.unit
-    return Source(data.name, classes, examples, unit, builder.fingerprint, summary, read)
+    summary = [
+        *(_summarise if medium == "audio" else _summarise_images)(builder, examples),
+        *catalog.describe_left_out(),
+        *describe_copies(builder.entries, catalog.noun),
+    ]
+    return Source(
+        *(data.name, classes, examples, catalog.unit, builder.fingerprint, summary, read),
+        *(builder.example, catalog.noun, builder),
+    )
 
 
-def _silent(examples: pd.DataFrame, depth_db: float | None) -> pd.Series:
+def require_classes(source: Source) -> None:
+    if len(source.classes) < 2:
+        catalog, classes = source.builder.catalog, source.classes
+        raise UatrError(
+            f"Training needs two classes or more, and {catalog.root} has usable {source.file}s "
+            f"of {f'{classes[0]!r} alone' if classes else 'none'}."
+            + bullets(catalog.describe_left_out())
+        )
+
+
+def _silent(examples: pd.DataFrame, depth_db: float) -> pd.Series:
     """Clips of digital silence, or `depth_db` below the 90th percentile of their recording's."""
-    if depth_db is None:
-        return pd.Series(False, examples.index)
     sounding = examples["level_db"].where(examples["level_db"] > DIGITAL_SILENCE_DB)
     loud = sounding.groupby(examples["source"]).transform("quantile", 0.9)
     return ~(sounding >= loud - depth_db)
 
 
+def _row(entry: Entry, start_s: float, label: str) -> dict[str, Any]:
+    return {
+        "source": entry.recording.source,
+        "start_s": start_s,
+        "label": label,
+        "group": entry.group,
+        "identified": entry.recording.identified,
+        "content": entry.facts.digest,
+    }
+
+
+def _index_images(builder: ImageSet) -> pd.DataFrame:
+    if not builder.scenes:
+        return pd.DataFrame(
+            _row(entry, number, label)
+            for entry in builder.entries
+            for number, label in enumerate(entry.recording.labels)
+        )
+    return pd.DataFrame(
+        _row(entry, 0, " + ".join(sorted(set(entry.recording.labels))))
+        | {key: getattr(entry.facts, key) for key in ("boxes", "width", "height")}
+        | {"box_labels": entry.recording.labels}
+        for entry in builder.entries
+    )
+
+
+def _summarise_images(builder: ImageSet, examples: pd.DataFrame) -> list[str]:
+    targets = (
+        examples.explode("box_labels").rename(columns={"label": "_", "box_labels": "label"})
+        if builder.scenes
+        else examples
+    )
+    target, unit = "target" if builder.scenes else "crop", builder.catalog.unit
+
+    def amounts(rows: pd.DataFrame) -> str:
+        files, groups = (
+            count(rows["source"].nunique(), "image"),
+            count(rows["group"].nunique(), unit),
+        )
+        return f"{files}, {groups}, {count(rows['label'].count(), target)}"
+
+    largest = examples.groupby("group")["source"].nunique().max()
+    lines = [f"{len(builder.classes)} classes: {amounts(targets)}"]
+    lines += [f"{label}: {amounts(rows)}" for label, rows in targets.groupby("label")]
+    lines.append(
+        f"Copies and near-copies share a {unit}; the largest has {count(largest, 'image')}"
+    )
+    if builder.parted:
+        lines.append(
+            f"{count(builder.parted, 'image')} still resemble one in another {unit}: joining "
+            "them would make groups too large to split"
+        )
+    return lines
+
+
 def _index(builder: AudioClips) -> pd.DataFrame:
     return pd.DataFrame(
-        {
-            "source": entry.recording.source,
-            "start_s": clip * builder.clip_samples / builder.sample_rate,
-            "label": entry.recording.label,
-            "group": entry.group,
-            "identified": entry.recording.identified,
-            "content": entry.facts.digest,
-            "level_db": level_db,
-        }
+        _row(entry, clip * builder.clip_samples / builder.sample_rate, entry.recording.label)
+        | {"level_db": level_db}
         for entry, levels in zip(builder.entries, builder.levels_db, strict=True)
         for clip, level_db in enumerate(levels)
     )
@@ -112,6 +209,4 @@ def _summarise(builder: AudioClips, examples: pd.DataFrame) -> list[str]:
         f"Recorded at {', '.join(map(str, rates))} Hz; "
         f"{clip_s:g} s clips at {builder.sample_rate} Hz",
         *([f"Left out, ends shorter than a clip: {tails_s:,.0f} s in all"] if tails_s >= 1 else []),
-        *builder.catalog.describe_left_out(),
-        *describe_copies(builder.entries),
     ]

@@ -1,6 +1,7 @@
 """Splits given as a CSV file of `source`, `part` and, to divide a recording, `start_s`."""
 
 import collections
+import itertools
 from pathlib import Path
 
 import pandas as pd
@@ -39,7 +40,7 @@ def read_parts(path: Path, source: Source) -> pd.Series:
             raise UatrError(f"{where}: {unknown_choice('part', row['part'], PARTS)}")
         if not (clips := exact.get(name) or folded.get(name.casefold(), {})):
             raise UatrError(
-                f"{where}: {row['source']!r} is not among the usable recordings, whose sources "
+                f"{where}: {row['source']!r} is not among the usable {source.file}s, whose sources "
                 f"read like {examples['source'].iloc[0]!r}."
             )
         try:
@@ -62,12 +63,13 @@ def _check(path: Path, source: Source, table: pd.DataFrame) -> None:
             raise UatrError(
                 f"{path} puts nothing in {part}; each of {', '.join(PARTS)} needs rows."
             )
-    if untrained := set(source.classes) - set(table.loc[table["part"] == "train", "label"]):
+    trained = source.class_counts[table.index[table["part"] == "train"]].any(0)
+    if untrained := list(itertools.compress(source.classes, ~trained)):
         raise UatrError(f"{path} puts nothing of {', '.join(sorted(untrained))} in train.")
     apart = table[table.groupby(["content", "start_s"])["part"].transform("nunique") > 1]
     if len(apart):
         copies = [" = ".join(same["source"].unique()) for _, same in apart.groupby("content")]
         raise UatrError(
-            f"{path} puts identical recordings in different parts. Give them one part, or "
+            f"{path} puts identical {source.file}s in different parts. Give them one part, or "
             f"remove all but one:{bullets(copies)}"
         )

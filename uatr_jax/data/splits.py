@@ -67,29 +67,41 @@ def make(source: Source, data: DataSettings) -> Split:
     return Split(table, _describe(source, data, table, shared, leaks), leaks)
 
 
+def _noun(source: Source, data: DataSettings) -> str:
+    return {"group": source.unit, "recording": source.file, "clip": source.example}[data.split]
+
+
 def _draw_parts(source: Source, data: DataSettings) -> np.ndarray:
     units = source.examples.groupby(KEYS[data.split], sort=True).ngroup().to_numpy()
     counts = np.zeros((units.max() + 1, len(source.classes)), int)
-    np.add.at(counts, (units, source.labels), 1)
-    noun = source.unit if data.split == "group" else data.split
+    np.add.at(counts, units, source.class_counts)
+    noun = _noun(source, data)
+    if (empty := ~counts.any(1)).any():  # Scenes without a target are shared out like a class.
+        counts = np.column_stack([counts, empty])
 
-    def refuse(short: np.ndarray, needed: int) -> None:
-        if short.any():
+    def refuse(present: np.ndarray, least: int, needed: int) -> None:
+        """`present` counts the units of each class. A detector needs targets, of any class."""
+        present = present[: len(source.classes)]
+        short = np.broadcast_to(
+            (present.sum() if source.example == "scene" else present) < least, present.shape
+        )
+        if short.any() or not len(present):
             raise UatrError(_too_few(source, data, noun, (counts > 0).sum(0), short, needed))
 
     # With two folds, the half that is not under test still has to make two parts.
     needed = 4 if data.folds == 2 else max(data.folds, len(PARTS))
-    refuse((counts > 0).sum(0) < needed, needed)
+    refuse((counts > 0).sum(0), needed, needed)
     rng = np.random.default_rng(data.split_seed)
     if data.folds:
         rest = deal(counts, [1] * needed, rng) % data.folds != data.fold
-        refuse(counts[rest].sum(0) == 0, needed)
+        refuse(counts[rest].sum(0), 1, needed)
         parts = np.full(len(counts), PARTS.index("test"))
         rng = np.random.default_rng([data.split_seed, data.fold + 1])
         parts[rest] = deal(counts[rest], data.fractions[:2], rng)
     else:
         parts = deal(counts, data.fractions, rng)
-    refuse(~np.all([counts[parts == part].any(0) for part in range(len(PARTS))], axis=0), needed)
+    for part in range(len(PARTS)):
+        refuse(counts[parts == part].sum(0), 1, needed)
     return np.array(PARTS)[parts[units]]
 
 
@@ -102,11 +114,11 @@ def _too_few(
     if data.split == "group" and source.unit != "recording":
         remedies.append(f"use --config.data.split=recording, which lets {noun}s leak")
     if data.split != "clip":
-        remedies.append("use --config.data.split=clip, which lets recordings leak")
+        remedies.append(f"use --config.data.split=clip, which lets {source.file}s leak")
     classes = [f"{source.classes[i]} has {count(have[i], noun)}" for i in np.flatnonzero(short)]
     return (
         f"Too few {noun}s to put every class in train, validation and test. Each class needs "
-        f"{needed} that can be parted; identical recordings count as one.{bullets(classes)}\n"
+        f"{needed} that can be parted; identical {source.file}s count as one.{bullets(classes)}\n"
         f"To go on:{bullets(remedies)}"
     )
 
@@ -117,12 +129,11 @@ def _describe(
     if data.split in KEYS:
         how = ":".join(f"{100 * share:g}" for share in data.fractions)
         how = f"fold {data.fold} of 0-{data.folds - 1} under test" if data.folds else how
-        noun = source.unit if data.split == "group" else data.split
-        text = f"Split by {noun} ({how}, seed {data.split_seed})"
+        text = f"Split by {_noun(source, data)} ({how}, seed {data.split_seed})"
     else:
         text = f"Split as in {Path(data.split).name}"
         if unlisted := len(source.examples) - len(table):
-            text += f", without the {count(unlisted, 'clip')} that it does not list"
+            text += f", without the {count(unlisted, source.example)} that it does not list"
     if leaks:
         groups = count(table["group"].nunique(), source.unit)
         text += f". LEAKING: {shared:,} of {groups} are in more than one part"
@@ -131,5 +142,5 @@ def _describe(
     if source.unit.startswith("recording"):
         text += ". Vessels are not known, so one may be heard on both sides"
     elif unknown := table.loc[~table["identified"], "source"].nunique():
-        text += f". The {source.unit} of {count(unknown, 'recording')} is unknown and may recur"
+        text += f". The {source.unit} of {count(unknown, source.file)} is unknown and may recur"
     return text + "."

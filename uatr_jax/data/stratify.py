@@ -45,7 +45,7 @@ def deal(
     draws = []
     for _ in range(ATTEMPTS):
         parts, held = _draw(counts, wanted, rng)
-        gaps = np.abs(held / counts.sum(0) - wanted[:, None])
+        gaps = np.abs(held / np.maximum(counts.sum(0), 1) - wanted[:, None])
         draws.append(((held == 0).sum(), np.square(gaps).sum(), parts))
         # With many groups every draw is as good as the next.
         if held.all() and (gaps.max() <= CLOSE_ENOUGH or len(counts) > 5000):

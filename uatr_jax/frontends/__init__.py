@@ -1,8 +1,9 @@
-"""Front ends: batched, jitted functions from waveforms to features."""
+"""Front ends: batched, jitted functions from waveforms or images to features."""
 
 from typing import Any
 
-from uatr_jax.frontends.base import FrontEnd
+from uatr_jax.frontends.base import AudioFrontEnd, FrontEnd
+from uatr_jax.frontends.image import Image
 from uatr_jax.frontends.spectrograms import (
     CM3F,
     CQT,
@@ -16,7 +17,7 @@ from uatr_jax.frontends.spectrograms import (
 from uatr_jax.frontends.vectors import FusedVector, MelVector, MFCCVector
 from uatr_jax.registry import Registry
 
-__all__ = ["FRONTENDS", "FrontEnd", "build"]
+__all__ = ["FRONTENDS", "AudioFrontEnd", "FrontEnd", "build"]
 
 FRONTENDS = Registry[FrontEnd](
     "frontend",
@@ -28,6 +29,7 @@ FRONTENDS = Registry[FrontEnd](
         "fbank": FBank,
         "fefm": FEFM,
         "fused_vector": FusedVector,
+        "image": Image,
         "mel_vector": MelVector,
         "mfcc": MFCC,
         "mfcc3d": MFCC3D,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from pydantic import BeforeValidator, Field
 
+from uatr_jax.config import DataSettings
 from uatr_jax.errors import UatrError
 from uatr_jax.threads import map_ahead
 
@@ -18,45 +19,59 @@ def _square(size: object) -> object:
     return (size, size) if isinstance(size, int) else size
 
 
+_AXES = {"audio": ("batch", "samples"), "image": ("batch", "height", "width", "3")}
+
 Side = Annotated[int, Field(ge=16, le=4096)]
-ImageSize = Annotated[tuple[Side, Side] | None, BeforeValidator(_square)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_square)]
+ImageSize = Size | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FrontEnd:
-    """A pure function from a batch of waveforms to a batch of features.
+    """A pure function from a batch of waveforms or images to a batch of features.
 
-    A subclass describes one clip, so no clip can depend on its batch. Its fields become the
+    A subclass describes one example, so none can depend on its batch. Its fields become the
     config's `frontend.*` keys. Training keeps the `compact` features and resizes each batch,
     because pictures can be ten times as large.
     """
 
-    sample_rate: Annotated[int, Field(ge=1_000, le=384_000)] = 22_050
     image_size: ImageSize = None
     """The `(height, width)` to which maps are resized. A vector has none to change."""
 
     rank: ClassVar[int] = 3
     """Axes of one example: 3 for `[bins, frames, channels]`, 1 for a vector."""
+    medium: ClassVar[Literal["audio", "image"]]
+    scaled_over: ClassVar[tuple[int, ...]] = ()
+    """The axes of one example along which its features share a mean and a deviation."""
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """How files are to be read for it: options of a dataset's builder."""
+        raise NotImplementedError
+
+    def input_shape(self, data: DataSettings) -> tuple[int, ...]:
+        raise NotImplementedError
 
     @property
     def channel_names(self) -> tuple[str, ...]:
         return ()
 
-    def transform(self, wave: Float[Array, " samples"]) -> Float[Array, "*shape"]:
+    def transform(self, example: Array, /) -> Float[Array, "*shape"]:
         raise NotImplementedError
 
-    def __call__(self, waves: np.ndarray | Array) -> Float[Array, "b *resized"]:
-        return self.resize(self.compact(waves))
+    def __call__(self, batch: np.ndarray | Array) -> Float[Array, "b *resized"]:
+        return self.resize(self.compact(batch))
 
-    def compact(self, waves: np.ndarray | Array) -> Float[Array, "b *shape"]:
-        if waves.ndim != 2:
-            raise UatrError(f"A front end takes [batch, samples], not shape {waves.shape}.")
-        if jax.default_backend() != "cpu":
-            return _transform_batch(self, waves)
+    def compact(self, batch: np.ndarray | Array) -> Float[Array, "b *shape"]:
+        axes = _AXES[self.medium]
+        if batch.ndim != len(axes):
+            raise UatrError(f"This front end takes [{', '.join(axes)}], not shape {batch.shape}.")
+        if jax.default_backend() != "cpu" or self.medium == "image":
+            return _transform_batch(self, batch)
         # On CPU a clip at a time stays in the cache, and XLA shares so little work badly.
-        if isinstance(waves, jax.core.Tracer) or len(waves) == 0:
-            return jax.lax.map(functools.partial(_transform, self), waves)
-        clips = map_ahead(lambda wave: np.asarray(_transform(self, wave)), np.asarray(waves))
+        if isinstance(batch, jax.core.Tracer) or len(batch) == 0:
+            return jax.lax.map(functools.partial(_transform, self), batch)
+        clips = map_ahead(lambda wave: np.asarray(_transform(self, wave)), np.asarray(batch))
         return jax.device_put(np.stack(list(clips)))
 
     def resize(self, features: Float[Array, "b *shape"]) -> Float[Array, "b *resized"]:
@@ -64,13 +79,27 @@ class FrontEnd:
             _resize(features, self.image_size) if self.image_size and self.rank == 3 else features
         )
 
-    def compact_shape(self, samples: int) -> tuple[int, ...]:
-        """The shape of one clip's compact features, found without compiling."""
-        return _transform.eval_shape(self, jax.ShapeDtypeStruct((samples,), jnp.float32)).shape
+    def compact_shape(self, inputs: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of one example's compact features, found without compiling."""
+        return _transform.eval_shape(self, jax.ShapeDtypeStruct(inputs, jnp.float32)).shape
 
-    def output_shape(self, samples: int) -> tuple[int, ...]:
-        compact = jax.ShapeDtypeStruct((1, *self.compact_shape(samples)), jnp.float32)
+    def output_shape(self, inputs: tuple[int, ...]) -> tuple[int, ...]:
+        compact = jax.ShapeDtypeStruct((1, *self.compact_shape(inputs)), jnp.float32)
         return jax.eval_shape(self.resize, compact).shape[1:]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AudioFrontEnd(FrontEnd):
+    sample_rate: Annotated[int, Field(ge=1_000, le=384_000)] = 22_050
+
+    medium = "audio"
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {"sample_rate": self.sample_rate}
+
+    def input_shape(self, data: DataSettings) -> tuple[int, ...]:
+        return (data.clip_samples(self.sample_rate),)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -78,7 +107,9 @@ def _resize(maps: Array, size: tuple[int, int]) -> Array:
     """Enlarges cells as a plot draws them; shrinks by averaging, so that no line is lost."""
     for axis, length in ((2, size[1]), (1, size[0])):
         cells = maps.shape[axis]
-        if length >= cells:
+        if length == cells:
+            continue
+        if length > cells:
             nearest = (2 * np.arange(length) + 1) * cells // (2 * length)
             maps = jnp.take(maps, nearest, axis, mode="clip")
         else:

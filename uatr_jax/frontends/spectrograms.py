@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import PositiveFloat, PositiveInt
 
-from uatr_jax.frontends.base import FrontEnd, ImageSize
+from uatr_jax.frontends.base import AudioFrontEnd, ImageSize
 from uatr_jax.frontends.colour import colours, summed_colours
 from uatr_jax.frontends.cqt import constant_q_power
 from uatr_jax.frontends.dsp import decibels
@@ -15,7 +15,7 @@ from uatr_jax.frontends.mel import cepstra, delta, mel_power, power_spectrum
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Spectrogram(FrontEnd):
+class Spectrogram(AudioFrontEnd):
     """`[samples] -> [n_bins, frames, channels]`, in librosa's units unless `colour` is set.
 
     In colour, a single map gives its red, green and blue, and each of several gives their sum.
@@ -28,6 +28,7 @@ class Spectrogram(FrontEnd):
     bins_per_octave: PositiveInt = 12
     colour: bool = False
 
+    scaled_over = (1,)
     maps: ClassVar[tuple[str, ...]]
 
     @property

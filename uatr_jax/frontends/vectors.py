@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from pydantic import Field, PositiveInt
 
 from uatr_jax.frontends import tonal
-from uatr_jax.frontends.base import FrontEnd
+from uatr_jax.frontends.base import AudioFrontEnd
 from uatr_jax.frontends.dsp import decibels
 from uatr_jax.frontends.mel import cepstra, mel_power, power_spectrum
 
@@ -16,7 +16,7 @@ MELS, MFCCS = 128, 40
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Vector(FrontEnd):
+class Vector(AudioFrontEnd):
     """`[samples] -> [values]`. `mel_db=False` averages mel power rather than its decibels."""
 
     hop_length: PositiveInt = 512

@@ -9,6 +9,7 @@ from uatr_jax.models.baselines.resnet import ResNet18
 from uatr_jax.models.baselines.small_cnn import SmallCNN
 from uatr_jax.models.cnn_lstm import CNNLSTM
 from uatr_jax.models.mgfgnet import MGFGNet
+from uatr_jax.models.mobilevit import MobileViT
 from uatr_jax.models.network import Network
 from uatr_jax.registry import Registry
 
@@ -20,6 +21,7 @@ NETWORKS = Registry[Network](
         "bahtnet": BAHTNet,
         "cnn_lstm": CNNLSTM,
         "mgfgnet": MGFGNet,
+        "mobilevit": MobileViT,
         "resnet18": ResNet18,
         "small_cnn": SmallCNN,
     },

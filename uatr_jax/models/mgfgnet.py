@@ -7,7 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 from pydantic import Field
 
-from uatr_jax.models.layers import ConvNorm, Dense, LayerNorm, attend, average_pool
+from uatr_jax.models.layers import ConvSiLU, Dense, LayerNorm, attend, average_pool
 from uatr_jax.models.layers.parameters import constant
 from uatr_jax.models.network import Network
 from uatr_jax.types import Keys, Outputs
@@ -20,11 +20,6 @@ STEM_WIDTH, LAST_WIDTH, HEAD_WIDTH = 32, 1024, 1280
 STAGES = ((64, 1, 8), (128, 2, 4), (224, 4, 2))
 HEADS = 2
 DILATIONS = (1, 3, 5)
-
-
-class ConvSiLU(ConvNorm):
-    def __call__(self, x: Map) -> Map:
-        return nnx.silu(super().__call__(x))
 
 
 class PooledSelfAttention(nnx.Module):

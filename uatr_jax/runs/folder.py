@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax import files, tables
+from uatr_jax.config import AugmentSettings, SeabedSettings
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.runs.checkpoints import Checkpoints
 
@@ -32,6 +33,12 @@ _INCIDENTAL = (
     "train.steps_per_call",
     "train.feature_memory_gb",
 )
+# Keys that a stored config may lack. At these values they change nothing.
+_OPTIONAL = {
+    "augment": AugmentSettings().model_dump(),
+    "data": {"seabed": SeabedSettings().model_dump()},
+    "train": {"choose_after": 0},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +62,12 @@ def _flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a run's result, under dotted keys."""
-    return {key: value for key, value in _flatten(config).items() if key not in _INCIDENTAL}
+    unset = _flatten(_OPTIONAL)
+    return {
+        key: value
+        for key, value in _flatten(config).items()
+        if key not in _INCIDENTAL and not (key in unset and value == unset[key])
+    }
 
 
 class RunDir:

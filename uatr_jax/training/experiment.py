@@ -1,5 +1,6 @@
 """A whole run, from a config to a run folder."""
 
+import functools
 import importlib.metadata
 import platform
 from collections.abc import Mapping
@@ -25,7 +26,7 @@ from uatr_jax.training.loop import Loop
 from uatr_jax.training.recipe import default_workdir, resolve
 from uatr_jax.training.state import Weights
 from uatr_jax.training.steps import Steps
-from uatr_jax.training.trainer import Trainer
+from uatr_jax.training.trainer import Trainer, steps_per_epoch
 
 LIBRARIES = (
     *("uatr-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
@@ -48,16 +49,14 @@ def train_and_evaluate(
     runtime.cache_compilations()
     parallel.check_batch_size(settings.train.batch_size)
     frontend = frontends.build(**settings.frontend)
-    shape = frontend.output_shape(settings.data.clip_samples(frontend.sample_rate))
+    shape = frontend.output_shape(frontend.input_shape(settings.data))
 
-    source = sources.load(settings.data, frontend.sample_rate)
+    source = sources.load(settings.data, frontend.medium, **frontend.reading)
+    sources.require_classes(source)
     title = "SIMULATED data, a demonstration" if source.simulated else source.name
     say(f"Data: {title}{bullets(source.summary, most=100)}")
     split = splits.make(source, settings.data)
-    say(
-        split.protocol
-        + bullets([_describe_part(*item, source.unit) for item in split.sizes().items()])
-    )
+    say(split.protocol + bullets([_describe_part(*item, source) for item in split.sizes().items()]))
     network = models.build(
         input_shape=shape, num_classes=len(source.classes), seed=settings.seed, **settings.model
     )
@@ -75,7 +74,7 @@ def train_and_evaluate(
     test = result["test"]
     say(
         f"Test accuracy {test['accuracy']:.3f}, macro-F1 {test['macro_f1']:.3f} on "
-        f"{count(test['examples'], 'clip')} of {title}; one run, epoch {result['best_epoch']}.\n"
+        f"{count(test['examples'], source.example)} of {title}; one run, epoch {result['best_epoch']}.\n"
         f"{result['protocol']}\nReport: {run.report}"
     )
     return result
@@ -100,6 +99,7 @@ def _train_and_test(
         "split": settings.data.split,
         "protocol": split.protocol,
         "leaks": split.leaks,
+        "example": source.example,
         "parts": split.sizes(),
         "classes": source.classes,
         "num_params": sum(leaf.size for leaf in jax.tree.leaves(best.params)),
@@ -109,8 +109,10 @@ def _train_and_test(
     }
 
 
-def _describe_part(part: str, size: Mapping[str, int], unit: str) -> str:
-    return f"{part}: {count(size['examples'], 'clip')}, {count(size['groups'], unit)}"
+def _describe_part(part: str, size: Mapping[str, int], source: sources.Source) -> str:
+    return (
+        f"{part}: {count(size['examples'], source.example)}, {count(size['groups'], source.unit)}"
+    )
 
 
 def _manifest(settings: Settings, source: sources.Source, split: splits.Split) -> dict[str, Any]:
@@ -151,8 +153,9 @@ def _build_trainer(
     model = Classifier(network, *features.scaling(train_rows), precision, frontend.resize)
     counts = np.bincount(labels[train_rows], minlength=len(source.classes))
     loss = losses.build(class_counts=tuple(counts.tolist()), **settings.loss)
-    total_steps = train.epochs * -(-len(train_rows) // train.batch_size)
-    steps = Steps(model, loss, optimizers.build(settings.optimizer, total_steps), settings.seed)
+    total_steps = train.epochs * steps_per_epoch(len(train_rows), train.batch_size)
+    optimizer = functools.partial(optimizers.build, settings.optimizer)
+    steps = Steps(model, loss, optimizer, total_steps, settings.seed, settings.augment)
     return Trainer(
         steps, features, labels, train_rows, train.batch_size, settings.seed, train.steps_per_call
     )
@@ -182,4 +185,4 @@ def _test(
             channel_names=np.array(frontend.channel_names, str),
         )
     )
-    return classification_scores(labels, evaluation.predicted, source.classes)
+    return classification_scores(labels, evaluation.predicted, source.classes, evaluation.scores)

@@ -49,6 +49,7 @@ class Loop:
     ) -> None:
         self.trainer, self.validation_rows, self.classes = trainer, validation_rows, classes
         self.epochs, self.run = settings.epochs, run
+        self.first_choice = min(int(settings.choose_after * self.epochs + 1e-6) + 1, self.epochs)
         self.refit_epochs = {round(share * self.epochs) for share in settings.refit_at}
         self.checkpoints = run.checkpoints()
         self.state, self.progress = trainer.steps.initial_state(), Progress()
@@ -125,13 +126,14 @@ class Loop:
             "validation_macro_f1": scores["macro_f1"],
             "examples_per_s": done.steps * self.trainer.batch_size / done.seconds,
         }
-        improved = not done.best_epoch or _merit(row) > _merit(done.history[done.best_epoch - 1])
+        earliest = epoch <= self.first_choice
+        improved = earliest or _merit(row) > _merit(done.history[done.best_epoch - 1])
         self.progress = Progress([*done.history, row], epoch if improved else done.best_epoch)
         self._checkpoint(is_best=improved)
         say(
             f"Epoch {epoch}/{self.epochs}: loss {row['train_loss']:.3f}, validation accuracy "
             f"{row['validation_accuracy']:.3f}, {row['examples_per_s']:,.0f} examples/s"
-            + (" (best)" if improved else "")
+            + (" (best)" if improved and epoch >= self.first_choice else "")
         )
         return row
 

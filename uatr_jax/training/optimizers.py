@@ -1,22 +1,27 @@
 """Optimisers and their schedules."""
 
+from typing import Any
+
+import jax.numpy as jnp
 import optax
+from jax import Array
 
 from uatr_jax.config import OptimizerSettings
 
 
-def schedule(settings: OptimizerSettings, steps: int) -> optax.Schedule:
-    peak, warmup = settings.learning_rate, int(settings.warmup * steps)
-    main = (
-        optax.cosine_decay_schedule(peak, steps - warmup)
-        if settings.schedule == "cosine"
-        else optax.constant_schedule(peak)
-    )
-    rise = optax.linear_schedule(peak / (warmup + 1), peak, warmup)
-    return optax.join_schedules([rise, main], [warmup])
+def schedule(settings: OptimizerSettings, steps: int | Array) -> optax.Schedule:
+    """Optax's own need a constant `steps`, so each length of run would be compiled anew."""
+    warmup = jnp.floor(settings.warmup * steps + 1e-4)
+
+    def rate(step: Any) -> Array:
+        done = jnp.minimum((step - warmup) / (steps - warmup), 1)
+        fall = jnp.cos(jnp.pi / 2 * done) ** 2 if settings.schedule == "cosine" else 1
+        return settings.learning_rate * jnp.where(step < warmup, (step + 1) / (warmup + 1), fall)
+
+    return rate
 
 
-def build(settings: OptimizerSettings, steps: int) -> optax.GradientTransformation:
+def build(settings: OptimizerSettings, steps: int | Array) -> optax.GradientTransformation:
     """Weight decay is as each method's authors have it: decoupled in Lion, an L2 term in Adam."""
     rate = schedule(settings, steps)
     if settings.name == "lion":

@@ -20,6 +20,11 @@ def _mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()), (AXIS,))
 
 
+def shared_axis() -> str | None:
+    """The axis to average over. One device has none, and XLA would not see that."""
+    return AXIS if _mesh().size > 1 else None
+
+
 def everywhere() -> NamedSharding:
     return NamedSharding(_mesh(), PartitionSpec())
 

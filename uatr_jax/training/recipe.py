@@ -21,6 +21,8 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
         name = str(options.pop("name", ""))
         parts[registry.section] = {"name": name, **registry.complete(name, **options)}
     _check_pairing(parts["frontend"]["name"], parts["model"]["name"])
+    if settings.augment.warps and frontends.FRONTENDS.choices[parts["frontend"]["name"]].rank != 3:
+        raise UatrError("augment.rotation, crop and flip need a map or an image, not a vector.")
     return settings.model_copy(update=parts)
 
 

@@ -21,6 +21,14 @@ class TrainState(NamedTuple):
     step: Array
 
 
+class Constants(NamedTuple):
+    """What differs between seeds and folds. As arguments, they let those share one compilation."""
+
+    seed: Array
+    total_steps: Array
+    class_counts: Array
+
+
 class Totals(NamedTuple):
     """Sums over the steps of one call, of each step's means."""
 

@@ -1,20 +1,25 @@
 """The compiled functions of training."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import Array, lax
 
 from uatr_jax import runtime
+from uatr_jax.config import AugmentSettings
+from uatr_jax.data.augment import augment
 from uatr_jax.losses import Loss
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.models.layers import BatchNorm
-from uatr_jax.training import parallel
-from uatr_jax.training.state import Evaluation, Totals, TrainState, Weights
+from uatr_jax.training import bundling, parallel
+from uatr_jax.training.state import Constants, Evaluation, Totals, TrainState, Weights
 from uatr_jax.types import Batch
 
 
@@ -26,13 +31,23 @@ class Steps:
     """Batches are `[steps, batch, ...]` arrays, placed as `parallel.by_example()`."""
 
     def __init__(
-        self, model: Classifier, loss: Loss, optimizer: optax.GradientTransformation, seed: int = 0
+        self,
+        model: Classifier,
+        loss: Loss,
+        optimizer: Callable[[Array], optax.GradientTransformation],
+        total_steps: int,
+        seed: int = 0,
+        augmentation: AugmentSettings | None = None,
     ) -> None:
-        self._loss, self._optimizer, self._seed = loss, optimizer, seed
+        """`optimizer` makes one for a number of steps."""
+        self._loss, self._optimizer = loss, optimizer
+        self._augmentation = augmentation or AugmentSettings()
+        given = (np.asarray(value, np.int32) for value in (seed, total_steps, loss.class_counts))
+        self._constants = Constants(*parallel.replicate(list(given)))
         self._initial = _weights_of(model)
         for _, layer in nnx.iter_modules(model):
             if isinstance(layer, BatchNorm | nnx.BatchNorm):
-                layer.axis_name = parallel.AXIS
+                layer.axis_name = parallel.shared_axis()
         model.train()
         self._training = nnx.graphdef(model)
         model.eval()
@@ -44,28 +59,48 @@ class Steps:
             compiler_options=runtime.compiler_options(),
         )
         train = parallel.over_devices(self._train_some, agree=True)
-        self.train = jit(
-            lambda state, batches, count: train((state, count), batches), donate_argnums=0
+        self._train = jit(
+            lambda state, batches, *rest: train((state, *rest), batches), donate_argnums=0
         )
-        """`(state, batches, count) -> (state, totals)` for the first `count` batches."""
-        self.evaluate = jit(parallel.over_devices(self._evaluate, agree=False))
-        """`(weights, batches) -> Evaluation` for one batch."""
+        self._evaluate = jit(parallel.over_devices(self._evaluate_one, agree=False))
         self.refit = jit(self._refit)
-        self.copy = jit(lambda tree: jax.tree.map(jnp.copy, tree))
+
+    def train(self, state: TrainState, batches: Batch, count: int) -> tuple[TrainState, Totals]:
+        """Takes a step on each of the first `count` batches. `state` is used up."""
+        return self._train(state, batches, np.int32(count), self._constants)
+
+    def lower(self, state: TrainState, batches: Batch) -> jax.stages.Lowered:
+        return self._train.lower(state, batches, np.int32(1), self._constants)
+
+    def evaluate(self, weights: Weights, batches: Batch) -> Evaluation[Array]:
+        """Of one batch."""
+        return self._evaluate((weights, self._constants), batches)
+
+    def _bound_loss(self, constants: Constants) -> Loss:
+        return dataclasses.replace(self._loss, class_counts=constants.class_counts)
+
+    @staticmethod
+    def copy(state: TrainState) -> TrainState:
+        return jax.device_put(state, parallel.everywhere(), may_alias=False)
 
     def initial_state(self) -> TrainState:
-        optimizer = jax.jit(self._optimizer.init)(self._initial.params)
-        return self.copy(parallel.replicate(TrainState(self._initial, optimizer, jnp.int32(0))))
+        # Adam and Lion start from zeros, which JAX would compile a program for, shape by shape.
+        shapes = jax.eval_shape(
+            self._optimizer(self._constants.total_steps).init, self._initial.params
+        )
+        optimizer = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+        return self.copy(TrainState(self._initial, optimizer, jnp.int32(0)))
 
     def _train_some(
-        self, shared: tuple[TrainState, Array], batches: Batch
+        self, shared: tuple[TrainState, Array, Constants], batches: Batch
     ) -> tuple[TrainState, Totals]:
-        state, count = shared
+        state, count, constants = shared
 
         def advance(
             index: Array | int, carry: tuple[TrainState, Totals]
         ) -> tuple[TrainState, Totals]:
-            state, totals = self._train_one(carry[0], jax.tree.map(lambda x: x[index], batches))
+            batch = jax.tree.map(lambda x: x[index], batches)
+            state, totals = self._train_one(carry[0], batch, constants)
             return state, jax.tree.map(jnp.add, carry[1], totals)
 
         start = (state, Totals(jnp.float32(0), jnp.float32(0)))
@@ -75,30 +110,35 @@ class Steps:
             else lax.fori_loop(0, count, advance, start)
         )
 
-    def _train_one(self, state: TrainState, batch: Batch) -> tuple[TrainState, Totals]:
+    def _train_one(
+        self, state: TrainState, batch: Batch, constants: Constants
+    ) -> tuple[TrainState, Totals]:
         # Keyed by place in the whole batch, so that dropout does not depend on the devices.
         places = lax.axis_index(parallel.AXIS) * len(batch.labels) + jnp.arange(len(batch.labels))
-        key = jax.random.fold_in(jax.random.key(self._seed), state.step)
+        key = jax.random.fold_in(jax.random.key(constants.seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
+        features = augment(self._augmentation, batch.features, keys)
+        done = (state.step + 0.5) / constants.total_steps
 
         def objective(params: nnx.State) -> tuple[Array, Any]:
             model = nnx.merge(self._training, params, state.weights.stats, copy=True)
-            logits = model(batch.features, keys).logits
-            loss = self._loss(logits, batch.labels).mean()
-            totals = Totals(loss, (logits.argmax(-1) == batch.labels).mean())
+            outputs = model(features, keys)
+            loss = self._bound_loss(constants).in_training(outputs, batch.labels, done).mean()
+            totals = Totals(loss, (outputs.logits.argmax(-1) == batch.labels).mean())
             return loss + model.network.penalty(), (_weights_of(model).stats, totals)
 
         params = state.weights.params
         gradients, (stats, totals) = jax.grad(objective, has_aux=True)(params)
-        gradients, totals = lax.pmean((gradients, totals), parallel.AXIS)
-        updates, optimizer = self._optimizer.update(gradients, state.optimizer, params)
-        weights = Weights(optax.apply_updates(params, updates), stats)
-        return TrainState(weights, optimizer, state.step + 1), totals
+        if axis := parallel.shared_axis():
+            gradients, totals = lax.pmean((gradients, totals), axis)
+        method = self._optimizer(constants.total_steps)
+        params, optimizer = bundling.update(method, gradients, state.optimizer, params)
+        return TrainState(Weights(params, stats), optimizer, state.step + 1), totals
 
-    def _evaluate(self, weights: Weights, batches: Batch) -> Evaluation[Array]:
-        [features], [labels] = batches
+    def _evaluate_one(self, shared: tuple[Weights, Constants], batches: Batch) -> Evaluation[Array]:
+        (weights, constants), ([features], [labels]) = shared, batches
         logits, embedding = nnx.merge(self._evaluating, *weights)(features)
-        loss, scores = self._loss(logits, labels), self._loss.scores(logits)
+        loss, scores = self._bound_loss(constants)(logits, labels), self._loss.scores(logits)
         return Evaluation(loss, scores, logits.argmax(-1), embedding)
 
     def _refit(self, weights: Weights, embeddings: Array) -> Weights:

@@ -23,6 +23,10 @@ MOST_CALL_BYTES = {"cpu": 2e6, "accelerator": 128e6}
 EVALUATION_BATCHES = 2
 
 
+def steps_per_epoch(examples: int, batch_size: int) -> int:
+    return math.ceil(examples / batch_size)
+
+
 @dataclasses.dataclass
 class Trainer:
     steps: Steps
@@ -35,9 +39,10 @@ class Trainer:
 
     def __post_init__(self) -> None:
         on_cpu = jax.default_backend() == "cpu"
-        self.steps_per_epoch = math.ceil(len(self.train_rows) / self.batch_size)
+        self.steps_per_epoch = steps_per_epoch(len(self.train_rows), self.batch_size)
         step_bytes = 4 * self.batch_size * math.prod(self.features.shape)
         fitting = int(MOST_CALL_BYTES["cpu" if on_cpu else "accelerator"] / step_bytes)
+        fitting = 1 if on_cpu and len(self.features.shape) > 1 else fitting
         most = self.steps_per_call or np.clip(fitting, 1, MOST_STEPS_PER_CALL)
         self._call_steps = math.ceil(self.steps_per_epoch / math.ceil(self.steps_per_epoch / most))
         self._evaluation_size = self.batch_size * (1 if on_cpu else EVALUATION_BATCHES)
@@ -54,7 +59,7 @@ class Trainer:
     def compile(self, state: TrainState) -> None:
         """Compiles the train step now, so that no epoch's rate includes it."""
         [batches] = self._batches([self.order(0)[: self._call_steps]])
-        compiled = self.steps.train.lower(state, batches, np.int32(1)).compile()
+        compiled = self.steps.lower(state, batches).compile()
         if jax.default_backend() == "cpu" and (memory := compiled.memory_analysis()):
             runtime.reuse_freed_memory(memory.temp_size_in_bytes)
 
@@ -69,7 +74,7 @@ class Trainer:
         calls = np.split(order, range(self._call_steps, len(order), self._call_steps))
         padded = [np.resize(rows, (self._call_steps, self.batch_size)) for rows in calls]
         for rows, batches in zip(calls, self._batches(padded), strict=True):
-            state, totals = self.steps.train(state, batches, np.int32(len(rows)))
+            state, totals = self.steps.train(state, batches, len(rows))
             yield state, len(rows), totals
 
     def evaluate(self, weights: Weights, rows: np.ndarray) -> Evaluation[np.ndarray]:

@@ -7,7 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 from pydantic import PositiveInt
 
-from uatr_jax.models.layers import ConvNorm, Dense
+from uatr_jax.models.layers import ConvReLU, Dense
 from uatr_jax.models.network import Network
 from uatr_jax.types import Keys, Outputs
 
@@ -26,13 +26,13 @@ class SmallCNN(Network):
     ) -> None:
         widths = [input_shape[-1], *(width << min(stage, 4) for stage in range(depth))]
         self.stages = nnx.List(
-            [ConvNorm(*pair, 3, stride=2, rngs=rngs) for pair in itertools.pairwise(widths)]
+            [ConvReLU(*pair, 3, stride=2, rngs=rngs) for pair in itertools.pairwise(widths)]
         )
         rows = -(-input_shape[0] // 2**depth)
         self.head = Dense(rows * widths[-1], num_classes, rngs=rngs)
 
     def __call__(self, x: Float[Array, "b h w c"], keys: Keys = None) -> Outputs:
         for stage in self.stages:
-            x = nnx.relu(stage(x))
+            x = stage(x)
         embedding = x.mean(2, jnp.float32).reshape(len(x), -1)
         return Outputs(self.head(embedding), embedding)

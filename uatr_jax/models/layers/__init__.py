@@ -4,9 +4,10 @@ Tensors are channels last. Parameters are float32 and every layer computes in th
 input, so casting a network's input to bfloat16 is all that mixed precision takes.
 """
 
-from uatr_jax.models.layers.attention import attend
-from uatr_jax.models.layers.conv import Conv, ConvNorm, Dense
+from uatr_jax.models.layers.attention import TransformerLayer, attend
+from uatr_jax.models.layers.conv import Conv, ConvNorm, ConvReLU, ConvSiLU, Dense
 from uatr_jax.models.layers.dropout import dropout
+from uatr_jax.models.layers.gates import SqueezeExcite
 from uatr_jax.models.layers.kan import KAN
 from uatr_jax.models.layers.norm import BatchNorm, LayerNorm
 from uatr_jax.models.layers.pooling import average_pool, box_blur, global_max, max_pool
@@ -17,9 +18,13 @@ __all__ = [
     "BatchNorm",
     "Conv",
     "ConvNorm",
+    "ConvReLU",
+    "ConvSiLU",
     "Dense",
     "LayerNorm",
     "ResidualBlock",
+    "SqueezeExcite",
+    "TransformerLayer",
     "attend",
     "average_pool",
     "box_blur",

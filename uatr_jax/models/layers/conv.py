@@ -1,5 +1,6 @@
 """Convolutions and dense layers."""
 
+import functools
 import math
 
 import jax
@@ -7,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from uatr_jax.models.layers import lowerings
-from uatr_jax.models.layers.norm import BatchNorm
+from uatr_jax.models.layers.norm import Activation, BatchNorm
 from uatr_jax.models.layers.parameters import constant, uniform
 
 
@@ -58,13 +59,13 @@ class Conv(nnx.Module):
         lowering = (
             lowerings.native
             if self.native
-            else lowerings.fastest(self.geometry, kernel.shape, jax.default_backend())
+            else lowerings.fastest(self.geometry, x, kernel, jax.default_backend())
         )
         return lowering(self.geometry, x, kernel)
 
 
 class ConvNorm(nnx.Module):
-    """A convolution, then BatchNorm."""
+    """A convolution, then BatchNorm and an activation."""
 
     def __init__(
         self,
@@ -75,12 +76,17 @@ class ConvNorm(nnx.Module):
         stride: int = 1,
         dilation: int = 1,
         groups: int = 1,
+        activation: Activation = "identity",
         rngs: nnx.Rngs,
     ) -> None:
         self.conv = Conv(
             inputs, outputs, kernel, stride=stride, dilation=dilation, groups=groups, rngs=rngs
         )
-        self.norm = BatchNorm(outputs)
+        self.norm = BatchNorm(outputs, activation)
 
     def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:
         return self.norm(self.conv(x))
+
+
+ConvReLU = functools.partial(ConvNorm, activation="relu")
+ConvSiLU = functools.partial(ConvNorm, activation="silu")

@@ -1,7 +1,7 @@
 """Ways to compute one convolution, and the choice among them.
 
-On CPU, XLA takes 50-200 times PyTorch's time for the gradients of a grouped convolution. The
-lowerings here compute the same function from operations that it runs well.
+On CPU, XLA takes 50-200 times PyTorch's time for the gradients of a grouped convolution. Where our
+own kernels cannot run, the same function is made from operations that XLA runs well.
 """
 
 import dataclasses
@@ -13,42 +13,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from uatr_jax import kernels
+from uatr_jax.kernels.geometry import Geometry
+
 # Channels in one dense convolution: a 512-bit vector. Wider packs multiply more zeros.
 PACK_WIDTH = 16
+# With fewer rows, rearranging the weights for our kernel takes longer than the product.
+FEWEST_KERNEL_ROWS = 48
 
 # The only layout that XLA hands to its fast CPU kernel from inside a loop.
 _convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
-@dataclasses.dataclass(frozen=True)
-class Geometry:
-    size: tuple[int, int]
-    stride: int = 1
-    dilation: int = 1
-    groups: int = 1
-
-    @property
-    def reach(self) -> list[int]:
-        """Distance from the first tap to the last, along each axis."""
-        return [self.dilation * (taps - 1) for taps in self.size]
-
-    @property
-    def padding(self) -> list[tuple[int, int]]:
-        return [(reach // 2, reach // 2) for reach in self.reach]
-
-    def unread(self, shape: tuple[int, ...]) -> list[int]:
-        """Rows and columns at the end of the padded input that the stride never reaches."""
-        return [
-            (length - reach % 2 - 1) % self.stride
-            for length, reach in zip(shape[1:3], self.reach, strict=True)
-        ]
-
-
 Lowering = Callable[[Geometry, Array, Array], Array]
 
 
-def fastest(geometry: Geometry, kernel_shape: tuple[int, ...], platform: str) -> Lowering:
-    *_, group_inputs, outputs = kernel_shape
+def fastest(geometry: Geometry, x: Array, kernel: Array, platform: str) -> Lowering:
+    *_, group_inputs, outputs = kernel.shape
+    if platform == "cpu" and kernels.usable(x) and geometry.fits_kernels(x.shape):
+        return compiled
     # XLA's GPU compiler aborts the process when it fuses a strided slice into a matrix product.
     sliceable = geometry.stride == 1 or platform == "cpu"
     if geometry.size == (1, 1) and geometry.groups == 1 and sliceable:
@@ -72,9 +55,23 @@ def native(geometry: Geometry, x: Array, kernel: Array) -> Array:
     )
 
 
+def compiled(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    from uatr_jax.kernels.conv import convolve  # Imports Numba, which accelerators do not need.
+
+    if x.shape[3] == kernel.shape[3] == geometry.groups:
+        return convolve(geometry, x, kernel)
+    packs, blocks = _block_diagonal(geometry, kernel)
+    return convolve(packs, x, blocks)
+
+
 def matmul(x: Array, kernel: Array) -> Array:
     """`x @ kernel` on two axes, which spares the weight gradient a transpose."""
-    return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], -1)
+    rows = x.reshape(-1, x.shape[-1])
+    if kernels.usable(x) and len(rows) >= FEWEST_KERNEL_ROWS:
+        y = compiled(Geometry((1, 1)), rows[:, None, None], kernel[None, None])
+    else:
+        y = rows @ kernel
+    return y.reshape(*x.shape[:-1], -1)
 
 
 def pointwise(geometry: Geometry, x: Array, kernel: Array) -> Array:
@@ -83,6 +80,11 @@ def pointwise(geometry: Geometry, x: Array, kernel: Array) -> Array:
 
 
 def packed(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    packs, blocks = _block_diagonal(geometry, kernel)
+    return _by_group(packs, x, blocks)
+
+
+def _block_diagonal(geometry: Geometry, kernel: Array) -> tuple[Geometry, Array]:
     """Joins neighbouring groups into dense convolutions with block-diagonal kernels."""
     *size, group_inputs, outputs = kernel.shape
     joined = max(
@@ -91,11 +93,13 @@ def packed(geometry: Geometry, x: Array, kernel: Array) -> Array:
         if geometry.groups % count == 0
         and (count == 1 or count * outputs // geometry.groups <= PACK_WIDTH)
     )
+    if joined == 1:
+        return geometry, kernel
     place_in_pack = jnp.arange(outputs) // (outputs // geometry.groups) % joined
     on_diagonal = (jnp.arange(joined)[:, None] == place_in_pack)[:, None]
     blocks = jnp.where(on_diagonal, kernel[:, :, None], 0)
     blocks = blocks.reshape(*size, joined * group_inputs, outputs)
-    return _by_group(dataclasses.replace(geometry, groups=geometry.groups // joined), x, blocks)
+    return dataclasses.replace(geometry, groups=geometry.groups // joined), blocks
 
 
 def _map_groups(

@@ -1,14 +1,19 @@
 """Normalisation layers. Statistics are float32 whatever the type of the input."""
 
 import functools
-from typing import Any
+from types import ModuleType
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
 
+from uatr_jax import kernels
+from uatr_jax.models.layers import plain_norm
 from uatr_jax.models.layers.parameters import constant
+
+Activation = Literal["identity", "relu", "silu", "relu6", "hard_swish"]
 
 EPSILON = 1e-5
 # Flax's default of 0.99 lags too far behind a short run.
@@ -16,9 +21,13 @@ MOMENTUM = 0.9
 
 
 class BatchNorm(nnx.Module):
-    """BatchNorm over all but the last axis, and over the devices along `axis_name` once set."""
+    """BatchNorm over all but the last axis, and over the devices along `axis_name` once set.
 
-    def __init__(self, channels: int) -> None:
+    It takes the activation that follows, because one pass over memory can do both.
+    """
+
+    def __init__(self, channels: int, activation: Activation = "identity") -> None:
+        self.activation = activation
         self.scale = nnx.Param(constant(channels, 1))
         self.bias = nnx.Param(constant(channels, 0))
         self.mean = nnx.BatchStat(constant(channels, 0))
@@ -30,8 +39,9 @@ class BatchNorm(nnx.Module):
     def __call__(self, x: Array) -> Array:
         scale, bias = self.scale[...], self.bias[...]
         if self.use_running_average:
-            return _normalise(x, self.mean[...], self.var[...], scale, bias)
-        y, *statistics = _normalise_batch(self.axis_name, x, scale, bias)
+            gain = scale * lax.rsqrt(self.var[...] + EPSILON)
+            return _normalise_fixed(self.activation, x, self.mean[...], gain, bias)
+        y, *statistics = _normalise_batch(self.axis_name, self.activation, x, scale, bias)
         # A plain mean of the first batches, so that no trace of the initial values remains.
         self.batches[...] += 1
         share = jnp.maximum(1 / self.batches[...], 1 - MOMENTUM)
@@ -48,47 +58,62 @@ class LayerNorm(nnx.Module):
     def __call__(self, x: Array) -> Array:
         wide = x.astype(self.scale.dtype)
         mean, var = wide.mean(-1, keepdims=True), wide.var(-1, keepdims=True)
-        return _normalise(x, mean, var, self.scale[...], self.bias[...])
+        gain = self.scale[...] * lax.rsqrt(var + EPSILON)
+        return plain_norm.normalise(x, mean, gain, self.bias[...], "identity")
 
 
-def _normalise(x: Array, mean: Array, var: Array, scale: Array, bias: Array) -> Array:
-    return ((x - mean) * (lax.rsqrt(var + EPSILON) * scale) + bias).astype(x.dtype)
+def _passes(x: Array) -> ModuleType:
+    if not kernels.usable(x):
+        return plain_norm
+    from uatr_jax.kernels import norm  # Imports Numba, which accelerators do not need.
+
+    return norm
 
 
-def _across_devices(axis_name: str | None, means: Any) -> Any:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _normalise_fixed(activation: str, x: Array, mean: Array, gain: Array, bias: Array) -> Array:
+    return _passes(x).normalise(x, mean, gain, bias, activation)
+
+
+@_normalise_fixed.defjvp
+def _fixed_tangents(activation: str, primals: Any, tangents: Any) -> Any:
+    plain = functools.partial(plain_norm.normalise, activation=activation)
+    return jax.jvp(plain, primals, tangents)
+
+
+def _means(axis_name: str | None, sums: Array, x: Array) -> Array:
+    means = sums / (x.size // x.shape[-1])
     return lax.pmean(means, axis_name) if axis_name else means
 
 
-def _channel_means(*arrays: Array) -> tuple[Array, ...]:
-    return tuple(array.reshape(-1, array.shape[-1]).mean(0) for array in arrays)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _normalise_batch(
-    axis_name: str | None, x: Array, scale: Array, bias: Array
+    axis_name: str | None, activation: str, x: Array, scale: Array, bias: Array
 ) -> tuple[Array, Array, Array]:
-    wide = x.astype(scale.dtype)
-    mean, square = _across_devices(axis_name, _channel_means(wide, wide * wide))
+    mean, square = _means(axis_name, _passes(x).moments(x), x)
     var = jnp.maximum(square - mean * mean, 0)
-    return _normalise(x, mean, var, scale, bias), mean, var
+    gain = scale * lax.rsqrt(var + EPSILON)
+    return _passes(x).normalise(x, mean, gain, bias, activation), mean, var
 
 
-def _forward(axis_name: str | None, x: Array, scale: Array, bias: Array) -> tuple[Any, Any]:
-    y, mean, var = _normalise_batch(axis_name, x, scale, bias)
-    return (y, mean, var), (x, scale, mean, var)
+def _forward(
+    axis_name: str | None, activation: str, x: Array, scale: Array, bias: Array
+) -> tuple[Any, Any]:
+    y, mean, var = _normalise_batch(axis_name, activation, x, scale, bias)
+    return (y, mean, var), (x, scale, bias, mean, var)
 
 
-def _backward(axis_name: str | None, saved: Any, cotangents: Any) -> tuple[Array, Array, Array]:
+def _backward(
+    axis_name: str | None, activation: str, saved: Any, cotangents: Any
+) -> tuple[Array, Array, Array]:
     """Two sums and one pass over the input, where automatic differentiation takes five sums."""
-    x, scale, mean, var = saved
-    dy = cotangents[0].astype(scale.dtype)
+    x, scale, bias, mean, var = saved
     inverse_std = lax.rsqrt(var + EPSILON)
-    centred = x - mean
-    local = _channel_means(dy, dy * centred)
-    shift, tilt = _across_devices(axis_name, local)
-    dx = (dy - shift - centred * (tilt * inverse_std**2)) * (scale * inverse_std)
-    count = x.size // x.shape[-1]
-    return dx.astype(x.dtype), count * local[1] * inverse_std, count * local[0]
+    gain = scale * inverse_std
+    du, sums = _passes(x).gradient_sums(x, cotangents[0], mean, gain, bias, activation)
+    shift, tilt = _means(axis_name, sums, x)
+    dx = _passes(x).input_gradient(x, du, mean, gain, shift, tilt * inverse_std**2)
+    return dx, sums[1] * inverse_std, sums[0]
 
 
 _normalise_batch.defvjp(_forward, _backward)

@@ -3,7 +3,7 @@
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax.models.layers.conv import ConvNorm
+from uatr_jax.models.layers.conv import ConvNorm, ConvReLU
 
 
 class ResidualBlock(nnx.Module):
@@ -12,7 +12,7 @@ class ResidualBlock(nnx.Module):
     def __init__(
         self, inputs: int, outputs: int, stride: int, groups: int = 1, *, rngs: nnx.Rngs
     ) -> None:
-        self.first = ConvNorm(inputs, outputs, 3, stride=stride, groups=groups, rngs=rngs)
+        self.first = ConvReLU(inputs, outputs, 3, stride=stride, groups=groups, rngs=rngs)
         self.second = ConvNorm(outputs, outputs, 3, groups=groups, rngs=rngs)
         self.shortcut = (
             ConvNorm(inputs, outputs, 1, stride=stride, rngs=rngs) if inputs != outputs else None
@@ -20,4 +20,4 @@ class ResidualBlock(nnx.Module):
 
     def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:
         shortcut = self.shortcut(x) if self.shortcut else x
-        return nnx.relu(shortcut + self.second(nnx.relu(self.first(x))))
+        return nnx.relu(shortcut + self.second(self.first(x)))

@@ -1,0 +1,164 @@
+"""What the builders share: finding the data, and writing it once as TFDS shards."""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import filelock
+import numpy as np
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
+
+from tfds_builders.catalog import Catalog
+from tfds_builders.inventory import Entry, stamp
+from uatr_jax import files
+from uatr_jax.config import DataSettings
+from uatr_jax.console import progress, say
+from uatr_jax.errors import UatrError, bullets
+from uatr_jax.threads import map_ahead
+
+# Enough to keep every core busy, and few enough to hold open at once.
+MOST_SHARDS = 64
+
+# TFDS warns about every config that it did not know at import, and ours are fingerprints.
+logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """TFDS would ask Google Cloud Storage about every dataset that is not yet prepared."""
+
+
+class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """The examples of each file, in order, as one TFDS split.
+
+    The builder's config is named after the contents, labels and groups of the files, so changed
+    files are prepared again and moved ones are not.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")
+    DESCRIPTION: ClassVar[str]
+    CITATION: ClassVar[str | None] = None
+
+    catalog: Catalog
+    entries: list[Entry]
+    example: str
+    """What an example is, such as "clip". Its plural names the split."""
+
+    @classmethod
+    def locate(cls, data: DataSettings) -> Path:
+        if not data.path:
+            raise UatrError(f"data.name={data.name} needs --config.data.path=FOLDER.")
+        root = Path(data.path).expanduser()
+        if not root.exists():
+            raise UatrError(f"data.path does not exist: {root.absolute()}")
+        return root
+
+    def __init__(self, contents: Any, data_dir: str | Path | None) -> None:
+        if not self.entries:
+            reasons = bullets(self.catalog.describe_left_out())
+            raise UatrError(f"No {self.catalog.noun} in {self.catalog.root} is usable.{reasons}")
+        self.fingerprint = files.fingerprint(contents)
+        super().__init__(
+            data_dir=data_dir or files.cache_dir("datasets"),
+            config=tfds.core.BuilderConfig(name=self.fingerprint),
+            file_format="array_record",
+        )
+
+    @property
+    def split(self) -> str:
+        return f"{self.example}s"
+
+    def _describe(self, features: dict[str, Any], supervised: tuple[str, str] | None) -> Any:
+        names = {"source": tfds.features.Text(), "group": tfds.features.Text()}
+        return _LocalInfo(
+            builder=self,
+            description=self.DESCRIPTION,
+            citation=self.CITATION,
+            features=tfds.features.FeaturesDict(features | names),
+            supervised_keys=supervised,
+            metadata=tfds.core.MetadataDict(),
+            disable_shuffling=True,
+        )
+
+    def _extent(self) -> tuple[np.ndarray, int]:
+        """About how many examples each entry has, and the bytes in one."""
+        raise NotImplementedError
+
+    def _examples(self, entry: Entry, path: Path) -> Iterator[dict[str, Any]]:
+        raise NotImplementedError
+
+    def _note(self, example: dict[str, Any]) -> Any:
+        """Something to know of an example without reading it."""
+
+    def _keep_notes(self, notes: list[list[Any]]) -> None:
+        """Takes the notes on each entry's examples."""
+
+    def download_and_prepare(self, **options: Any) -> None:
+        """Prepares the examples unless they are cached. Several processes may ask at once."""
+        folder = Path(self.data_dir)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder.parent / ".lock"):
+            for abandoned in folder.parent.glob("incomplete.*"):
+                shutil.rmtree(abandoned)
+            if folder.exists() and not self.info.splits:  # Another process has just made it.
+                self.info.read_from_directory(self.data_dir)
+            options.setdefault(
+                "download_config", tfds.download.DownloadConfig(try_download_gcs=False)
+            )
+            super().download_and_prepare(**options)
+
+    def _log_download_bytes(self) -> None:
+        """Nothing is downloaded, so TFDS's announcement would mislead."""
+
+    _log_download_done = _log_download_bytes
+
+    def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
+        """Writes shards in parallel. TFDS's own writer is serial, and holds a gigabyte or more."""
+        counts, example_bytes = self._extent()
+        self._check_disk(example_bytes * counts.sum())
+        place = ((counts.cumsum() - counts) / counts.sum() * MOST_SHARDS).astype(int)
+        shards = [[self.entries[i] for i in np.flatnonzero(place == at)] for at in np.unique(place)]
+        template = self._get_filename_template(self.split)
+        paths = template.sharded_filepaths(len(shards))
+        with progress("Preparing", total=int(counts.sum()), unit=self.example) as bar:
+            jobs = zip(paths, shards, strict=True)
+            written = list(map_ahead(lambda job: self._write_shard(*job, bar), jobs))
+        self._keep_notes([notes for shard in written for notes in shard])
+        split = tfds.core.SplitInfo(
+            name=self.split,
+            shard_lengths=[sum(map(len, shard)) for shard in written],
+            num_bytes=sum(path.stat().length for path in paths),
+            filename_template=template,
+        )
+        self.info.set_splits(tfds.core.SplitDict([split]))
+
+    def _check_disk(self, needed: float) -> None:
+        if needed > (free := shutil.disk_usage(self.data_dir).free):
+            raise UatrError(
+                f"The {self.split} take {needed / 1e9:.1f} GB and {self.data_dir_root} has "
+                f"{free / 1e9:.1f} GB free. Set UATR_JAX_CACHE to a folder on a larger disk."
+            )
+        say(f"Preparing {needed / 1e9:.2f} GB of {self.split} in {self.data_dir_root}")
+
+    def _write_shard(self, path: Path, entries: Sequence[Entry], bar: Any) -> list[list[Any]]:
+        # Noise barely compresses, and trying takes longer than resampling it.
+        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed,max_parallelism:1")
+        try:
+            return [self._write_entry(writer, entry, bar) for entry in entries]
+        finally:
+            writer.close()
+
+    def _write_entry(self, writer: Any, entry: Entry, bar: Any) -> list[Any]:
+        path, notes = self.catalog.root / entry.recording.source, []
+        for example in self._examples(entry, path):
+            names = {"source": entry.recording.source, "group": entry.group}
+            writer.write(self.info.features.serialize_example(example | names))
+            notes.append(self._note(example))
+            bar.update()
+        if stamp(path) != entry.stamp:
+            raise UatrError(f"{path} changed while it was being read. Run the command again.")
+        return notes

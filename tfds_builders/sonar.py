@@ -1,0 +1,104 @@
+"""The public sonar image sets, and several sets as one."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from tfds_builders.annotations import annotated_images
+from tfds_builders.catalog import Catalog, Recording, Spellings, is_image, require_files, walk
+from tfds_builders.folder import ImageFolder
+from tfds_builders.pictures import ImageSet
+from uatr_jax.config import DataSettings
+from uatr_jax.errors import UatrError, unknown_choice
+
+
+class Sctd(ImageSet):
+    DESCRIPTION = "SCTD: side-scan images of wrecks, aircraft and drowned people, with boxes."
+    CITATION = (
+        "Zhang, P., Tang, J., Zhong, H., Ning, M., Liu, D. and Wu, K. Self-trained target "
+        "detection of radar and sonar images using automatic deep learning. IEEE Transactions on "
+        "Geoscience and Remote Sensing 60 (2022)."
+    )
+
+    @classmethod
+    def list_images(cls, root: Path, scenes: bool) -> Catalog:
+        return require_files(
+            annotated_images(root, list(walk(root))) or Catalog(root, "scene", "image"),
+            "JPEGImages/ and Annotations/, as in SCTD.zip at github.com/MingqiangNing/SCTD.",
+        )
+
+
+class MarineDebris(ImageSet):
+    """Crops come from `watertank-cropped/`, and scenes from `watertank-segmentation/`."""
+
+    DESCRIPTION = "Marine Debris: ten kinds of litter in a water tank, by forward-looking sonar."
+    CITATION = (
+        "Valdenegro-Toro, M. and others. Marine Debris forward-looking sonar datasets. "
+        "github.com/mvaldenegro/marine-debris-fls-datasets."
+    )
+
+    @classmethod
+    def list_images(cls, root: Path, scenes: bool) -> Catalog:
+        folder = "watertank-segmentation" if scenes else "watertank-cropped"
+        inside = root.resolve().name == folder
+        found = [file for file in walk(root) if inside or folder in file.parts]
+        catalog = Catalog(root, "scene" if scenes else "look-alike set", "image")
+        if not scenes:
+            catalog.recordings = [
+                Recording(file.as_posix(), file.parent.name) for file in filter(is_image, found)
+            ]
+        elif boxed := annotated_images(root, found):
+            catalog = boxed
+            # The tank's wall is boxed too, and is not debris.
+            catalog.relabel(lambda label: None if label.lower() == "wall" else label.lower())
+        return require_files(
+            catalog, f"{folder}/, as at github.com/mvaldenegro/marine-debris-fls-datasets."
+        )
+
+
+MERGEABLE: dict[str, type[ImageSet]] = {
+    "folder": ImageFolder,
+    "marine_debris": MarineDebris,
+    "sctd": Sctd,
+}
+
+
+class Merged(ImageSet):
+    """`name="sctd+folder", path="A:B"`. Classes of one name become one class."""
+
+    DESCRIPTION = "Several image sets, merged by class name."
+
+    def _list(self, data: DataSettings) -> Catalog:
+        names, paths = data.name.split("+"), data.path.split(os.pathsep)
+        if unknown := set(names) - MERGEABLE.keys():
+            raise UatrError(unknown_choice("set to merge", min(unknown), MERGEABLE))
+        if len(names) != len(paths):
+            raise UatrError(
+                f"data.name lists {len(names)} sets, so data.path needs as many paths, joined by "
+                f"{os.pathsep!r} (got {data.path!r})."
+            )
+        parts = [
+            MERGEABLE[name].list_images(
+                self.locate(data.model_copy(update={"path": path})), self.scenes
+            )
+            for name, path in zip(names, paths, strict=True)
+        ]
+        roots = [Path(os.path.abspath(part.root)) for part in parts]  # noqa: PTH100 (links stay)
+        merged = Catalog(Path(os.path.commonpath(roots)), "scene", "image")
+        for part, root in zip(parts, roots, strict=True):
+            prefix = root.relative_to(merged.root)
+            merged.recordings += [
+                dataclasses.replace(
+                    one,
+                    source=(prefix / one.source).as_posix(),
+                    groups=tuple((prefix / group).as_posix() for group in one.groups),
+                )
+                for one in part.recordings
+            ]
+            merged.faults |= {(prefix / name).as_posix(): why for name, why in part.faults.items()}
+            for reason, left in part.left_out.items():
+                merged.left_out[reason] += left
+        if len({one.source for one in merged.recordings}) < len(merged.recordings):
+            raise UatrError(f"The paths in data.path overlap: {data.path}")
+        merged.relabel(Spellings(ignoring="-_ ").of)
+        return merged

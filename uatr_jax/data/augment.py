@@ -1,0 +1,47 @@
+"""Random changes to training examples, made on the device."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Key
+
+from uatr_jax.config import AugmentSettings
+
+Map = Float[Array, "h w c"]
+
+# Keeps these draws apart from dropout's, whose salts count up from 0.
+_SALT = 1_000_003
+
+
+def _sample(image: Map, rows: Array, columns: Array) -> Map:
+    def one_channel(channel: Array) -> Array:
+        return jax.scipy.ndimage.map_coordinates(channel, [rows, columns], 1, mode="mirror")
+
+    return jax.vmap(one_channel, 2, 2)(image)
+
+
+def _warp(settings: AugmentSettings, image: Map, key: Key[Array, ""]) -> Map:
+    """Crops, turns and flips in one resampling, so the image is blurred only once."""
+    draws = jax.random.uniform(jax.random.fold_in(key, _SALT), (7,), minval=-1)
+    sides = np.array(image.shape[:2], np.float32)
+    kept = 1 - settings.crop * jnp.abs(draws[:2])
+    centre = (sides - 1) / 2 + draws[2:4] * sides * (1 - kept) / 2
+    mirrored = np.array([settings.flip == "both", settings.flip != "none"])
+    step = jnp.where(mirrored & (draws[4:6] < 0), -kept, kept)
+    down, across = np.indices(image.shape[:2], np.float32) - (sides[:, None, None] - 1) / 2
+    down, across = down * step[0], across * step[1]
+    angle = np.deg2rad(settings.rotation) * draws[6]
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return _sample(
+        image, centre[0] + cos * down - sin * across, centre[1] + sin * down + cos * across
+    )
+
+
+def augment(
+    settings: AugmentSettings, features: Float[Array, "b *shape"], keys: Key[Array, " b"]
+) -> Float[Array, "b *shape"]:
+    if not settings.warps:
+        return features
+    return jax.vmap(functools.partial(_warp, settings))(features, keys)

@@ -1,0 +1,153 @@
+"""MobileViT (Mehta and Rastegari 2022), and the sonar paper's changes. Sections are the latter's."""
+
+from typing import Annotated, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+from pydantic import Field
+
+from uatr_jax.models.layers import (
+    Conv,
+    ConvNorm,
+    ConvSiLU,
+    Dense,
+    LayerNorm,
+    SqueezeExcite,
+    TransformerLayer,
+    dropout,
+)
+from uatr_jax.models.network import Network
+from uatr_jax.types import Keys, Outputs
+
+Map = Float[Array, "b h w c"]
+
+
+class Size(NamedTuple):
+    expansion: int
+    channels: tuple[int, int, int, int, int]
+    token_widths: tuple[int, int, int]
+
+
+SIZES = {
+    "xxs": Size(2, (16, 24, 48, 64, 80), (64, 80, 96)),
+    "xs": Size(4, (32, 48, 64, 80, 96), (96, 120, 144)),
+    "s": Size(4, (32, 64, 96, 128, 160), (144, 192, 240)),
+}
+STEM_WIDTH, HEADS, PATCH, SCALES = 16, 4, 2, 4
+DEPTHS = (2, 4, 3)
+
+
+class Res2NetSE(nnx.Module):
+    """Res2Net without its shortcut, then squeeze-and-excitation (Section 3.3, Eqs. 1-3).
+
+    The paper gives no widths. Half the output inside, and a gate that does not narrow, come
+    closest to both its 2.90 M parameters and its 1.20 G multiply-adds.
+    """
+
+    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+        part = outputs // (2 * SCALES)
+        self.split = ConvSiLU(inputs, SCALES * part, 1, rngs=rngs)
+        self.scales = nnx.List([ConvSiLU(part, part, 3, rngs=rngs) for _ in range(SCALES - 1)])
+        self.fuse = ConvSiLU(SCALES * part, outputs, 1, rngs=rngs)
+        self.gate = SqueezeExcite(outputs, outputs, rngs=rngs)
+
+    def __call__(self, x: Map) -> Map:
+        parts = list(jnp.split(self.split(x), SCALES, axis=-1))
+        for index, scale in enumerate(self.scales, 1):
+            parts[index] = scale(parts[index] + parts[index - 1] if index > 1 else parts[index])
+        return self.gate(self.fuse(jnp.concatenate(parts, axis=-1)))
+
+
+class MV2(nnx.Module):
+    """MobileNetV2's inverted residual block (Figures 6 and 9)."""
+
+    def __init__(
+        self, inputs: int, outputs: int, stride: int, expansion: int, res2net: bool, rngs: nnx.Rngs
+    ) -> None:
+        wide = expansion * inputs
+        self.expand = (
+            Res2NetSE(inputs, wide, rngs=rngs) if res2net else ConvSiLU(inputs, wide, 1, rngs=rngs)
+        )
+        self.depthwise = ConvSiLU(wide, wide, 3, stride=stride, groups=wide, rngs=rngs)
+        self.project = ConvNorm(wide, outputs, 1, rngs=rngs)
+        self.residual = stride == 1 and inputs == outputs
+
+    def __call__(self, x: Map) -> Map:
+        y = self.project(self.depthwise(self.expand(x)))
+        return x + y if self.residual else y
+
+
+def _resized(x: Map, height: int, width: int) -> Map:
+    return jax.image.resize(x, (len(x), height, width, x.shape[-1]), "linear", antialias=False)
+
+
+class MobileViTBlock(nnx.Module):
+    """Local convolutions, a transformer across patches, and their fusion (Figures 2 and 4)."""
+
+    def __init__(self, channels: int, width: int, depth: int, skips: bool, rngs: nnx.Rngs) -> None:
+        self.local = ConvSiLU(channels, channels, 3, rngs=rngs)
+        self.embed = Conv(channels, width, 1, rngs=rngs)
+        self.layers = nnx.List(
+            [TransformerLayer(width, HEADS, 2 * width, nnx.silu, rngs=rngs) for _ in range(depth)]
+        )
+        self.norm = LayerNorm(width)
+        self.project = ConvSiLU((1 + skips) * width, channels, 1, rngs=rngs)
+        self.fuse = ConvSiLU(2 * channels, channels, 3, rngs=rngs)
+        self.skips = skips
+
+    def _across_patches(self, x: Map) -> Map:
+        """Unfold, transform, fold: each pixel attends to the same pixel of every other patch."""
+        batch, height, width, channels = x.shape
+        rows, columns = -(-height // PATCH), -(-width // PATCH)
+        x = _resized(x, rows * PATCH, columns * PATCH)
+        x = x.reshape(batch, rows, PATCH, columns, PATCH, channels).transpose(0, 2, 4, 1, 3, 5)
+        tokens = x.reshape(-1, rows * columns, channels)
+        for layer in self.layers:
+            tokens = layer(tokens)
+        x = self.norm(tokens).reshape(x.shape).transpose(0, 3, 1, 4, 2, 5)
+        return _resized(x.reshape(batch, rows * PATCH, columns * PATCH, channels), height, width)
+
+    def __call__(self, x: Map) -> Map:
+        local = self.local(x)
+        embedded = self.embed(local)
+        folded = self._across_patches(embedded)
+        if self.skips:  # Section 3.2.
+            x, folded = local, jnp.concatenate([embedded, folded], axis=-1)
+        return self.fuse(jnp.concatenate([x, self.project(folded)], axis=-1))
+
+
+class MobileViT(Network):
+    """The improved MobileViT. With `skips` and `res2net` off it is the original (Table 4)."""
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        num_classes: int,
+        *,
+        size: Literal["xxs", "xs", "s"] = "xs",
+        skips: bool = True,
+        res2net: bool = True,
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1,
+        rngs: nnx.Rngs,
+    ) -> None:
+        expansion, (first, second, *later), token_widths = SIZES[size]
+        self.stem = ConvSiLU(input_shape[-1], STEM_WIDTH, 3, stride=2, rngs=rngs)
+        self.blocks, channels = nnx.List[nnx.Module](), STEM_WIDTH
+        for outputs, stride in ((first, 1), (second, 2), (second, 1), (second, 1)):
+            self.blocks.append(MV2(channels, outputs, stride, expansion, res2net, rngs))
+            channels = outputs
+        for outputs, width, depth in zip(later, token_widths, DEPTHS, strict=True):
+            self.blocks.append(MV2(channels, outputs, 2, expansion, res2net, rngs))
+            self.blocks.append(MobileViTBlock(outputs, width, depth, skips, rngs))
+            channels = outputs
+        self.widen = ConvSiLU(channels, 4 * channels, 1, rngs=rngs)
+        self.head = Dense(4 * channels, num_classes, rngs=rngs)
+        self.rate = dropout
+
+    def __call__(self, x: Map, keys: Keys = None) -> Outputs:
+        for block in (self.stem, *self.blocks, self.widen):
+            x = block(x)
+        embedding = x.mean((1, 2), self.head.kernel.dtype)
+        return Outputs(self.head(dropout(embedding, self.rate, keys, salt=0)), embedding)

@@ -1,0 +1,55 @@
+"""An optimiser's step, with the small parameters handled as one array.
+
+XLA's CPU compiler takes 30 ms for each parameter's update, and most parameters are tiny.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import optax
+from jax import Array
+
+from uatr_jax import kernels
+
+SMALL = 20_000
+
+
+class _Bundle(NamedTuple):
+    small: Array
+    large: list[Array]
+
+
+def update(
+    optimizer: optax.GradientTransformation, gradients: Any, state: optax.OptState, params: Any
+) -> tuple[Any, optax.OptState]:
+    """The next parameters and state. The optimiser must treat every number alike."""
+
+    def step(gradients: Any, state: optax.OptState, params: Any) -> tuple[Any, optax.OptState]:
+        updates, state = optimizer.update(gradients, state, params)
+        return optax.apply_updates(params, updates), state
+
+    leaves, structure = jax.tree.flatten(params)
+    shapes = [leaf.shape for leaf in leaves if leaf.size < SMALL]
+    if len(shapes) < 2 or not kernels.usable(*leaves):
+        return step(gradients, state, params)
+    from uatr_jax.kernels.join import join, split
+
+    def like_params(tree: Any) -> bool:
+        return jax.tree.structure(tree) == structure
+
+    def bundle(tree: Any) -> Any:
+        if not like_params(tree):
+            return tree
+        own = jax.tree.leaves(tree)
+        return _Bundle(
+            join([x for x in own if x.size < SMALL]), [x for x in own if x.size >= SMALL]
+        )
+
+    def unbundle(tree: Any) -> Any:
+        if not isinstance(tree, _Bundle):
+            return tree
+        small, large = iter(split(tree.small, shapes)), iter(tree.large)
+        return structure.unflatten([next(small if x.size < SMALL else large) for x in leaves])
+
+    stepped = step(*jax.tree.map(bundle, (gradients, state, params), is_leaf=like_params))
+    return jax.tree.map(unbundle, stepped, is_leaf=lambda tree: isinstance(tree, _Bundle))
