@@ -74,3 +74,44 @@ def ship_noise(request):
 def quiet_librosa():
     with warnings.catch_warnings(action="ignore"):  # The lowest CQT filters outlast the clip.
         yield
+
+
+@pytest.fixture(scope="session")
+def audio_run(tmp_path_factory):
+    """A finished run on `write_tones`, with its data in `../data`."""
+    from tests.support import small_config, write_tones
+    from uatr_jax import train_and_evaluate
+
+    root = tmp_path_factory.mktemp("audio")
+    train_and_evaluate(small_config(write_tones(root / "data"), train__epochs=12), root / "run")
+    return root / "run"
+
+
+@pytest.fixture(scope="session")
+def crop_run(tmp_path_factory):
+    from tests.support import sonar_config
+    from uatr_jax import train_and_evaluate
+
+    train_and_evaluate(sonar_config("sonar_mobilevit"), run := tmp_path_factory.mktemp("crops"))
+    return run
+
+
+@pytest.fixture(scope="session")
+def detector_run(tmp_path_factory, crop_run):
+    from tests.support import sonar_config
+    from uatr_jax import train_and_evaluate
+
+    config = sonar_config("pso_detector")
+    config.model.classifier = str(crop_run)
+    train_and_evaluate(config, run := tmp_path_factory.mktemp("detector"))
+    return run
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    """The folder of the simulated scenes that `crop_run` and `detector_run` use."""
+    from tests.support import SEABED
+    from tfds_builders import SimulatedSonar
+    from uatr_jax.config import DataSettings
+
+    return SimulatedSonar.locate(DataSettings(seabed=SEABED))

@@ -6,6 +6,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pandas as pd
 import soundfile
+from ml_collections import ConfigDict
+from PIL import Image
+from scipy import ndimage
 
 from uatr_jax import load_config
 from uatr_jax.data.source import Source
@@ -52,6 +55,32 @@ def write_tones(root, classes=("high", "low"), vessels=5):
     return root
 
 
+def texture(seed, shape=(60, 80)):
+    """An 8-bit picture unlike that of any other seed."""
+    values = ndimage.gaussian_filter(
+        np.random.default_rng(seed).standard_normal(shape), min(shape) / 40
+    )
+    return (255 * (values - values.min()) / np.ptp(values)).astype(np.uint8)
+
+
+def write_image(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def write_voc(path, boxes, size=None):
+    """`boxes` are `(label, xmin, ymin, xmax, ymax)`."""
+    sized = "<size><width>{}</width><height>{}</height></size>".format(*size) if size else ""
+    objects = "".join(
+        "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax>"
+        "<ymax>{}</ymax></bndbox></object>".format(*box)
+        for box in boxes
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"<annotation><owner><name>x</name></owner>{sized}{objects}</annotation>")
+
+
 def small_overrides(root, **changes):
     """`train__epochs=2` sets `train.epochs`."""
     dotted = {key.replace("__", "."): str(value) for key, value in changes.items()}
@@ -60,6 +89,23 @@ def small_overrides(root, **changes):
 
 def small_config(root, **changes):
     return load_config("configs/bahtnet.py", small_overrides(root, **changes))
+
+
+SEABED = {"scenes": 90}
+
+
+def sonar_config(name):
+    config = load_config(f"configs/{name}.py").to_dict()
+    config["data"]["seabed"] |= SEABED
+    if name == "pso_detector":
+        config["frontend"]["image_size"] = (96, 96)
+        config["model"]["cues"] = ("highlight", "shadow", "canny")
+        config["train"] |= {"epochs": 8, "particles": 8}
+    else:
+        config["frontend"]["image_size"] = (24, 24)
+        config["model"] = {"name": "small_cnn"}
+        config["optimizer"]["learning_rate"], config["train"]["epochs"] = 1e-2, 30
+    return ConfigDict(config)
 
 
 def source_of(recordings):

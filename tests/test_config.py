@@ -1,7 +1,9 @@
 import pytest
 
 from uatr_jax import UatrError, frontends, load_config, models
-from uatr_jax.training.recipe import default_workdir, resolve
+from uatr_jax.config import DataSettings
+from uatr_jax.recipe import resolve
+from uatr_jax.runs import default_workdir
 
 
 def settings(**overrides):
@@ -57,7 +59,7 @@ def test_values_are_read_as_people_type_them():
         ({"train__epochs": "ten"}, "config.train.epochs: .*integer.*'ten'"),
         ({"train__batch_size": "0"}, "greater than 0"),
         ({"optimizer__learning_rate": "nan"}, "finite"),
-        ({"optimizer__name": "sgd"}, "'lion' or 'adam'"),
+        ({"optimizer__name": "sgd"}, "'adam' or 'adamw'"),
         ({"model__name": "BAHT"}, "Unknown model.name 'BAHT'.*Choices: bahtnet"),
         ({"model__cmb": "False"}, "config.model: Unknown key 'cmb'. Did you mean 'cbm'"),
         ({"loss__name": "focal", "loss__scale": "3"}, "Unknown key 'scale'. Choices: gamma"),
@@ -87,8 +89,11 @@ def test_a_broken_config_file_is_named(tmp_path, text, message):
 
 
 def test_each_config_has_a_default_workdir_of_its_own():
-    assert default_workdir(settings()) == default_workdir(settings(model__cbm="True"))
-    assert default_workdir(settings()) != default_workdir(settings(seed="1"))
+    def workdir(**changes):
+        return default_workdir(settings(**changes).model_dump(mode="json"))
+
+    assert workdir() == workdir(model__cbm="True")
+    assert workdir() != workdir(seed="1")
 
 
 def test_the_other_papers_recipes():
@@ -106,7 +111,8 @@ def test_the_other_papers_recipes():
 def test_a_front_end_pairs_with_any_network_that_it_fits(frontend, network):
     config = load_config("configs/mgfgnet.py", {"frontend.name": frontend, "model.name": network})
     if frontend.endswith("vector") == (network == "cnn_lstm"):
-        shape = frontends.build(**resolve(config).frontend).output_shape(22_050)
+        built = frontends.build(**resolve(config).frontend)
+        shape = built.output_shape(built.input_shape(DataSettings(clip_s=1)))
         assert len(shape) == models.NETWORKS.choices[network].input_rank
     else:
         fitting = "fused_vector, mel_vector, mfcc_vector" if network == "cnn_lstm" else "cm3f, cqt"

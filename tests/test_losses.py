@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from uatr_jax import losses
+from uatr_jax.types import Outputs
 
 COUNTS = (16, 256, 10_000)
 MARGINS = (0.5, 0.25, 0.1)  # In proportion to 1/2, 1/4 and 1/10.
@@ -79,7 +80,7 @@ def test_a_loss_matches_its_equation(name, options, equation):
 
 
 def test_every_loss_has_a_worked_case():
-    assert {name for name, *_ in CASES} == set(losses.LOSSES.choices)
+    assert {name for name, *_ in CASES} | {"ib"} == set(losses.LOSSES.choices)
 
 
 @pytest.mark.parametrize(("name", "options", "_"), CASES)
@@ -100,3 +101,17 @@ def test_scores_are_on_the_scale_that_the_loss_trains(name, scale):
 def test_one_against_the_rest_scores_are_sigmoids(name):
     actual = losses.build(name, COUNTS).scores(np.float32(LOGITS))[2]
     np.testing.assert_allclose(actual, [1 / (1 + exp(-logit)) for logit in LOGITS[2]], rtol=1e-5)
+
+
+def test_the_ib_loss_is_cross_entropy_until_its_start_and_then_its_equation():
+    logits, embedding = np.float32([[2, 0, -1], [0.5, 0.1, 0.2]]), np.float32([[1, -2], [4, 0.5]])
+    labels, loss = np.array([0, 2]), losses.build("ib", (60, 30, 10), alpha=50.0)
+    softmax = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    entropy = -np.log(softmax[[0, 1], labels])
+    influence = np.abs(softmax - np.eye(3)[labels]).sum(1) * [3, 4.5]
+    weights = np.array([1 / 3, 2])  # 1/60 : 1/30 : 1/10, adding up to 3.
+    early, late = (
+        loss.in_training(Outputs(logits, embedding), labels, done) for done in (0.66, 0.67)
+    )
+    np.testing.assert_allclose(early, entropy, rtol=1e-5)
+    np.testing.assert_allclose(late, weights * entropy * 50 / (influence + 0.001), rtol=1e-5)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support import write_noise
 from uatr_jax import media
+from uatr_jax.errors import FileError
 
 
 def clips_of(path, **options):
@@ -71,7 +72,7 @@ def test_channels_are_averaged_unless_one_is_chosen(tmp_path):
     soundfile.write(path := tmp_path / "a.wav", sound, 22_050, "FLOAT")
     np.testing.assert_allclose(clips_of(path)[0], sound.mean(1), atol=1e-6)
     np.testing.assert_allclose(clips_of(path, channel=2)[0], sound[:, 2], atol=1e-6)
-    with pytest.raises(media.AudioError, match="no channel 3; it has 3"):
+    with pytest.raises(FileError, match="no channel 3; it has 3"):
         clips_of(path, channel=3)
 
 
@@ -79,7 +80,7 @@ def test_channels_are_averaged_unless_one_is_chosen(tmp_path):
 def test_a_truncated_file_is_refused(tmp_path, kind):
     path = write_noise(tmp_path / "a.wav", 3, format=kind)
     path.write_bytes(path.read_bytes()[:20_000])
-    with pytest.raises(media.AudioError, match=r"a\.wav: (truncated|cannot be decoded)"):
+    with pytest.raises(FileError, match=r"a\.wav: (truncated|cannot be decoded)"):
         media.inspect_audio(path)
 
 
@@ -103,5 +104,20 @@ def test_a_wav_written_to_a_pipe_is_not_taken_for_truncated(tmp_path):
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, spoil, cause):
     spoil(tmp_path / "bad.wav")
-    with pytest.raises(media.AudioError, match=rf"bad\.wav: .*{cause}"):
+    with pytest.raises(FileError, match=rf"bad\.wav: .*{cause}"):
         media.inspect_audio(tmp_path / "bad.wav")
+
+
+@given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 60), st.integers(1, 70))
+def test_covering_windows_ignore_block_sizes_and_leave_no_end_unheard(total, length, hop, block):
+    sound = np.random.default_rng(total).standard_normal(total).astype(np.float32)
+    found = list(media.covering_windows(np.split(sound, range(block, total, block)), length, hop))
+    starts = list(range(0, total - length + 1, hop))
+    if not starts or max(starts[-1] + length, starts[-1] + hop) < total:
+        starts.append(max(total - length, 0))
+    assert [(start, stop) for start, stop, _ in found] == [
+        (s, min(s + length, total)) for s in starts
+    ]
+    for start, stop, window in found:
+        expected = np.resize(sound[start:stop], length)
+        np.testing.assert_allclose(window, expected - expected.mean(), atol=1e-6)

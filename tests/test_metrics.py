@@ -23,3 +23,10 @@ def test_scores_match_scikit_learn(pairs):
     )
     actual = [list(figures.values()) for figures in scores["per_class"].values()]
     np.testing.assert_allclose(actual, np.transpose(expected))
+
+
+def test_auc_is_the_share_of_pairs_in_order_and_skips_an_absent_class():
+    scores = np.array([[0.9, 0.1, 0], [0.4, 0.6, 0], [0.5, 0.5, 0], [0.2, 0.8, 0]])
+    result = classification_scores(np.array([0, 0, 1, 1]), scores.argmax(1), "abc", scores)
+    assert [own["auc"] for own in result["per_class"].values()] == [0.75, 0.75, None]
+    assert result["auc"] == 0.75

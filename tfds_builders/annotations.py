@@ -10,8 +10,9 @@ from xml.etree import ElementTree
 import numpy as np
 import yaml
 
-from tfds_builders.catalog import Annotation, Catalog, Recording, Spellings, is_image
+from tfds_builders.catalog import Annotation, Catalog, Recording, Spellings
 from uatr_jax import tables
+from uatr_jax.discovery import is_image
 from uatr_jax.errors import FileError, UatrError
 from uatr_jax.images import Picture
 

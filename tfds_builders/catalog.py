@@ -3,37 +3,23 @@
 import collections
 import dataclasses
 import itertools
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import soundfile
-
-from uatr_jax import images, tables
+from uatr_jax import tables
 from uatr_jax.errors import UatrError, bullets, unknown_choice
 
 TABLES = Path(__file__).with_name("tables")
-
-# The last few cannot be decoded. Counting them as audio gets them refused by name, not passed by.
-AUDIO_SUFFIXES = {
-    f".{name.lower()}"
-    for name in (
-        *(soundfile.available_formats().keys() - {"RAW", "MAT4", "MAT5", "HTK"}),
-        *("aif", "aifc", "bwf", "oga", "opus", "snd", "sph", "wave"),
-        *("aac", "m4a", "wma"),
-    )
-}
 
 
 class Spellings(dict[str, str]):
     """Gives names that differ only in case or spacing the first spelling seen."""
 
-    def __init__(self, ignoring: str = "") -> None:
-        self._ignored = str.maketrans("", "", ignoring)
+    def __init__(self, key: Callable[[str], str] = str.casefold) -> None:
+        self._key = key
 
     def of(self, name: str) -> str:
-        name = tables.tidy(name)
-        return self.setdefault(name.casefold().translate(self._ignored), name)
+        return self.setdefault(self._key(tables.tidy(name)), tables.tidy(name))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,39 +92,6 @@ class Catalog:
             for reason, names in self.left_out.items()
             if names
         ]
-
-
-def is_audio(file: Path) -> bool:
-    return file.suffix.lower() in AUDIO_SUFFIXES
-
-
-def is_image(file: Path) -> bool:
-    return file.suffix.lower() in images.SUFFIXES
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def walk(root: Path) -> Iterator[Path]:
-    """Files below `root`, relative to it and in a fixed order, less what systems leave behind."""
-    if not root.is_dir():
-        raise UatrError(f"data.path must be a folder, and {root} is a file. Unpack it if need be.")
-    root = root.resolve()
-    for folder, subfolders, files in os.walk(root, onerror=_raise, followlinks=True):
-        here = Path(folder)
-        above = {parent.resolve() for parent in (here, *here.parents)}
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith((".", "__MACOSX", "@eaDir"))
-            and (here / name).resolve() not in above  # A link back up would never end.
-        )
-        for name in sorted(files):
-            if name != name.encode(errors="replace").decode():
-                raise UatrError(f"The name {str(here / name)!a} is not UTF-8; rename the file.")
-            if not name.startswith(".") and name.lower() not in ("thumbs.db", "desktop.ini"):
-                yield here.relative_to(root) / name
 
 
 def require_files(catalog: Catalog, expected: str) -> Catalog:

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tfds_builders.catalog import TABLES, Catalog, Recording, is_audio, require_files, walk
+from tfds_builders.catalog import TABLES, Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
 from uatr_jax import media, tables
 from uatr_jax.config import DataSettings
+from uatr_jax.discovery import is_audio, walk
 from uatr_jax.errors import FileError, UatrError
 
 CLASSES = {

@@ -5,19 +5,12 @@ import os
 from pathlib import Path
 
 from tfds_builders.annotations import annotated_images
-from tfds_builders.catalog import (
-    Catalog,
-    Recording,
-    Spellings,
-    is_audio,
-    is_image,
-    require_files,
-    walk,
-)
+from tfds_builders.catalog import Catalog, Recording, Spellings, require_files
 from tfds_builders.clips import AudioClips
 from tfds_builders.pictures import ImageSet
 from uatr_jax import tables
 from uatr_jax.config import DataSettings
+from uatr_jax.discovery import is_audio, is_image, walk
 from uatr_jax.errors import UatrError
 
 PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")

@@ -25,15 +25,6 @@ class Entry:
     group: str = ""
 
 
-def stamp(path: Path) -> list[int]:
-    """Changes when the file does, even if its size and modification time are put back."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise FileError(path, error.strerror or str(error)) from None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-
-
 def inspect_all(
     catalog: Catalog,
     inspect: Callable[[Path, Recording], dict[str, Any]],
@@ -49,7 +40,7 @@ def inspect_all(
     def look(recording: Recording) -> list[Any] | str:
         path, drawn = catalog.root / recording.source, repr(recording.annotation)
         try:
-            now, before = stamp(path), known.get(recording.source, [])
+            now, before = files.stamp(path), known.get(recording.source, [])
             return before if before[::2] == [now, drawn] else [now, inspect(path, recording), drawn]
         except FileError as error:
             return error.cause

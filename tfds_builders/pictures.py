@@ -94,7 +94,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
             keep_aspect and not scenes,
             scenes,
         )
-        self.example = "scene" if scenes else "crop"
+        self.example = "image" if scenes else "crop"
         self.catalog = self._list(settings)
         self.catalog.rename(settings.rename)
         self._check_catalog()
@@ -112,7 +112,11 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
             (e.recording.source, e.recording.labels, e.group, e.facts.digest, e.facts.boxes)
             for e in self.entries
         ]
-        super().__init__([self.example, image_size, self.keep_aspect, contents], data_dir)
+        super().__init__([self.split, image_size, self.keep_aspect, contents], data_dir)
+
+    @property
+    def split(self) -> str:
+        return "scenes" if self.scenes else "crops"
 
     def _check_catalog(self) -> None:
         root, recordings = self.catalog.root, self.catalog.recordings

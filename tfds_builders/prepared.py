@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
 from tfds_builders.catalog import Catalog
-from tfds_builders.inventory import Entry, stamp
+from tfds_builders.inventory import Entry
 from uatr_jax import files
 from uatr_jax.config import DataSettings
 from uatr_jax.console import progress, say
@@ -159,6 +159,6 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
             writer.write(self.info.features.serialize_example(example | names))
             notes.append(self._note(example))
             bar.update()
-        if stamp(path) != entry.stamp:
+        if files.stamp(path) != entry.stamp:
             raise UatrError(f"{path} changed while it was being read. Run the command again.")
         return notes

@@ -10,14 +10,15 @@ import soundfile
 from PIL import Image
 
 from tfds_builders import fleet, seabed
-from tfds_builders.folder import ImageFolder
-from tfds_builders.catalog import Catalog, Recording, walk
+from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.clips import AudioClips
+from tfds_builders.folder import ImageFolder
 from uatr_jax import files
 from uatr_jax.config import DataSettings, FleetSettings, SeabedSettings
-from uatr_jax.registry import Section
 from uatr_jax.console import progress
+from uatr_jax.discovery import walk
 from uatr_jax.errors import UatrError
+from uatr_jax.registry import Section
 from uatr_jax.threads import map_ahead
 
 

@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 
 from tfds_builders.annotations import annotated_images
-from tfds_builders.catalog import Catalog, Recording, Spellings, is_image, require_files, walk
+from tfds_builders.catalog import Catalog, Recording, Spellings, require_files
 from tfds_builders.folder import ImageFolder
 from tfds_builders.pictures import ImageSet
 from uatr_jax.config import DataSettings
+from uatr_jax.discovery import is_image, walk
 from uatr_jax.errors import UatrError, unknown_choice
+from uatr_jax.tables import class_key
 
 
 class Sctd(ImageSet):
@@ -100,5 +102,5 @@ class Merged(ImageSet):
                 merged.left_out[reason] += left
         if len({one.source for one in merged.recordings}) < len(merged.recordings):
             raise UatrError(f"The paths in data.path overlap: {data.path}")
-        merged.relabel(Spellings(ignoring="-_ ").of)
+        merged.relabel(Spellings(class_key).of)
         return merged

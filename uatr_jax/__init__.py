@@ -8,11 +8,24 @@ from uatr_jax.errors import UatrError
 if TYPE_CHECKING:
     from uatr_jax import frontends, losses, models
     from uatr_jax.config import load_config
+    from uatr_jax.inference.model import load
     from uatr_jax.training.experiment import train_and_evaluate
 
-__all__ = ["UatrError", "frontends", "load_config", "losses", "models", "train_and_evaluate"]
+__all__ = [
+    "UatrError",
+    "frontends",
+    "load",
+    "load_config",
+    "losses",
+    "models",
+    "train_and_evaluate",
+]
 
-_HOMES = {"load_config": "config", "train_and_evaluate": "training.experiment"}
+_HOMES = {
+    "load": "inference.model",
+    "load_config": "config",
+    "train_and_evaluate": "training.experiment",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,11 +6,23 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from uatr_jax.errors import UatrError
 
 _PREFIX = "--config."
+
+
+def parser(command: str, description: str | None, **more: Any) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        f"python -m uatr_jax.{command}", description=description, allow_abbrev=False, **more
+    )
+
+
+def path(text: str) -> Path:
+    """A shell leaves the `~` in `--output=~/x` as it is."""
+    return Path(text).expanduser()
 
 
 def parse(

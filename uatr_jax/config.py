@@ -6,10 +6,11 @@ import math
 import runpy
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from ml_collections import ConfigDict, FieldReference
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -55,7 +56,7 @@ class DataSettings(Section):
     skip_unreadable: bool = False
     silence_db: PositiveFloat | None = None
     selection: Literal["all", "cnn_lstm"] = "all"
-    rename: dict[str, Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = {}
+    rename: dict[str, Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = Field({})
     fleet: FleetSettings = FleetSettings()
     seabed: SeabedSettings = SeabedSettings()
 
@@ -92,6 +93,8 @@ class AugmentSettings(Section):
     rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
     crop: Fraction = 0.0
     flip: Literal["none", "horizontal", "both"] = "none"
+    mixup: NonNegativeFloat = 0.0
+    """The parameter of the beta distribution from which two examples' shares are drawn."""
 
     @property
     def warps(self) -> bool:
@@ -99,7 +102,7 @@ class AugmentSettings(Section):
 
 
 class OptimizerSettings(Section):
-    name: Literal["lion", "adam"] = "lion"
+    name: Literal["lion", "adam", "adamw"] = "lion"
     learning_rate: PositiveFloat = 4e-4
     schedule: Literal["cosine", "constant"] = "cosine"
     warmup: Fraction = 0.0
@@ -112,6 +115,7 @@ class TrainSettings(Section):
     epochs: PositiveInt
     batch_size: PositiveInt
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     choose_after: Fraction = 0.0
     refit_at: tuple[Fraction, ...] = ()
     steps_per_call: PositiveInt | None = None
@@ -131,8 +135,72 @@ class Settings(Section):
     train: TrainSettings
 
 
-def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
-    return validate(Settings, config.to_dict() if isinstance(config, ConfigDict) else config)
+def _square(size: object) -> object:
+    return (size, size) if isinstance(size, int) else size
+
+
+def _several(names: object) -> object:
+    return tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else names
+
+
+Side = Annotated[int, Field(ge=16, le=4096)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_square)]
+Cue = Literal[
+    "intensity",
+    "highlight",
+    "shadow",
+    "deviation",
+    "roughness",
+    "gradient",
+    "oblique",
+    "ridge",
+    "canny",
+    "position",
+]
+
+
+class SceneSettings(Section):
+    name: Literal["image"] = "image"
+    image_size: Annotated[
+        tuple[Annotated[int, Field(ge=32, le=1024, multiple_of=4)], ...],
+        Field(min_length=2, max_length=2),
+        BeforeValidator(_square),
+    ] = (192, 192)
+
+
+class FusionSettings(Section):
+    name: Literal["pso_detector"]
+    cues: Annotated[tuple[Cue, ...], Field(min_length=1), BeforeValidator(_several)] = get_args(Cue)
+    weights: Literal["swarm", "equal"] = "swarm"
+    most_boxes: Annotated[int, Field(ge=1, le=100)] = 8
+    classifier: Annotated[str, BeforeValidator(str)] = ""
+    compare: bool = True
+
+
+class SwarmSettings(Section):
+    """An epoch is one iteration of the swarm, and the batch is the most scenes that it sees."""
+
+    epochs: PositiveInt = 100
+    batch_size: PositiveInt = 600
+    particles: Annotated[int, Field(ge=2, le=4096)] = 32
+    neighbours: NonNegativeInt = 0
+    inertia: tuple[NonNegativeFloat, NonNegativeFloat] = (0.9, 0.4)
+
+
+class DetectorSettings(Section):
+    seed: Seed = 0
+    data: DataSettings = DataSettings()
+    frontend: SceneSettings = SceneSettings()
+    model: FusionSettings
+    train: SwarmSettings = SwarmSettings()
+
+
+def check(config: ConfigDict | Mapping[str, Any]) -> Settings | DetectorSettings:
+    values = config.to_dict() if isinstance(config, ConfigDict) else config
+    model = values.get("model")
+    if isinstance(model, Mapping) and model.get("name") == "pso_detector":
+        return validate(DetectorSettings, values)
+    return validate(Settings, values)
 
 
 def data_section(**recipe: Any) -> ConfigDict:
@@ -181,6 +249,13 @@ def load_config(path: str | Path, overrides: Mapping[str, str] | None = None) ->
     return config
 
 
+def as_nested(overrides: Mapping[str, str]) -> dict[str, Any]:
+    config = ConfigDict()
+    for key, text in overrides.items():
+        _override(config, key, text)
+    return config.to_dict()
+
+
 def _override(config: ConfigDict, key: str, text: str) -> None:
     *parents, last = key.split(".")
     section = config
@@ -191,7 +266,11 @@ def _override(config: ConfigDict, key: str, text: str) -> None:
             if not isinstance(section := section[parent], ConfigDict):
                 raise UatrError(f"config.{key}: {parent!r} is a value, not a section.")
         value = text
-        if last != "path" and not isinstance(section.get(last), str):
+        if (
+            last not in ("path", "classifier")
+            and parents[-1:] != ["rename"]
+            and not isinstance(section.get(last), str)
+        ):
             with contextlib.suppress(ValueError, SyntaxError, TypeError):
                 value = ast.literal_eval(text)
         section[last] = value

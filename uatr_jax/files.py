@@ -53,3 +53,12 @@ def refuse_placeholder(path: Path, expected: str) -> None:
         raise FileError(path, "the file is empty")
     if start.startswith(b"version https://git-lfs"):
         raise FileError(path, f"a Git LFS pointer, not {expected}; run `git lfs pull`")
+
+
+def stamp(path: Path) -> list[int]:
+    """Changes when the file does, even if its size and modification time are put back."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise FileError(path, error.strerror or str(error)) from None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

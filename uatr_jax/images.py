@@ -21,11 +21,6 @@ MOST_PIXELS = 64_000_000
 FULL_SCALE = 65_535
 # Pillow's others include formats that it hands to outside programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
-# The last three cannot be decoded. Counting them gets them refused by name, not passed by.
-SUFFIXES = {
-    f".{suffix}"
-    for suffix in "jpg jpeg jpe jfif png tif tiff bmp gif webp pgm ppm pnm jp2 heic heif avif".split()  # noqa: SIM905
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +118,8 @@ def read_image(path: Path) -> Picture:
     """The first frame of an image file, or `FileError` with the cause."""
     with _explaining(path):
         refuse_placeholder(path, "an image")
-        with Image.open(path, formats=FORMATS) as image:
+        # Given a path, Pillow maps a rotated TIFF into memory with its sides swapped.
+        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise _too_large(path)
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)

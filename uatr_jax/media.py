@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -20,6 +21,8 @@ from uatr_jax.files import refuse_placeholder
 Samples = Float[np.ndarray, " samples"]
 
 BLOCK_FRAMES = 1 << 17
+# Below the smallest step of 24-bit audio.
+DIGITAL_SILENCE_DB = -150
 # Squaring a spectrum of anything louder overflows float32.
 _LOUDEST = 1e12
 # libsndfile reads a cut-off file as a short one, and says so only in its log.
@@ -106,14 +109,54 @@ def _resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Sa
     yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
-def windows(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:
-    """Back-to-back windows of a stream, each less its own mean. A shorter tail is not one."""
-    held = np.empty(0, np.float32)
+def covering_windows(
+    blocks: Iterable[Samples], length: int, hop: int
+) -> Iterator[tuple[int, int, Samples]]:
+    """A window every `hop` samples, each less its own mean, with its start and stop.
+
+    What is left at the end gets one more window, which ends where the sound does. A sound
+    shorter than a window is repeated to fill one.
+    """
+    held, first, start, covered = np.empty(0, np.float32), 0, 0, 0
     for block in blocks:
         held = np.concatenate([held, block])
-        while len(held) >= length:
-            window, held = held[:length], held[length:]
-            yield window - np.float32(window.mean(dtype=np.float64))
+        while start + length <= first + len(held):
+            covered = start + length
+            yield start, covered, _centred(held[start - first : covered - first])
+            start += hop
+        first, held = first + max(len(held) - length, 0), held[-length:]
+    if (end := first + len(held)) > max(covered, start) or not covered:
+        yield first, end, _centred(np.resize(held, length))
+
+
+def _centred(window: Samples) -> Samples:
+    return window - np.float32(window.mean(dtype=np.float64))
+
+
+def windows(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:
+    """Back-to-back windows. A shorter tail is not one."""
+    for start, stop, window in covering_windows(blocks, length, length):
+        if start % length == 0 and stop - start == length:
+            yield window
+
+
+class Sound(NamedTuple):
+    blocks: Iterator[Samples]
+    file_rate: int
+    seconds: float
+
+
+@contextlib.contextmanager
+def open_sound(
+    path: Path, sample_rate: int, channel: int | None = None, block_frames: int = BLOCK_FRAMES
+) -> Iterator[Sound]:
+    """Streams a recording at `sample_rate`. Channels are averaged unless one is chosen."""
+    with open_audio(path) as audio:
+        # Fewer frames where each becomes many, or holds many channels.
+        frames = block_frames // max(sample_rate // (8 * audio.samplerate), audio.channels // 8, 1)
+        blocks = _mono_blocks(audio, path, channel, max(frames, 1))
+        resampled = _resampled(blocks, audio.samplerate, sample_rate)
+        yield Sound(resampled, audio.samplerate, audio.frames / audio.samplerate)
 
 
 def read_clips(
@@ -123,7 +166,5 @@ def read_clips(
     channel: int | None = None,
     block_frames: int = BLOCK_FRAMES,
 ) -> Iterator[Samples]:
-    """Streams a recording as clips at `sample_rate`. Channels are averaged unless one is chosen."""
-    with open_audio(path) as audio:
-        blocks = _mono_blocks(audio, path, channel, block_frames)
-        yield from windows(_resampled(blocks, audio.samplerate, sample_rate), clip_samples)
+    with open_sound(path, sample_rate, channel, block_frames) as sound:
+        yield from windows(sound.blocks, clip_samples)

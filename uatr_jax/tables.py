@@ -21,6 +21,11 @@ def tidy(text: str) -> str:
     return "".join(filter(str.isprintable, spaced)).strip()
 
 
+def class_key(name: str) -> str:
+    """Equal for names of one class in different datasets, such as `Drink-carton`, `drink carton`."""
+    return re.sub("[-_ ]", "", tidy(name).casefold())
+
+
 def _cell(text: str) -> str:
     text = text.strip()
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
@@ -79,14 +84,20 @@ def _record(
     return {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Writes a CSV file whose text stays text in a spreadsheet; `read_table` undoes the guard."""
+def as_text(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
+    """Lines whose text stays text in a spreadsheet; `read_table` undoes the guard."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in (header, *rows)
+        for row in rows
     )
-    write_text(path, text.getvalue())
+    return text.getvalue()
+
+
+def write_table(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str = ","
+) -> None:
+    write_text(path, as_text((header, *rows), delimiter))
 
 
 def path_key(path: str) -> str:

@@ -1,18 +1,15 @@
-"""Trains a network and scores it on the test part. Run the same command again to resume."""
-
-import argparse
+"""Trains a model and scores it on the test part. Run the same command again to resume."""
 
 from uatr_jax import cli
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m uatr_jax.train",
+    parser = cli.parser(
+        "train",
+        __doc__,
         usage="%(prog)s --config=FILE [--workdir=RUN] [--config.KEY=VALUE ...]",
-        description=__doc__,
         epilog="Any key can be set, as in --config.data.name=deepship --config.data.path=FOLDER "
         "--config.train.epochs=10. A wrong key is answered with the right ones.",
-        allow_abbrev=False,
     )
     parser.add_argument(
         "--config", required=True, metavar="FILE", help="such as configs/bahtnet.py"

@@ -14,7 +14,9 @@ from uatr_jax.data import source
 
 
 def load(path, **settings):
-    return source.load(DataSettings(name="folder", path=path, clip_s=0.5, **settings), RATE)
+    return source.load(
+        DataSettings(name="folder", path=path, clip_s=0.5, **settings), "audio", sample_rate=RATE
+    )
 
 
 def groups(data):

@@ -38,7 +38,7 @@ def test_a_skeleton_of_the_full_set_splits_by_vessel(real_data, tmp_path):
     for name in listed:
         write_noise(tmp_path / name)
     data = DataSettings(name="shipsear", path=tmp_path, clip_s=1, folds=5)
-    table = splits.make(source.load(data, 8000), data).table
+    table = splits.make(source.load(data, "audio", sample_rate=8000), data).table
     letters = collections.Counter(
         (listed[row.source]["class"], row.label) for row in table.itertuples()
     )

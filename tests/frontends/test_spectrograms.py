@@ -79,4 +79,4 @@ def test_features_are_finite_and_ignore_the_rest_of_the_batch(name, backend, mon
 )
 def test_impossible_settings_are_refused(name, options, message):
     with pytest.raises(UatrError, match=message):
-        frontends.build(name, **options).output_shape(2000)
+        frontends.build(name, **options).output_shape((2000,))

@@ -55,4 +55,4 @@ def test_contrast_counts_equal_bins_separately():
 
 def test_a_rate_too_low_for_the_vector_is_refused():
     with pytest.raises(UatrError, match=r"Raise frontend\.sample_rate"):
-        frontends.build("fused_vector", sample_rate=4000).output_shape(12_000)
+        frontends.build("fused_vector", sample_rate=4000).output_shape((12_000,))

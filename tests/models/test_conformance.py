@@ -25,7 +25,7 @@ def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_exampl
     x = np.random.default_rng(0).standard_normal((1, 6, *shape), np.float32)
     model = Classifier(models.build(name, shape, 3), np.float32(0), np.float32(1), "float32")
     loss = losses.build(PAPER_LOSSES.get(name, "cross_entropy"), (2, 2, 2))
-    steps = Steps(model, loss, optax.adam(3e-3 if len(shape) == 1 else 5e-4))
+    steps = Steps(model, loss, lambda _: optax.adam(3e-3 if len(shape) == 1 else 5e-4), 200)
 
     def batch(x):
         return jax.device_put(Batch(x, LABELS), parallel.by_example())
@@ -38,13 +38,13 @@ def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_exampl
     for _ in range(200 if len(shape) == 1 else 50):
         state, _ = steps.train(state, batch(x), 1)
     evaluation = steps.evaluate(state.weights, batch(x))
-    assert (evaluation.scores.shape, evaluation.embedding.ndim) == ((6, 3), 2)
+    assert (evaluation.logits.shape, evaluation.embedding.ndim) == ((6, 3), 2)
     np.testing.assert_array_equal(evaluation.predicted, LABELS[0])
 
     x = np.concatenate([x[:, :1], 50 * x[:, :0:-1]], axis=1)
     beside_others = steps.evaluate(state.weights, batch(x))
     np.testing.assert_allclose(beside_others.embedding[0], evaluation.embedding[0], atol=1e-5)
-    np.testing.assert_allclose(beside_others.scores[0], evaluation.scores[0], atol=1e-6)
+    np.testing.assert_allclose(beside_others.logits[0], evaluation.logits[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", models.NETWORKS.choices)

@@ -5,6 +5,7 @@ import pytest
 from flax import nnx
 from scipy.interpolate import BSpline
 
+from uatr_jax import backend
 from uatr_jax.models.layers import KAN, BatchNorm, LayerNorm, box_blur, kan, lowerings, max_pool
 
 
@@ -47,7 +48,8 @@ def test_each_cpu_lowering_equals_xlas_convolution(
 ):
     x, kernel = normal(2, 8, 7, inputs), normal(*size, inputs // groups, outputs, seed=1)
     geometry = lowerings.Geometry(size, stride, dilation, groups)
-    ours = lowerings.fastest(geometry, kernel.shape, "cpu")
+    with backend.portable():  # What a processor without our kernels runs.
+        ours = lowerings.fastest(geometry, x, kernel, "cpu")
     assert ours is getattr(lowerings, lowering)
 
     def reference(x, kernel):
@@ -140,4 +142,5 @@ def test_a_grid_update_follows_the_data_and_keeps_the_function(examples):
 
 def test_a_strided_pointwise_convolution_is_left_to_xla_on_a_gpu():
     geometry = lowerings.Geometry((1, 1), stride=2)
-    assert lowerings.fastest(geometry, (1, 1, 8, 8), "gpu") is lowerings.native
+    x = np.zeros((1, 1, 8, 8), np.float16)
+    assert lowerings.fastest(geometry, x, x, "gpu") is lowerings.native

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from uatr_jax import UatrError, losses, models
+from uatr_jax.config import AugmentSettings
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.runs.checkpoints import by_name
 from uatr_jax.training import parallel
@@ -17,13 +18,15 @@ from uatr_jax.training.steps import Steps
 from uatr_jax.types import Batch
 
 
-def outcome(name, shape):
+def outcome(name, shape, changes=None):
     rng = np.random.default_rng(0)
     # The shares differ in scale, so statistics that are not synchronised differ too.
     x = np.stack([scale * rng.standard_normal(shape) for scale in range(1, 9)])
     batches = jax.device_put(Batch(x[None], rng.integers(0, 3, (1, 8))), parallel.by_example())
     model = Classifier(models.build(name, shape, 3), np.float32(0), np.float32(1), "float32")
-    steps = Steps(model, losses.build("cross_entropy", (1, 1, 1)), optax.sgd(0.1))
+    steps = Steps(
+        model, losses.build("cross_entropy", (1, 1, 1)), lambda _: optax.sgd(0.1), 3, 0, changes
+    )
     state = steps.initial_state()
     for _ in range(3):
         state, totals = steps.train(state, batches, 1)
@@ -33,7 +36,13 @@ def outcome(name, shape):
 if __name__ == "__main__":
     # One has BatchNorm, and the other dropout.
     np.savez(
-        sys.argv[1], **by_name([outcome("small_cnn", (16, 16, 3)), outcome("cnn_lstm", (40,))])
+        sys.argv[1],
+        **by_name(
+            [
+                outcome("small_cnn", (16, 16, 3), AugmentSettings(rotation=30, mixup=1)),
+                outcome("cnn_lstm", (40,)),
+            ]
+        ),
     )
     try:
         parallel.check_batch_size(6)

@@ -80,14 +80,17 @@ class Features:
             return map(self.__getitem__, calls)
         return map_ahead(self.__getitem__, calls, workers=1)
 
+    def map(self, function: Callable[[Array], Array], rows: np.ndarray) -> np.ndarray:
+        """`function` of batches of the features of `rows`, with a result for each row."""
+        chunks = in_rows_of(rows, math.lcm(CHUNK, self._sharding.mesh.size))
+        results = [np.asarray(function(chunk[0])) for chunk in self.prefetch(list(chunks[:, None]))]
+        return np.concatenate(results)[: len(rows)]
+
     def scaling(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and deviation of each bin and channel over (a sample of) `rows`."""
-        rows = spread_sample(rows, SCALING_SAMPLE)
-        chunks = in_rows_of(rows, math.lcm(CHUNK, self._sharding.mesh.size))
-        is_map = self._frontend.rank == 3
-        axes = tuple(2 + axis for axis in self._frontend.scaled_over)  # After step and example.
-        moments = [_moments(chunk, axes) for chunk in self.prefetch(list(chunks[:, None]))]
-        means, variances = np.concatenate(moments, axis=1, dtype=np.float64)[:, : len(rows)]
+        is_map, axes = self._frontend.rank == 3, tuple(1 + n for n in self._frontend.scaled_over)
+        moments = self.map(lambda x: _moments(x, axes), spread_sample(rows, SCALING_SAMPLE))
+        means, variances = moments.astype(np.float64).swapaxes(0, 1)
         std = np.sqrt(variances.mean(0) + means.var(0))
         # A bin that barely moves in training, such as one above the recordings' band, must not
         # be blown up when it moves elsewhere. A vector's values have no common unit to go by.
@@ -102,4 +105,4 @@ def _fill(table: Array, chunk: Array, start: int) -> Array:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _moments(features: Array, axes: tuple[int, ...]) -> Array:
-    return jnp.concatenate([features.mean(axes, keepdims=True), features.var(axes, keepdims=True)])
+    return jnp.stack([features.mean(axes, keepdims=True), features.var(axes, keepdims=True)], 1)

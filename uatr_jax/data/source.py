@@ -16,9 +16,7 @@ from uatr_jax import images
 from uatr_jax.config import DataSettings
 from uatr_jax.console import count
 from uatr_jax.errors import UatrError, bullets, unknown_choice
-
-# Below the smallest step of 24-bit audio.
-DIGITAL_SILENCE_DB = -150
+from uatr_jax.media import DIGITAL_SILENCE_DB
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +39,13 @@ class Source:
     builder: Any = None
 
     @property
+    def has_boxes(self) -> bool:
+        return "boxes" in self.examples
+
+    @property
     def class_counts(self) -> np.ndarray:
         """`[examples, classes]`: how many targets of each class an example shows."""
-        named = (
-            self.examples["box_labels" if self.example == "scene" else "label"].explode().dropna()
-        )
+        named = self.examples["box_labels" if self.has_boxes else "label"].explode().dropna()
         counts = np.zeros((len(self.examples), len(self.classes)), int)
         np.add.at(counts, (named.index, pd.Index(self.classes).get_indexer(named)), 1)
         return counts
@@ -90,7 +90,7 @@ def load(data: DataSettings, medium: str, **reading: Any) -> Source:
         prepared.index.to_numpy(),
         builder.catalog,
     )
-    classes = builder.classes if builder.example == "scene" else sorted(set(examples["label"]))
+    classes = builder.classes if "boxes" in examples else sorted(set(examples["label"]))
     records, lock = builder.as_data_source(builder.split), threading.Lock()
 
     def read(rows: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -45,7 +45,9 @@ def read_parts(path: Path, source: Source) -> pd.Series:
             )
         try:
             chosen = (
-                [clips[_milliseconds(row["start_s"])]] if row.get("start_s") else clips.values()
+                [clips[_milliseconds(row["start_s"])]]
+                if row.get("start_s") and not source.has_boxes
+                else clips.values()
             )
         except (KeyError, ValueError, OverflowError):
             raise UatrError(f"{where}: no clip of {name} starts at {row['start_s']!r} s.") from None

@@ -76,14 +76,14 @@ def _draw_parts(source: Source, data: DataSettings) -> np.ndarray:
     counts = np.zeros((units.max() + 1, len(source.classes)), int)
     np.add.at(counts, units, source.class_counts)
     noun = _noun(source, data)
-    if (empty := ~counts.any(1)).any():  # Scenes without a target are shared out like a class.
-        counts = np.column_stack([counts, empty])
+    # Scenes without a target are dealt apart, so that a set's crops and scenes are split alike.
+    empty = ~counts.any(1)
+    counts = counts[~empty]
 
     def refuse(present: np.ndarray, least: int, needed: int) -> None:
         """`present` counts the units of each class. A detector needs targets, of any class."""
-        present = present[: len(source.classes)]
         short = np.broadcast_to(
-            (present.sum() if source.example == "scene" else present) < least, present.shape
+            (present.sum() if source.has_boxes else present) < least, present.shape
         )
         if short.any() or not len(present):
             raise UatrError(_too_few(source, data, noun, (counts > 0).sum(0), short, needed))
@@ -91,18 +91,23 @@ def _draw_parts(source: Source, data: DataSettings) -> np.ndarray:
     # With two folds, the half that is not under test still has to make two parts.
     needed = 4 if data.folds == 2 else max(data.folds, len(PARTS))
     refuse((counts > 0).sum(0), needed, needed)
-    rng = np.random.default_rng(data.split_seed)
-    if data.folds:
-        rest = deal(counts, [1] * needed, rng) % data.folds != data.fold
-        refuse(counts[rest].sum(0), 1, needed)
-        parts = np.full(len(counts), PARTS.index("test"))
-        rng = np.random.default_rng([data.split_seed, data.fold + 1])
-        parts[rest] = deal(counts[rest], data.fractions[:2], rng)
-    else:
-        parts = deal(counts, data.fractions, rng)
+    parts = np.empty(len(empty), int)
+    parts[~empty] = _deal_parts(counts, data, needed)
+    parts[empty] = _deal_parts(np.ones((empty.sum(), 1), int), data, needed)
     for part in range(len(PARTS)):
-        refuse(counts[parts == part].sum(0), 1, needed)
+        refuse(counts[parts[~empty] == part].sum(0), 1, needed)
     return np.array(PARTS)[parts[units]]
+
+
+def _deal_parts(counts: np.ndarray, data: DataSettings, piles: int) -> np.ndarray:
+    rng = np.random.default_rng(data.split_seed)
+    if not data.folds:
+        return deal(counts, data.fractions, rng)
+    rest = deal(counts, [1] * piles, rng) % data.folds != data.fold
+    parts = np.full(len(counts), PARTS.index("test"))
+    rng = np.random.default_rng([data.split_seed, data.fold + 1])
+    parts[rest] = deal(counts[rest], data.fractions[:2], rng)
+    return parts
 
 
 def _too_few(

@@ -8,21 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from uatr_jax.config import DataSettings
+from uatr_jax import backend
+from uatr_jax.config import DataSettings, Size
 from uatr_jax.errors import UatrError
 from uatr_jax.threads import map_ahead
 
-
-def _square(size: object) -> object:
-    return (size, size) if isinstance(size, int) else size
-
-
 _AXES = {"audio": ("batch", "samples"), "image": ("batch", "height", "width", "3")}
 
-Side = Annotated[int, Field(ge=16, le=4096)]
-Size = Annotated[tuple[Side, Side], BeforeValidator(_square)]
 ImageSize = Size | None
 
 
@@ -66,7 +60,7 @@ class FrontEnd:
         axes = _AXES[self.medium]
         if batch.ndim != len(axes):
             raise UatrError(f"This front end takes [{', '.join(axes)}], not shape {batch.shape}.")
-        if jax.default_backend() != "cpu" or self.medium == "image":
+        if backend.name() != "cpu" or self.medium == "image":
             return _transform_batch(self, batch)
         # On CPU a clip at a time stays in the cache, and XLA shares so little work badly.
         if isinstance(batch, jax.core.Tracer) or len(batch) == 0:
@@ -83,6 +77,10 @@ class FrontEnd:
         """The shape of one example's compact features, found without compiling."""
         return _transform.eval_shape(self, jax.ShapeDtypeStruct(inputs, jnp.float32)).shape
 
+    def scaling_shape(self, inputs: tuple[int, ...]) -> tuple[int, ...]:
+        shape = self.compact_shape(inputs)
+        return tuple(1 if axis in self.scaled_over else side for axis, side in enumerate(shape))
+
     def output_shape(self, inputs: tuple[int, ...]) -> tuple[int, ...]:
         compact = jax.ShapeDtypeStruct((1, *self.compact_shape(inputs)), jnp.float32)
         return jax.eval_shape(self.resize, compact).shape[1:]
@@ -93,6 +91,11 @@ class AudioFrontEnd(FrontEnd):
     sample_rate: Annotated[int, Field(ge=1_000, le=384_000)] = 22_050
 
     medium = "audio"
+
+    @property
+    def top_hz(self) -> float:
+        """The highest frequency that the features see."""
+        return self.sample_rate / 2
 
     @property
     def reading(self) -> dict[str, Any]:

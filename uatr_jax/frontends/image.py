@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
-from uatr_jax.config import DataSettings
-from uatr_jax.frontends.base import FrontEnd, Size
+from uatr_jax.config import DataSettings, Size
+from uatr_jax.frontends.base import FrontEnd
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 

@@ -64,6 +64,10 @@ class Spectrogram(AudioFrontEnd):
 class CQT(Spectrogram):
     maps = ("CQT",)
 
+    @property
+    def top_hz(self) -> float:
+        return self.fmin * 2 ** (self.n_bins / self.bins_per_octave)
+
 
 class FBank(Spectrogram):
     maps = ("FBank",)

@@ -9,6 +9,7 @@ import librosa
 import numpy as np
 from jaxtyping import Array, Float
 
+from uatr_jax import backend
 from uatr_jax.frontends.cqt import constant_q_power
 from uatr_jax.frontends.dsp import decibels
 
@@ -39,6 +40,8 @@ def _mean_of_extremes(power: Spectrum, count: int, sign: int) -> Float[Array, " 
 
     Taking the next extreme `count` times is three times as fast on CPU as `lax.top_k`.
     """
+    if backend.name() != "cpu":
+        return jnp.sqrt(jnp.maximum(sign * jax.lax.top_k(sign * power, count)[0], 1e-30)).mean(1)
     # Equal bins would count once, so each has its index in place of its last few bits.
     index_mask = np.int32(2 ** power.shape[1].bit_length() - 1)
     bits = jnp.maximum(power, 1e-30).view(jnp.int32) & ~index_mask

@@ -4,35 +4,36 @@ XLA's own are two to four times slower there, mostly through transposes and extr
 memory. `models.layers` uses these where `usable`, and plain JAX everywhere else.
 """
 
-import contextlib
 import functools
 import platform
-from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 
-# Part of the key of JAX's trace caches, so that a trace made with kernels is not reused without.
-_wanted = jax.make_user_context(default_value=True)
+from uatr_jax import backend
+
+TARGET = "uatr_jax_kernel"
 
 
 @functools.cache
-def _processor_fits() -> bool:
-    if platform.machine() != "x86_64":
-        return False
+def signature() -> str:
+    """The widest vectors that the kernels can use here, or nothing if they cannot run."""
+    if platform.machine() != "x86_64" or jax.default_backend() != "cpu":
+        return ""
     from llvmlite import binding
 
     features = binding.get_host_cpu_features()
-    return features["avx2"] and features["fma"]
+    return next((name for name in ("avx512f", "avx2") if features[name] and features["fma"]), "")
 
 
 def usable(*arrays: jax.Array) -> bool:
     plain = all(array.dtype == jnp.float32 and array.size for array in arrays)
-    return plain and _wanted.value and jax.default_backend() == "cpu" and _processor_fits()
+    return plain and backend.name() == "cpu" and bool(signature())
 
 
-@contextlib.contextmanager
-def disabled() -> Iterator[None]:
-    """Traces plain JAX, which can be exported and differentiated in any mode."""
-    with _wanted(False):
-        yield
+def register() -> None:
+    """Tracing does this. A program that was traced in another process needs it done."""
+    if signature():
+        from uatr_jax.kernels import launch
+
+        launch.register()

@@ -54,10 +54,10 @@ def _prepare(
     depthwise = source[3] == target[3] == geometry.groups > 1
     groups = 1 if depthwise else geometry.groups
     inputs, outputs = source[3] // geometry.groups, target[3] // groups
-    if inputs < ROWS and geometry.groups == geometry.dilation == 1 and (columns >= 0).all():
+    plain = geometry.groups == geometry.dilation == 1 and not transposed
+    if inputs < ROWS and plain and (columns >= 0).all():
         # Few channels, as in a stem: the taps of a row lie side by side, so count as one.
-        if not transposed:
-            inputs, columns = inputs * geometry.size[1], columns[:, :2].copy()
+        inputs, columns = inputs * geometry.size[1], columns[:, :2].copy()
     needed = -(-outputs // LANES)
     # The widest block, unless a narrower one would compute much less padding.
     fits_widest = -needed % MOST_VECTORS <= max(needed // 10, -needed % (MOST_VECTORS - 1))

@@ -13,11 +13,9 @@ from jax import Array
 from llvmlite import binding
 
 from uatr_jax import files
-from uatr_jax.kernels import conv_loops, ffi, norm_loops
+from uatr_jax.kernels import TARGET, conv_loops, ffi, norm_loops
 from uatr_jax.kernels.ffi import buffer, floats, integers
 from uatr_jax.kernels.simd import LANES, Pointer, at, kernel, load_some, splat, store_some
-
-TARGET = "uatr_jax_kernel"
 
 
 class Kind(enum.IntEnum):
@@ -94,7 +92,7 @@ def _add_up(partials: Pointer, parts: int, size: int, total: Pointer) -> None:
 
 
 @functools.cache
-def _register() -> Any:
+def register() -> Any:
     # Numba's cache watches one file, but its key holds whatever the function closes over.
     sources = files.fingerprint(
         [file.read_text(encoding="utf-8") for file in sorted(Path(__file__).parent.glob("*.py"))]
@@ -144,7 +142,7 @@ def launch(
     With `summed`, the last is added up along its first axis. The first may take the place of the
     operand numbered `overwrites`.
     """
-    _register()
+    register()
     parts, *total = shapes[-1] if summed else (0, 0)
     header = [kind, tasks, parts, np.prod(total), len(operands) + len(shapes), *plan]
     call = jax.ffi.ffi_call(

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from uatr_jax.kernels import signature
+
 # Floats in a register, and the largest tile of sums that leaves registers for its operands.
-LANES, ROWS, MOST_VECTORS = (16, 8, 3) if binding.get_host_cpu_features()["avx512f"] else (8, 6, 2)
+LANES, ROWS, MOST_VECTORS = (16, 8, 3) if signature() == "avx512f" else (8, 6, 2)
 
 _FLOATS, _INTEGERS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))
 _ALIGNMENT = ir.IntType(32)(4)
@@ -61,8 +63,8 @@ def instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
 def _repeat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:

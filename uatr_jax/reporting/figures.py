@@ -1,12 +1,9 @@
 """The pictures in a run's report."""
 
 import base64
-import contextlib
 import io
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -15,22 +12,6 @@ from sklearn.manifold import TSNE
 from uatr_jax.runs import Metrics, Samples
 
 FEWEST_FOR_TSNE = 4
-
-
-@contextlib.contextmanager
-def style() -> Iterator[None]:
-    """Class names stay text: no `$...$` mathematics, and the browser's fonts for any script."""
-    settings = {
-        "text.parse_math": False,
-        "svg.fonttype": "none",
-        "font.size": 9,
-        "figure.constrained_layout.use": True,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-    }
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        yield
 
 
 def data_uri(figure: Figure) -> str:
@@ -107,4 +88,14 @@ def _maps(samples: Samples, classes: Sequence[str]) -> Figure:
     for top, bottom, name in zip(grid[0], grid[-1], samples.channel_names, strict=False):
         top.set_title(name)
         bottom.set_xlabel("frame")
+    return figure
+
+
+def crops(samples: Samples, classes: Sequence[str]) -> Figure:
+    figure = Figure((1.6 * len(samples.features), 1.9))
+    row = figure.subplots(1, len(samples.features), squeeze=False)[0]
+    for axes, crop, label in zip(row, samples.features, samples.feature_labels, strict=True):
+        axes.imshow((crop - crop.min()) / (np.ptp(crop) + 1e-9), "grey")
+        axes.set_title(classes[label])
+        axes.set_axis_off()
     return figure

@@ -6,8 +6,9 @@ from typing import Any
 
 import jinja2
 
-from uatr_jax.reporting import figures
-from uatr_jax.runs import RunDir
+from uatr_jax.reporting import detector_figures, figures
+from uatr_jax.reporting.style import style
+from uatr_jax.runs import DetectorSamples, RunDir, Samples
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("uatr_jax.reporting", "."),
@@ -16,17 +17,35 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def _draw_classifier(run: RunDir, result: Mapping[str, Any]) -> dict[str, Any]:
+    samples, classes = run.arrays("samples", Samples), result["classes"]
+    draw = figures.crops if result["example"] == "crop" else figures.features
+    return {
+        "curves": figures.curves(run.metrics(), result["best_epoch"]),
+        "tsne": figures.tsne(samples, classes),
+        "features": draw(samples, classes),
+    }
+
+
+def _draw_detector(run: RunDir, result: Mapping[str, Any]) -> dict[str, Any]:
+    samples = run.arrays("samples", DetectorSamples)
+    return {
+        "curves": detector_figures.curves(run.metrics(), samples, result["test"]),
+        "boxes": detector_figures.boxes(samples),
+        "cues": detector_figures.cues(samples),
+    }
+
+
 def render(run: RunDir, result: Mapping[str, Any]) -> str:
     """`result` is passed in because `result.json` is written after the report."""
-    samples, classes, config = run.samples(), result["classes"], run.config()
-    with figures.style():
-        drawn = {
-            "curves": figures.curves(run.metrics(), result["best_epoch"]),
-            "tsne": figures.tsne(samples, classes),
-            "features": figures.features(samples, classes),
-        }
+    config, detector = run.config(), "f1" in result["test"]
+    with style():
+        drawn = (_draw_detector if detector else _draw_classifier)(run, result)
         pictures = {name: figure and figures.data_uri(figure) for name, figure in drawn.items()}
-    return _TEMPLATES.get_template("run_report.html").render(
+    return _TEMPLATES.get_template(
+        f"{'detector' if detector else 'classifier'}_report.html"
+    ).render(
+        example=result["example"],
         result=result,
         test=result["test"],
         config=config,

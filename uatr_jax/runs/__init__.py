@@ -1,5 +1,6 @@
 """Run folders and their checkpoints."""
 
-from uatr_jax.runs.folder import Metrics, RunDir, Samples, identity
+from uatr_jax.runs.folder import Metrics, RunDir, default_workdir
+from uatr_jax.runs.samples import DetectorSamples, Samples
 
-__all__ = ["Metrics", "RunDir", "Samples", "identity"]
+__all__ = ["DetectorSamples", "Metrics", "RunDir", "Samples", "default_workdir"]

@@ -2,22 +2,28 @@
 
 import contextlib
 import dataclasses
+import inspect
 import json
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import filelock
 import numpy as np
-import pandas as pd
 
 from uatr_jax import files, tables
 from uatr_jax.config import AugmentSettings, SeabedSettings
 from uatr_jax.errors import UatrError, bullets
-from uatr_jax.runs.checkpoints import Checkpoints
+
+if TYPE_CHECKING:  # Slow to import, and prediction needs neither.
+    import pandas as pd
+
+    from uatr_jax.runs.checkpoints import Checkpoints
 
 Metrics = dict[str, float]
+Record = TypeVar("Record")
 
 FORMAT_VERSION = 1
 SPLIT_COLUMNS = ["source", "start_s", "label", "group", "part"]
@@ -25,6 +31,16 @@ SPLIT_COLUMNS = ["source", "start_s", "label", "group", "part"]
 _CONTENTS = (
     *("manifest.json", "split.csv", "metrics.jsonl", "checkpoints", "tensorboard"),
     *("predictions.csv", "samples.npz", "report.html", "result.json"),
+    *("confidence.npz", "seen.npz", "detector.npz", "classifier"),
+)
+_MODEL = (
+    "config.json",
+    "manifest.json",
+    "result.json",
+    "confidence.npz",
+    "detector.npz",
+    "checkpoints",
+    "classifier",
 )
 # Where the data lie and how fast they are fed do not make another run; fingerprints guard the data.
 _INCIDENTAL = (
@@ -37,19 +53,8 @@ _INCIDENTAL = (
 _OPTIONAL = {
     "augment": AugmentSettings().model_dump(),
     "data": {"seabed": SeabedSettings().model_dump()},
-    "train": {"choose_after": 0},
+    "train": {"balance": 0, "choose_after": 0},
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Samples:
-    """What the report draws: test embeddings, and the features of one test example a class."""
-
-    embeddings: np.ndarray
-    embedding_labels: np.ndarray
-    features: np.ndarray
-    feature_labels: np.ndarray
-    channel_names: np.ndarray
 
 
 def _flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -68,6 +73,21 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in _flatten(config).items()
         if key not in _INCIDENTAL and not (key in unset and value == unset[key])
     }
+
+
+def default_workdir(config: Mapping[str, Any]) -> Path:
+    """The same command comes back to the same folder, and any other gets its own."""
+    tag = files.fingerprint([identity(config), config["data"]["path"]])
+    return Path("runs", f"{config['model']['name']}-{config['data']['name']}-{tag[:6]}")
+
+
+def _fields(record: Any) -> Any:
+    """Named tuples and dataclasses as dictionaries, at any depth."""
+    if isinstance(record, Mapping):
+        return {name: _fields(value) for name, value in record.items()}
+    if dataclasses.is_dataclass(record):
+        return vars(record)
+    return record._asdict() if isinstance(record, tuple) else record
 
 
 class RunDir:
@@ -145,30 +165,96 @@ class RunDir:
     def write_result(self, result: Mapping[str, Any]) -> None:
         self._write("result.json", result)
 
-    def checkpoints(self) -> Checkpoints:
+    def finished(self) -> dict[str, Any]:
+        """The result of a run that can be put to work."""
+        if not self._has("config.json"):
+            inside = [str(file.parent) for file in sorted(self.path.glob("*/config.json"))]
+            hint = f" These are:{bullets(inside, 8)}" if inside else ""
+            raise UatrError(f"{self.path} is not a run folder: it has no config.json.{hint}")
+        if not (result := self.result()):
+            raise UatrError(
+                f"The run in {self.path} has not finished. Its train command resumes it."
+            )
+        if self.manifest().get("format_version") != FORMAT_VERSION:
+            raise UatrError(f"{self.path} is not in a format that this version of uatr-jax knows.")
+        return result
+
+    def _model_files(self) -> list[Path]:
+        parts = [self.path / name for name in _MODEL]
+        return sorted(file for part in parts for file in (part, *part.rglob("*")) if file.is_file())
+
+    def model_stamp(self) -> list[Any]:
+        """Changes whenever the model does."""
+        return [(str(file), *files.stamp(file)) for file in self._model_files()]
+
+    def model_fingerprint(self) -> str:
+        """The same wherever the run is moved."""
+        return files.fingerprint([self.config(), self.manifest(), self.finished()])
+
+    def owns(self, file: Path) -> bool:
+        return file.resolve() in {(self.path / name).resolve() for name in (*_CONTENTS, *_MODEL)}
+
+    def checkpoints(self) -> "Checkpoints":
+        from uatr_jax.runs.checkpoints import Checkpoints
+
         return Checkpoints(self.path / "checkpoints")
 
-    def write_split(self, table: pd.DataFrame) -> None:
-        self._write_table("split.csv", table[SPLIT_COLUMNS])
+    def best_weights(self, like: Any) -> Any:
+        if not (stored := self.checkpoints().restore({"best": like})):
+            raise UatrError(f"{self.path} has no checkpoints/ to take the weights from.")
+        return stored[0]["best"]
+
+    def keep_classifier(self, other: "RunDir") -> None:
+        shutil.rmtree(self.path / "classifier", ignore_errors=True)
+        for file in other._model_files():
+            copy = self.path / "classifier" / file.relative_to(other.path)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+
+    def classifier(self) -> "RunDir | None":
+        return (
+            RunDir(self.path / "classifier") if self.config()["model"].get("classifier") else None
+        )
+
+    def write_split(self, table: "pd.DataFrame") -> None:
+        self.write_table("split.csv", table[SPLIT_COLUMNS])
+
+    def split(self) -> list[dict[str, str]]:
+        return [
+            row
+            for _, row in tables.read_table(self.path / "split.csv", [[c] for c in SPLIT_COLUMNS])
+        ]
 
     def write_predictions(
-        self, rows: pd.DataFrame, classes: Sequence[str], scores: np.ndarray
+        self, rows: "pd.DataFrame", classes: Sequence[str], scores: np.ndarray
     ) -> None:
-        table = rows[[*SPLIT_COLUMNS[:-1], "predicted"]]
-        columns = [f"p_{name}" for name in classes]
-        by_class = pd.DataFrame(scores.astype(float).round(6), table.index, columns)
-        self._write_table("predictions.csv", table.join(by_class))
+        by_class = dict(
+            zip((f"p_{name}" for name in classes), scores.T.astype(float).round(6), strict=True)
+        )
+        self.write_table(
+            "predictions.csv", rows[[*SPLIT_COLUMNS[:-1], "predicted"]].assign(**by_class)
+        )
 
-    def _write_table(self, name: str, table: pd.DataFrame) -> None:
+    def write_table(self, name: str, table: "pd.DataFrame") -> None:
         tables.write_table(self.path / name, list(table), table.itertuples(index=False))
 
-    def write_samples(self, samples: Samples) -> None:
-        with files.replacing(self.path / "samples.npz") as partial, partial.open("wb") as file:
-            np.savez(file, allow_pickle=False, **vars(samples))
+    def write_arrays(self, name: str, record: Any) -> None:
+        with files.replacing(self.path / f"{name}.npz") as partial, partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, **_flatten(_fields(record)))
 
-    def samples(self) -> Samples:
-        with np.load(self.path / "samples.npz") as arrays:
-            return Samples(**arrays)
+    def has_arrays(self, name: str) -> bool:
+        return self._has(f"{name}.npz")
+
+    def arrays(self, name: str, kind: Callable[..., Record], part: str = "") -> Record:
+        """Reads back a record, or the one that was under the key `part`."""
+        path, prefix = self.path / f"{name}.npz", f"{part}." if part else ""
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+                return kind(
+                    *(stored[prefix + field] for field in inspect.signature(kind).parameters)
+                )
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise UatrError(f"{path} is damaged: {str(error)[:100]}") from None
 
     def write_report(self, html: str) -> None:
         files.write_text(self.report, html)

@@ -22,10 +22,14 @@ def schedule(settings: OptimizerSettings, steps: int | Array) -> optax.Schedule:
 
 
 def build(settings: OptimizerSettings, steps: int | Array) -> optax.GradientTransformation:
-    """Weight decay is as each method's authors have it: decoupled in Lion, an L2 term in Adam."""
+    """Weight decay is as each method's authors have it: an L2 term in Adam, else decoupled."""
     rate = schedule(settings, steps)
     if settings.name == "lion":
         return optax.lion(rate, b1=settings.momentum, weight_decay=settings.weight_decay)
+    if settings.name == "adamw":
+        return optax.adamw(
+            rate, settings.momentum, eps=settings.epsilon, weight_decay=settings.weight_decay
+        )
     return optax.chain(
         optax.add_decayed_weights(settings.weight_decay),
         optax.adam(rate, b1=settings.momentum, eps=settings.epsilon),

@@ -1,6 +1,6 @@
 """What training carries from step to step: arrays only."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import optax
 from flax import nnx
@@ -38,7 +38,9 @@ class Totals(NamedTuple):
 
 class Evaluation(NamedTuple, Generic[Values]):
     loss: Values
-    scores: Values
-    predicted: Values
-    """From the logits, because two sigmoids can both round to 1."""
+    logits: Values
     embedding: Values
+
+    @property
+    def predicted(self) -> Any:
+        return self.logits.argmax(-1)  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from uatr_jax import runtime
 from uatr_jax.config import AugmentSettings
-from uatr_jax.data.augment import augment
+from uatr_jax.data.augment import augment, mix
 from uatr_jax.losses import Loss
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.models.layers import BatchNorm
@@ -118,12 +118,20 @@ class Steps:
         key = jax.random.fold_in(jax.random.key(constants.seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
         features = augment(self._augmentation, batch.features, keys)
+        targets: list[tuple[Array, Array | float]] = [(batch.labels, 1.0)]
+        if strength := self._augmentation.mixup:
+            # With the example before it in the whole batch, whichever device holds that.
+            whole = lax.all_gather((features, batch.labels), parallel.AXIS, tiled=True)
+            others, other_labels = (part[places - 1] for part in whole)
+            features, share = mix(strength, features, others, keys)
+            targets = [(batch.labels, share), (other_labels, 1 - share)]
         done = (state.step + 0.5) / constants.total_steps
 
         def objective(params: nnx.State) -> tuple[Array, Any]:
             model = nnx.merge(self._training, params, state.weights.stats, copy=True)
             outputs = model(features, keys)
-            loss = self._bound_loss(constants).in_training(outputs, batch.labels, done).mean()
+            of = self._bound_loss(constants).in_training
+            loss = jnp.mean(sum(share * of(outputs, labels, done) for labels, share in targets))
             totals = Totals(loss, (outputs.logits.argmax(-1) == batch.labels).mean())
             return loss + model.network.penalty(), (_weights_of(model).stats, totals)
 
@@ -138,8 +146,7 @@ class Steps:
     def _evaluate_one(self, shared: tuple[Weights, Constants], batches: Batch) -> Evaluation[Array]:
         (weights, constants), ([features], [labels]) = shared, batches
         logits, embedding = nnx.merge(self._evaluating, *weights)(features)
-        loss, scores = self._bound_loss(constants)(logits, labels), self._loss.scores(logits)
-        return Evaluation(loss, scores, logits.argmax(-1), embedding)
+        return Evaluation(self._bound_loss(constants)(logits, labels), logits, embedding)
 
     def _refit(self, weights: Weights, embeddings: Array) -> Weights:
         model = nnx.merge(self._evaluating, *weights, copy=True)

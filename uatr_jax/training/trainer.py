@@ -36,6 +36,8 @@ class Trainer:
     batch_size: int
     seed: int
     steps_per_call: int | None = None
+    balance: float = 0.0
+    """From 0, each example once an epoch, to 1, each class equally often."""
 
     def __post_init__(self) -> None:
         on_cpu = jax.default_backend() == "cpu"
@@ -49,7 +51,14 @@ class Trainer:
 
     def order(self, epoch: int) -> np.ndarray:
         """`[steps, batch]` rows. The last batch is filled up from the first, so none is dropped."""
-        shuffled = np.random.default_rng([self.seed, epoch]).permutation(self.train_rows)
+        rng = np.random.default_rng([self.seed, epoch])
+        shuffled = rng.permutation(self.train_rows)
+        if self.balance:
+            # Evenly spaced draws, so that each example comes as near its due as it can.
+            labels = self.labels[shuffled]
+            due = np.cumsum(np.bincount(labels)[labels] ** -float(self.balance))
+            draws = (np.arange(len(due)) + rng.random()) * due[-1] / len(due)
+            shuffled = rng.permutation(shuffled[np.searchsorted(due, draws)])
         return in_rows_of(shuffled, self.batch_size)
 
     def _batches(self, calls: list[np.ndarray]) -> Iterator[Batch]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from uatr_jax import backend
 from uatr_jax.models.layers.conv import Dense
 from uatr_jax.models.layers.norm import LayerNorm
 
@@ -28,7 +29,7 @@ def attend(query: Heads, key: Heads, value: Heads) -> Heads:
         return _attend(query, key, value)
     # The weights are the largest arrays of a network, and quick to compute again.
     forgetful = jax.checkpoint(_attend)
-    if jax.default_backend() != "cpu":
+    if backend.name() != "cpu":
         return forgetful(query, key, value)
     # One head of one example at a time stays in the cache.
     heads = tuple(jax.lax.collapse(part, 0, 2) for part in (query, key, value))

@@ -3,10 +3,10 @@
 import functools
 import math
 
-import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
+from uatr_jax import backend
 from uatr_jax.models.layers import lowerings
 from uatr_jax.models.layers.norm import Activation, BatchNorm
 from uatr_jax.models.layers.parameters import constant, uniform
@@ -59,7 +59,7 @@ class Conv(nnx.Module):
         lowering = (
             lowerings.native
             if self.native
-            else lowerings.fastest(self.geometry, x, kernel, jax.default_backend())
+            else lowerings.fastest(self.geometry, x, kernel, backend.name())
         )
         return lowering(self.geometry, x, kernel)
 

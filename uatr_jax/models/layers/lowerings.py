@@ -30,7 +30,7 @@ Lowering = Callable[[Geometry, Array, Array], Array]
 
 def fastest(geometry: Geometry, x: Array, kernel: Array, platform: str) -> Lowering:
     *_, group_inputs, outputs = kernel.shape
-    if platform == "cpu" and kernels.usable(x) and geometry.fits_kernels(x.shape):
+    if kernels.usable(x) and geometry.fits_kernels(x.shape):
         return compiled
     # XLA's GPU compiler aborts the process when it fuses a strided slice into a matrix product.
     sliceable = geometry.stride == 1 or platform == "cpu"

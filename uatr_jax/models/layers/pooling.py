@@ -1,5 +1,6 @@
 """Pooling."""
 
+import functools
 import itertools
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from uatr_jax import backend
 from uatr_jax.models.layers import lowerings
 
 _TAPS = list(itertools.product(range(3), range(3)))
@@ -44,9 +46,15 @@ def _windows(x: Array) -> list[Array]:
     ]
 
 
-@jax.custom_vjp
 def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b y x c"]:
     """ResNet's 3x3 max pool of stride 2, with a gradient that gathers: XLA's own scatters."""
+    if backend.name() == "portable":  # jax2onnx makes a pool over all four axes, which cannot run.
+        return functools.reduce(jnp.maximum, _windows(x))
+    return _max_pool(x)
+
+
+@jax.custom_vjp
+def _max_pool(x: Array) -> Array:
     padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
     return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
 
@@ -78,4 +86,4 @@ def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array]:
     )
 
 
-max_pool.defvjp(_forward, _backward)
+_max_pool.defvjp(_forward, _backward)

@@ -1,20 +1,20 @@
 """A config checked against the front ends, networks and losses that exist."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax import files, frontends, losses, models
-from uatr_jax.config import Settings, check
+from uatr_jax import frontends, losses, models
+from uatr_jax.config import DetectorSettings, Settings, check
 from uatr_jax.errors import UatrError
-from uatr_jax.runs import identity
 
 
-def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings:
+def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings | DetectorSettings:
     """Checks every key and name, and spells out every default."""
     settings = check(config)
+    if isinstance(settings, DetectorSettings):
+        return settings
     parts = {}
     for registry in (frontends.FRONTENDS, models.NETWORKS, losses.LOSSES):
         options = dict(getattr(settings, registry.section))
@@ -39,9 +39,3 @@ def _check_pairing(frontend: str, network: str) -> None:
             f"  Networks that fit {frontend}: "
             f"{', '.join(name for name in takes if takes[name] == gives[frontend])}"
         )
-
-
-def default_workdir(settings: Settings) -> Path:
-    """The same command comes back to the same folder, and any other gets its own."""
-    tag = files.fingerprint([identity(settings.model_dump(mode="json")), settings.data.path])
-    return Path("runs", f"{settings.model['name']}-{settings.data.name}-{tag[:6]}")

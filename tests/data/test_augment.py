@@ -1,0 +1,39 @@
+import jax
+import numpy as np
+from scipy import stats
+
+from uatr_jax.config import AugmentSettings
+from uatr_jax.data.augment import augment, mix
+
+KEYS = jax.random.split(jax.random.key(0), 200)
+# Each pixel holds its own row and column, so a result shows where it was taken from.
+GRID = np.broadcast_to(np.moveaxis(np.indices((21, 31), np.float32), 0, -1), (200, 21, 31, 2))
+
+
+def test_flips_are_exact_and_horizontal_ones_leave_the_rows_alone():
+    corners = {
+        flip: {tuple(x[0, 0].tolist()) for x in augment(AugmentSettings(flip=flip), GRID, KEYS)}
+        for flip in ("horizontal", "both")
+    }
+    assert corners["horizontal"] == {(0, 0), (0, 30)}
+    assert corners["both"] == {(0, 0), (0, 30), (20, 0), (20, 30)}
+
+
+def test_a_rotation_keeps_distances_and_spans_its_range():
+    turned = np.asarray(augment(AugmentSettings(rotation=30), GRID, KEYS))
+    down, across = (turned[:, 10, 20] - turned[:, 10, 15]).T
+    np.testing.assert_allclose(np.hypot(down, across), 5, atol=1e-4)
+    angles = np.degrees(np.arctan2(down, across))
+    assert -30 <= angles.min() < -27 and 27 < angles.max() <= 30
+
+
+def test_a_crop_keeps_at_least_its_share():
+    cropped = np.asarray(augment(AugmentSettings(crop=0.4), GRID, KEYS))
+    kept = (cropped[:, 15, 20] - cropped[:, 5, 10]) / 10
+    assert 0.6 <= kept.min() < 0.62 and 0.98 < kept.max() <= 1.0001
+
+
+def test_mixup_draws_the_larger_share_of_a_beta_distribution():
+    mixed, share = mix(0.4, np.ones((200, 2)), np.zeros((200, 2)), KEYS)
+    np.testing.assert_allclose(mixed[:, 0], share)
+    assert stats.kstest(share, lambda x: 2 * stats.beta.cdf(x, 0.4, 0.4) - 1).pvalue > 0.01

@@ -1,0 +1,80 @@
+import json
+import os
+
+import jax
+import numpy as np
+import pytest
+import soundfile
+from flax import nnx
+
+import uatr_jax
+from uatr_jax import frontends, models
+from uatr_jax.inference import exporting
+from uatr_jax.inference.card import Card
+from uatr_jax.inference.network import Restored
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+onnxruntime = pytest.importorskip("onnxruntime", reason="comes with the onnx extra")
+pytest.importorskip("jax2onnx", reason="comes with the onnx extra")
+
+
+def test_the_file_alone_gives_what_predict_does_at_any_batch_size(audio_run, tmp_path):
+    model, recording = uatr_jax.load(audio_run), audio_run.parent / "data/low/ship0/a.wav"
+    assert model.export(tmp_path / "a.onnx") < 1e-3
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    facts = {
+        key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()
+    }
+    assert (facts["classes"], facts["sample_rate"]) == (["high", "low"], 8000)
+    clips = soundfile.read(recording, dtype="float32")[0].reshape(3, -1) + 0.03
+    expected = model.predict(recording).filter(like="p_")
+    for size in (1, 3):
+        scores, novelty = session.run(None, {"waveform": clips[:size]})
+        np.testing.assert_allclose(scores, expected[:size], atol=1e-4)
+        assert (novelty < 1).all()
+    assert session.run(["novelty"], {"waveform": 0 * clips})[0].min() > 1
+
+
+def test_a_file_that_disagrees_is_not_written(audio_run, tmp_path, monkeypatch):
+    convert = exporting._one_example
+
+    def wrongly(restored):
+        return convert(restored._replace(arrays=[0.9 * array for array in restored.arrays]))
+
+    monkeypatch.setattr(exporting, "_one_example", wrongly)
+    with pytest.raises(uatr_jax.UatrError, match="was not written"):
+        uatr_jax.load(audio_run).export(tmp_path / "a.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_detector_is_refused(detector_run, tmp_path):
+    with pytest.raises(uatr_jax.UatrError, match="holds a detector"):
+        uatr_jax.load(detector_run).export(tmp_path / "a.onnx")
+
+
+@pytest.mark.parametrize(
+    ("front", "shape", "name", "sizes"),
+    [
+        ("cm3f", (11_025,), "bahtnet", {"width": 8, "groups": 4, "xcat_width": 16}),
+        ("fefm", (11_025,), "mgfgnet", {}),
+        ("fused_vector", (11_025,), "cnn_lstm", {}),
+        ("image", (40, 40, 3), "mobilevit", {"size": "xxs"}),
+    ],
+)
+def test_each_papers_front_end_and_network_convert(front, shape, name, sizes):
+    frontend = frontends.build(front, image_size=40)
+    network = models.build(name, frontend.output_shape(shape), 3, **sizes)
+    network.eval()
+    graph, state = nnx.split(network)
+    arrays, structure = jax.tree.flatten(state)
+
+    def score(arrays, inputs):
+        """Scaled up, because an untrained network's logits hardly move."""
+        features = frontend(inputs)
+        logits = nnx.merge(graph, structure.unflatten(arrays))(features / 50).logits
+        return 10 * logits, 100 * abs(features).reshape(len(inputs), -1).mean(1)
+
+    card = Card(list("abc"), frontend.medium, list(shape), frontend.reading, None, True, True, None)
+    restored = Restored(card, arrays, score)
+    converted = exporting._batched(exporting._one_example(restored), card)
+    assert exporting._difference(converted.SerializeToString(), restored) < 1e-3

@@ -1,0 +1,1 @@
+"""How far a prediction can be trusted: calibration, novelty, and the band of a recording."""

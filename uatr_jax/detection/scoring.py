@@ -1,0 +1,63 @@
+"""Detection scores at an intersection over union of 0.5, as Pascal VOC has them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uatr_jax.detection.blobs import overlap
+
+LEAST_OVERLAP = 0.5
+
+
+def match(boxes: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """For each of `boxes`, best first, the target that it takes, or -1. A target is taken once."""
+    overlaps, taken = overlap(boxes[:, None], truth[None]), np.full(len(boxes), -1)
+    for index, own in enumerate(overlaps):
+        if len(own) and own.max() >= LEAST_OVERLAP:
+            taken[index] = own.argmax()
+            overlaps[:, taken[index]] = 0
+    return taken
+
+
+class Curve(NamedTuple):
+    """What keeping the boxes down to each score gives."""
+
+    scores: np.ndarray
+    precision: np.ndarray
+    recall: np.ndarray
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-12)
+
+    @property
+    def average_precision(self) -> float:
+        envelope = np.maximum.accumulate(self.precision[::-1])[::-1]
+        return float(envelope @ np.diff(self.recall, prepend=0))
+
+
+def curve(
+    scores: Sequence[float] | np.ndarray, hits: Sequence[bool] | np.ndarray, targets: int
+) -> Curve:
+    order = np.argsort(-np.asarray(scores), kind="stable")
+    ranked, found = np.asarray(scores)[order], np.cumsum(np.asarray(hits)[order])
+    ends = np.flatnonzero(np.diff(ranked, append=-np.inf))  # Equal scores stand or fall together.
+    return Curve(ranked[ends], found[ends] / (ends + 1), found[ends] / max(targets, 1))
+
+
+def detection_scores(
+    scores: np.ndarray, hits: np.ndarray, targets: int, least: float
+) -> dict[str, Any]:
+    """`ap50` ranks every candidate. The rest count those that score `least` or more."""
+    kept = scores >= least
+    boxes, found = int(kept.sum()), int(hits[kept].sum())
+    return {
+        "targets": targets,
+        "boxes": boxes,
+        "found": found,
+        "precision": found / max(boxes, 1),
+        "recall": found / max(targets, 1),
+        "f1": 2 * found / max(boxes + targets, 1),
+        "ap50": curve(scores, hits, targets).average_precision,
+    }

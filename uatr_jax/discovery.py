@@ -1,0 +1,61 @@
+"""Finds the audio and image files below a folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import soundfile
+
+from uatr_jax.errors import UatrError
+
+# The last three of each cannot be decoded. Counting them gets them refused by name, not passed by.
+AUDIO_SUFFIXES = {
+    f".{name.lower()}"
+    for name in (
+        *(soundfile.available_formats().keys() - {"RAW", "MAT4", "MAT5", "HTK"}),
+        *("aif", "aifc", "bwf", "oga", "opus", "snd", "sph", "wave"),
+        *("aac", "m4a", "wma"),
+    )
+}
+IMAGE_SUFFIXES = {
+    *(".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm"),
+    *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif"),
+}
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file is one that systems leave beside the data."""
+    return name.startswith(".") or name.lower() in ("thumbs.db", "desktop.ini")
+
+
+def is_audio(file: Path) -> bool:
+    return file.suffix.lower() in AUDIO_SUFFIXES
+
+
+def is_image(file: Path) -> bool:
+    return file.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Files below `root`, relative to it and in a fixed order, less what systems leave behind."""
+    if not root.is_dir():
+        raise UatrError(f"data.path must be a folder, and {root} is a file. Unpack it if need be.")
+    root = root.resolve()
+    for folder, subfolders, files in os.walk(root, onerror=_raise, followlinks=True):
+        here = Path(folder)
+        above = {parent.resolve() for parent in (here, *here.parents)}
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not name.startswith((".", "__MACOSX", "@eaDir"))
+            and (here / name).resolve() not in above  # A link back up would never end.
+        )
+        for name in sorted(files):
+            if name != name.encode(errors="replace").decode():
+                raise UatrError(f"The name {str(here / name)!a} is not UTF-8; rename the file.")
+            if not is_litter(name):
+                yield here.relative_to(root) / name

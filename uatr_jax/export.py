@@ -1,0 +1,25 @@
+"""Writes a classifier as one ONNX file, from waveforms or images to calibrated scores."""
+
+from uatr_jax import cli
+
+
+def main() -> None:
+    parser = cli.parser(
+        "export", __doc__, epilog="Needs the onnx extra: pip install 'uatr-jax[onnx]'"
+    )
+    parser.add_argument("--run", required=True, help="a finished run folder")
+    parser.add_argument("--output", required=True, type=cli.path, metavar="FILE.onnx")
+    given = parser.parse_args()
+
+    from uatr_jax.inference.model import (
+        load,  # Imported late, so that --help does not wait for JAX.
+    )
+
+    difference = load(given.run).export(given.output)
+    print(
+        f"Wrote {given.output}. Under onnxruntime its scores are within {difference:.1g} of JAX's."
+    )
+
+
+if __name__ == "__main__":
+    cli.run(main)

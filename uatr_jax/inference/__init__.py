@@ -1,0 +1,1 @@
+"""Putting a finished run to work: predicting, evaluating and exporting."""

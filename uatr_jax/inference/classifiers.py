@@ -1,0 +1,170 @@
+"""Runs a classifier over recordings, window by window, or over images."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from uatr_jax import images, media
+from uatr_jax.confidence.band import Band
+from uatr_jax.console import progress
+from uatr_jax.errors import FileError
+from uatr_jax.inference import timestamps
+from uatr_jax.inference.findings import (
+    UNKNOWN,
+    Finding,
+    Input,
+    Options,
+    Predictor,
+    cautions,
+    rounded,
+)
+from uatr_jax.inference.scorer import Scorer
+from uatr_jax.runs import RunDir
+from uatr_jax.threads import WORKERS, map_ahead
+
+# Windows between looks at a recording's band.
+BAND_INTERVAL = 32
+# XLA shares one batch among many cores well enough; a second fills the gaps.
+BATCHES_AT_ONCE = min(WORKERS, 2)
+
+
+@dataclasses.dataclass
+class _Job:
+    """A file whose examples are on their way through the network."""
+
+    finding: Finding
+    places: list[tuple[float, ...]] = dataclasses.field(default_factory=list)
+    results: list[tuple[np.ndarray, np.ndarray]] = dataclasses.field(default_factory=list)
+
+
+_Item = tuple[_Job, np.ndarray | None]
+"""An example of a file, or None after its last."""
+
+
+def _batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    """Short files share a batch."""
+    batch, examples = [], 0
+    for item in items:
+        if examples == size and item[1] is not None:
+            yield batch
+            batch, examples = [], 0
+        batch.append(item)
+        examples += item[1] is not None
+    yield batch
+
+
+class ClassifierPredictor(Predictor):
+    def __init__(self, run: RunDir) -> None:
+        self.scorer = Scorer(run)
+        self.card = card = self.scorer.card
+        self.medium, self.classes = card.medium, card.classes
+        self.cautions = cautions(card.simulated, card.calibrated)
+        self._score_columns = ["label", "confidence", *(f"p_{name}" for name in self.classes)]
+        self.verdict_columns = [*self._score_columns, "unknown_share"]
+
+    def columns(self, options: Options) -> list[str]:
+        times = ["start_s", "end_s"] * (self.medium == "audio")
+        return [
+            "file",
+            *times,
+            *self._score_columns,
+            *["start_time", "end_time"] * bool(options.timestamp_format),
+        ]
+
+    def rows(self, finding: Finding) -> Iterator[list[Any]]:
+        for index, label in enumerate(finding.labels):
+            scores = rounded(np.append(finding.confidence[index], finding.scores[index]))
+            times = finding.times[index] if finding.times else ()
+            yield [finding.name, *rounded(finding.places[index]), label, *scores, *times]
+
+    def verdict(self, finding: Finding) -> list[Any]:
+        """From the mean scores of the known windows, unless most are unknown."""
+        known = finding.confidence > 0
+        pooled = finding.scores[known if known.any() else ~known].mean(0, float)
+        [label], confidence = self._decide(pooled[None], known.mean(keepdims=True) < 0.5)
+        return [label, *rounded(np.hstack([confidence, pooled, 1 - known.mean()]))]
+
+    def _decide(self, scores: np.ndarray, unknown: np.ndarray) -> tuple[list[str], np.ndarray]:
+        labels = np.where(unknown, UNKNOWN, np.array(self.classes)[scores.argmax(1)])
+        return labels.tolist(), np.where(unknown, 0, scores.max(1))
+
+    def channel(self, options: Options) -> int | None:
+        return self.card.channel if options.channel is None else options.channel
+
+    def _windows(self, job: _Job, options: Options, bar: Any) -> Iterator[np.ndarray]:
+        [length], rate = self.card.input_shape, self.card.reading["sample_rate"]
+        hop = max(round(options.hop_s * rate), 1) if options.hop_s else length
+        band, lacks = Band(*map(np.asarray, self.card.band or ())), []
+        with media.open_sound(job.finding.input.path, rate, self.channel(options)) as sound:
+            for start, stop, window in media.covering_windows(sound.blocks, length, hop):
+                if len(job.places) % BAND_INTERVAL == 0:
+                    lacks.append(band.lack(window, rate, sound.file_rate))
+                job.places.append((start / rate, stop / rate))
+                bar.update()
+                yield window
+        if stop - start < length:
+            job.finding.flags.append(
+                f"shorter than a window of {length / rate:g} s, so repeated to fill one"
+            )
+        if 2 * len(found := list(filter(None, lacks))) > len(lacks):
+            job.finding.flags.append(found[0])
+
+    def _from_recordings(self, inputs: Sequence[Input], options: Options) -> Iterator[_Item]:
+        with progress("Scoring", unit="window") as bar:
+            for job in (_Job(Finding(one)) for one in inputs):
+                try:
+                    yield from ((job, window) for window in self._windows(job, options, bar))
+                except FileError as error:
+                    job.finding.error = error.cause
+                yield job, None
+
+    def _from_images(self, inputs: Sequence[Input]) -> Iterator[_Item]:
+        def read(one: Input) -> list[_Item]:
+            job = _Job(Finding(one), [()])
+            try:
+                return [(job, self.crop(images.read_image(one.path))), (job, None)]
+            except FileError as error:
+                job.finding.error = error.cause
+                return [(job, None)]
+
+        return (item for items in map_ahead(read, inputs) for item in items)
+
+    def crop(self, picture: images.Picture, box: images.Box | None = None) -> np.ndarray:
+        reading = self.card.reading
+        return images.to_unit(picture.levels(reading["image_size"], box, reading["keep_aspect"]))
+
+    def examine(self, inputs: Sequence[Input], options: Options) -> Iterator[Finding]:
+        def score(batch: list[_Item]) -> tuple[list[_Item], Iterator[Any]]:
+            results = self.scorer([example for _, example in batch if example is not None])
+            return batch, zip(*results, strict=True)
+
+        audio = self.medium == "audio"
+        items = self._from_recordings(inputs, options) if audio else self._from_images(inputs)
+        for batch, results in map_ahead(
+            score, _batches(items, self.scorer.batch_size), BATCHES_AT_ONCE
+        ):
+            for job, example in batch:
+                if example is None:
+                    yield self._finish(job, options)
+                else:
+                    job.results.append(next(results))
+
+    def _finish(self, job: _Job, options: Options) -> Finding:
+        finding = job.finding
+        if finding.error:
+            return finding
+        finding.scores, novelty = map(np.array, zip(*job.results, strict=True))
+        if not np.isfinite(finding.scores).all():
+            return Finding(finding.input, "the model's scores for it are not finite")
+        finding.places = np.array(job.places)
+        finding.labels, finding.confidence = self._decide(
+            finding.scores, options.unknown & (novelty > 1)
+        )
+        if options.timestamp_format:
+            start = timestamps.find(finding.input.path.name, options.timestamp_format)
+            finding.times = [timestamps.after(start, place) for place in job.places]
+            if not start:
+                finding.flags.append(f"its name holds no time like {options.timestamp_format}")
+        return finding

@@ -1,0 +1,173 @@
+"""Scores a finished run on its own test part, or on another dataset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uatr_jax.config import DataSettings
+from uatr_jax.console import count, progress
+from uatr_jax.data import seen
+from uatr_jax.data import source as sources
+from uatr_jax.errors import UatrError
+from uatr_jax.inference.classifiers import BATCHES_AT_ONCE, ClassifierPredictor
+from uatr_jax.inference.detectors import DetectorPredictor
+from uatr_jax.inference.findings import Predictor
+from uatr_jax.inference.scenes import find_boxes, name_boxes, score_boxes
+from uatr_jax.metrics import classification_scores
+from uatr_jax.registry import validate
+from uatr_jax.runs import RunDir
+from uatr_jax.tables import class_key
+from uatr_jax.threads import map_ahead
+
+# Settings that say how a model reads sound, and so carry over to any dataset.
+_READING = ("clip_s", "channel", "silence_db")
+
+
+def seen_by(run: RunDir) -> seen.Seen:
+    if run.has_arrays("seen"):
+        return run.arrays("seen", seen.Seen)
+    split = pd.DataFrame(run.split())
+    return seen.from_names(split[split["part"] != "test"])
+
+
+def _data_settings(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> DataSettings:
+    if fixed := changes.keys() & {"clip_s", "split", "split_seed", "fractions", "folds", "fold"}:
+        raise UatrError(
+            f"data.{min(fixed)} cannot be set here. A run scores its own test part, or the whole "
+            "of another dataset, in clips of the length that it was trained on."
+        )
+    if changes.get("name", stored["name"]) != stored["name"]:
+        stored = {key: stored[key] for key in _READING}
+    # Nested settings, such as the fleet's, change key by key.
+    nested = {
+        key: stored.get(key, {}) | own for key, own in changes.items() if isinstance(own, dict)
+    }
+    return validate(DataSettings, {**stored, **changes, **nested}, "data")
+
+
+def evaluate(run: RunDir, predictor: Predictor, changes: Mapping[str, Any]) -> dict[str, Any]:
+    data = _data_settings(run.config()["data"], changes)
+    if isinstance(predictor, DetectorPredictor):
+        reading: dict[str, Any] = {"image_size": predictor.size, "scenes": True}
+    else:
+        assert isinstance(predictor, ClassifierPredictor)
+        reading = predictor.card.reading
+    source = sources.load(data, predictor.medium, **reading)
+    own = source.fingerprint == run.manifest()["data_fingerprint"]
+    if not own and not changes:
+        raise UatrError(
+            f"The files in {data.path} have changed since the run, so its test part is lost. "
+            f"To score them all as another dataset: --config.data.path={data.path}"
+        )
+    table = source.examples
+    if own:
+        tested = {
+            (row["source"], round(float(row["start_s"]), 3))
+            for row in run.split()
+            if row["part"] == "test"
+        }
+        places = zip(table["source"].str.strip(), table["start_s"].tolist(), strict=True)
+        table = table[[(name, round(start_s, 3)) in tested for name, start_s in places]]
+    # The split has already kept look-alikes apart, as far as it could.
+    overlap = seen.overlap(seen_by(run), source, table, look_alikes=not own)
+    score = _detections if isinstance(predictor, DetectorPredictor) else _classifications
+    scores, rest = score(predictor, source, table, (overlap == "").to_numpy())  # type: ignore[arg-type]
+    return {
+        "dataset": source.name,
+        "simulated": source.simulated,
+        "scope": f"its own test part. {run.finished()['protocol']}"
+        if own
+        else "the whole dataset.",
+        "example": source.example,
+        "overlap": overlap[overlap != ""].value_counts().to_dict(),
+        "classes": predictor.classes,
+        **scores,
+        "without_overlap": rest if (overlap != "").any() else None,
+    }
+
+
+def _classifications(
+    predictor: ClassifierPredictor, source: sources.Source, table: pd.DataFrame, new: np.ndarray
+) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    classes, size = predictor.classes, predictor.scorer.batch_size
+    known = {class_key(name): index for index, name in enumerate(classes)} | {
+        name: index for index, name in enumerate(classes)
+    }
+    labels = np.array([known.get(name, known.get(class_key(name), -1)) for name in table["label"]])
+    if (labels < 0).all():
+        raise UatrError(
+            f"The data's classes ({', '.join(source.classes)}) match none of the run's "
+            f"({', '.join(classes)}). Pair them with --config.data.rename.THEIRS=OURS."
+        )
+    batches = np.split(table.index.to_numpy(), range(size, len(table), size))
+    results = map_ahead(lambda rows: predictor.scorer(source.read(rows)), batches, BATCHES_AT_ONCE)
+    scores, novelty = map(
+        np.concatenate, zip(*progress("Scoring", results, total=len(batches)), strict=True)
+    )
+
+    def figures(chosen: np.ndarray) -> dict[str, Any] | None:
+        if not (chosen := chosen & (labels >= 0)).any():
+            return None
+        own = classification_scores(
+            labels[chosen], scores[chosen].argmax(1), classes, scores[chosen]
+        )
+        return own | {"unknown_share": float((novelty[chosen] > 1).mean())}
+
+    strangers = pd.Series(novelty > 1, table["label"])[labels < 0].groupby(level=0)
+    unmatched = {
+        name: {"examples": len(own), "unknown_share": float(own.mean())} for name, own in strangers
+    }
+    return {"test": figures(np.ones_like(new)), "unmatched_classes": unmatched}, figures(new)
+
+
+def _detections(
+    predictor: DetectorPredictor, source: sources.Source, table: pd.DataFrame, new: np.ndarray
+) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    [found] = find_boxes(source, table, [predictor.detector])
+    names = predictor.namer and name_boxes(predictor.namer, source, table, found)
+
+    def figures(places: np.ndarray) -> dict[str, Any]:
+        own = [found[n] for n in places], names and [names[n] for n in places]
+        return score_boxes(predictor.detector, table.iloc[places], *own)[0]
+
+    return {"test": figures(np.arange(len(table)))}, figures(
+        np.flatnonzero(new)
+    ) if new.any() else None
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    noun = result["example"]
+
+    def line(test: Mapping[str, Any]) -> str:
+        keys = (
+            ("precision", "recall", "f1", "ap50")
+            if "f1" in test
+            else ("accuracy", "macro_f1", "auc", "unknown_share")
+        )
+        figures = ", ".join(f"{key} {test[key]:.3f}" for key in keys if test[key] is not None)
+        return f"{figures} on {count(test['examples'], noun)}"
+
+    lines = [
+        f"{'SIMULATED data' if result['simulated'] else result['dataset']}, {result['scope']}",
+        line(result["test"]),
+    ]
+    lines += [
+        f"  {name}: F1 {own['f1']:.3f}" for name, own in result["test"].get("per_class", {}).items()
+    ]
+    for name, own in result.get("unmatched_classes", {}).items():
+        lines.append(
+            f"Not scored: {count(own['examples'], noun)} of {name}, a class that the run lacks; "
+            f"{own['unknown_share']:.0%} came out as unknown."
+        )
+    if overlap := result["overlap"]:
+        causes = ", ".join(f"{number:,} from {cause}" for cause, number in overlap.items())
+        lines.append(
+            f"OVERLAP with what the run was trained on: {causes}. The figures above flatter it."
+        )
+        rest = result["without_overlap"]
+        lines.append(
+            f"Without the overlap: {line(rest)}" if rest else "Nothing here is new to the run."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,61 @@
+"""Runs of windows with one label, as Raven and Audacity read them."""
+
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+from uatr_jax import files, tables
+from uatr_jax.inference.findings import Finding
+
+RAVEN_COLUMNS = (
+    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
+    *("Low Freq (Hz)", "High Freq (Hz)", "Begin File", "Annotation", "Confidence"),
+)
+
+
+class Event(NamedTuple):
+    start_s: float
+    end_s: float
+    label: str
+    confidence: float
+    """The mean of its windows'."""
+
+
+def merge(finding: Finding, least_confidence: float = 0.0) -> list[Event]:
+    """Unknown windows, and those below `least_confidence`, end an event and belong to none."""
+    counted = (finding.confidence > 0) & (finding.confidence >= least_confidence)
+    events = []
+    for (label, counts), run in itertools.groupby(
+        range(len(counted)), lambda n: (finding.labels[n], counted[n])
+    ):
+        if counts:
+            rows = list(run)
+            start, end = finding.places[rows[0], 0], finding.places[rows[-1], 1]
+            events.append(Event(start, end, label, finding.confidence[rows].mean()))
+    return events
+
+
+def write_raven(
+    path: Path, events: list[Event], recording: str, channel: int | None, top_hz: float
+) -> None:
+    rows = (
+        [
+            number,
+            "Spectrogram 1",
+            (channel or 0) + 1,
+            f"{start:.6f}",
+            f"{end:.6f}",
+            0,
+            f"{top_hz:.1f}",
+            recording,
+            label,
+            f"{confidence:.4f}",
+        ]
+        for number, (start, end, label, confidence) in enumerate(events, 1)
+    )
+    tables.write_table(path, RAVEN_COLUMNS, rows, delimiter="\t")
+
+
+def write_audacity(path: Path, events: list[Event]) -> None:
+    rows = ([f"{start:.6f}", f"{end:.6f}", label] for start, end, label, _ in events)
+    files.write_text(path, tables.as_text(rows, delimiter="\t"))

@@ -1,0 +1,112 @@
+"""A classifier as one ONNX file, checked under onnxruntime before it is written."""
+
+import importlib.util
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from uatr_jax import backend, files
+from uatr_jax.errors import UatrError
+from uatr_jax.inference.card import Card
+from uatr_jax.inference.network import Restored, restore
+from uatr_jax.runs import RunDir
+
+OPSET, TOLERANCE = 21, 1e-3
+INPUTS = {"audio": "waveform", "image": "image"}
+
+
+def _one_example(restored: Restored) -> Any:
+    """jax2onnx patches JAX's functions as it traces, so it is given a finished trace to replay."""
+    from jax2onnx import to_onnx
+
+    arrays = jax.device_put(restored.arrays)
+
+    def score(example: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # `predict` takes out each window's mean as it reads.
+        centred = example - example.mean() if restored.card.medium == "audio" else example
+        scores, novelty = restored.score(arrays, centred[None])
+        return scores[0], novelty[0]
+
+    shape = tuple(restored.card.input_shape)
+    with backend.portable():
+        replay = jaxpr_as_fun(jax.make_jaxpr(score)(jax.ShapeDtypeStruct(shape, np.float32)))
+    return to_onnx(lambda example: tuple(replay(example)), [shape], opset=OPSET)
+
+
+def _batched(model: Any, card: Card) -> Any:
+    """Scans the graph of one example along a first axis of any length."""
+    from onnx import TensorProto, helper
+
+    def tensor(name: str, *shape: int) -> Any:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
+
+    name, outputs = INPUTS[card.medium], [tensor("scores", len(card.classes)), tensor("novelty")]
+    scan = helper.make_node(
+        "Scan", [name], ["scores", "novelty"], body=model.graph, num_scan_inputs=1
+    )
+    model.graph.CopyFrom(
+        helper.make_graph([scan], "uatr-jax", [tensor(name, *card.input_shape)], outputs)
+    )
+    model.producer_name = "uatr-jax"
+    facts = {
+        "classes": card.classes,
+        **card.reading,
+        "calibrated": card.calibrated,
+        "simulated": card.simulated,
+    }
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
+    return model
+
+
+def _probes(card: Card) -> np.ndarray:
+    """Noise of several colours and levels, with a tone or a bright bar in it."""
+    rng, shape = np.random.default_rng(0), card.input_shape
+    noise = rng.standard_normal((6, *shape))
+    if card.medium == "image":
+        noise[::2, shape[0] // 3 : shape[0] // 2, shape[1] // 4 : -shape[1] // 4] += 4
+        return (0.3 + 0.1 * noise).clip(0, 1).astype(np.float32)
+    spectra = np.fft.rfft(noise)
+    tilted = np.fft.irfft(
+        spectra * (20.0 + np.arange(spectra.shape[1])) ** -rng.uniform(0, 0.8, (6, 1)), shape[0]
+    )
+    tones = np.sin(np.arange(shape[0]) * rng.uniform(0.02, 1, (6, 1)))
+    waves = (tilted / tilted.std(1, keepdims=True) + 0.5 * tones) * np.geomspace(0.003, 0.2, 6)[
+        :, None
+    ]
+    return (waves - waves.mean(1, keepdims=True)).astype(np.float32)
+
+
+def _difference(serialised: bytes, restored: Restored) -> float:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
+    probes = _probes(restored.card)
+    with jax.default_matmul_precision("highest"):
+        scores, novelty = jax.device_get(jax.jit(restored.score)(restored.arrays, probes))
+    their_scores, their_novelty = session.run(None, {INPUTS[restored.card.medium]: probes})
+    # Novelty has no upper bound, and is a hundredth as fine.
+    relative = np.abs(their_novelty - novelty) / np.maximum(novelty, 1) / 100
+    return float(np.append(np.abs(their_scores - scores), relative).max())
+
+
+def export(run: RunDir, output: Path) -> float:
+    restored = restore(run, precision="float32")
+    if not importlib.util.find_spec("jax2onnx"):
+        raise UatrError("Exporting needs the onnx extra: pip install 'uatr-jax[onnx]'")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    serialised = _batched(_one_example(restored), restored.card).SerializeToString()
+    if not (difference := _difference(serialised, restored)) <= TOLERANCE:
+        raise UatrError(
+            f"Under onnxruntime the scores differ from JAX's by {difference:.2g}, more than "
+            f"{TOLERANCE:g}, so {output} was not written."
+        )
+    with files.replacing(output) as partial:
+        partial.write_bytes(serialised)
+    return difference

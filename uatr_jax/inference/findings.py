@@ -1,0 +1,83 @@
+"""What a model is asked, and what it says of one file."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from uatr_jax.registry import Section
+
+UNKNOWN = "unknown"
+
+
+class Options(Section):
+    hop_s: Annotated[float, Field(ge=0.01, le=86_400)] | None = None
+    """From one window to the next; by default a window's length."""
+    channel: NonNegativeInt | None = None
+    timestamp_format: str | None = None
+    unknown: bool = True
+    """Whether input far from anything in training is labelled `unknown`."""
+
+
+class Input(NamedTuple):
+    path: Path
+    relative: Path
+    """Its place below the folder that was given, which names its events and its picture."""
+
+
+@dataclasses.dataclass
+class Finding:
+    """Each array has a row for each window, image or box."""
+
+    input: Input
+    error: str | None = None
+    flags: list[str] = dataclasses.field(default_factory=list)
+    places: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 0)))
+    """A start and an end in seconds, nothing, or a box in pixels."""
+    labels: Sequence[str] = ()
+    confidence: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    scores: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 0)))
+    times: Sequence[Sequence[str]] = ()
+    """Dates and times of day, when they were asked for."""
+
+    @property
+    def name(self) -> str:
+        return str(self.input.path)
+
+
+class Predictor:
+    """What `predict` needs of a classifier or a detector."""
+
+    medium: str
+    classes: list[str]
+    cautions: list[str]
+    verdict_columns: list[str]
+
+    def columns(self, options: Options) -> list[str]:
+        raise NotImplementedError
+
+    def examine(self, inputs: Sequence[Input], options: Options) -> Iterator[Finding]:
+        """One finding for each input, in order. A bad file gives one with an `error`."""
+        raise NotImplementedError
+
+    def rows(self, finding: Finding) -> Iterator[list[Any]]:
+        raise NotImplementedError
+
+    def verdict(self, finding: Finding) -> list[Any]:
+        raise NotImplementedError
+
+
+def rounded(values: np.ndarray, digits: int = 6) -> Any:
+    return np.asarray(values, float).round(digits).tolist()
+
+
+def cautions(simulated: bool, calibrated: bool = True) -> list[str]:
+    notes = {
+        "This run was trained on SIMULATED data, and says nothing about real targets.": simulated,
+        "This run has no confidence.npz, so its scores are not calibrated and only silence is "
+        "'unknown'. Train it again to get one.": not calibrated,
+    }
+    return [note for note, applies in notes.items() if applies]

@@ -1,0 +1,154 @@
+"""A finished run, ready for new files."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from uatr_jax import discovery
+from uatr_jax.console import count, say
+from uatr_jax.errors import UatrError, bullets
+from uatr_jax.inference import timestamps
+from uatr_jax.inference.findings import Input, Options, Predictor
+from uatr_jax.registry import validate
+from uatr_jax.runs import RunDir
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def find_inputs(paths: Paths, medium: str, avoiding: Sequence[Path] = ()) -> list[Input]:
+    """Each file once: those named, and those of `medium` in the folders named."""
+    given = [
+        Path(path).expanduser()
+        for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+    ]
+    if missing := [str(path) for path in given if not path.exists()]:
+        raise UatrError(f"There is no such file or folder:{bullets(missing)}")
+    wanted, found = discovery.is_audio if medium == "audio" else discovery.is_image, {}
+    avoided = {folder.resolve() for folder in avoiding}
+    for path in given:
+        if not path.is_dir():
+            # A shell's wildcard can bring these in.
+            inputs = [] if discovery.is_litter(path.name) else [Input(path, Path(path.name))]
+        else:
+            prefix, root = Path(path.resolve().name if len(given) > 1 else ""), path.resolve()
+            inputs = [
+                Input(path / file, prefix / file)
+                for file in discovery.walk(path)
+                if wanted(file) and avoided.isdisjoint((root / file).parents)
+            ]
+        for one in inputs:
+            found.setdefault(os.path.abspath(one.path), one)  # noqa: PTH100 (a link is its own file)
+    if not found:
+        raise UatrError(
+            f"This run takes {medium} files, and there are none in: {', '.join(map(str, given))}"
+        )
+    return list(found.values())
+
+
+class Model:
+    """Reading a run executes nothing from it: its files hold names and numbers only."""
+
+    def __init__(self, run: str | os.PathLike[str]) -> None:
+        self.run = RunDir(Path(run))
+        self.run.finished()
+        self.medium = "image" if self.run.config()["frontend"]["name"] == "image" else "audio"
+        self._predictor: Predictor | None = None
+
+    @property
+    def predictor(self) -> Predictor:
+        """Made on first use, so that a mistyped path is refused before any compiling."""
+        if self._predictor is None:
+            if self.run.has_arrays("detector"):
+                from uatr_jax.inference.detectors import DetectorPredictor
+
+                self._predictor = DetectorPredictor(self.run)
+            else:
+                from uatr_jax.inference.classifiers import ClassifierPredictor
+
+                self._predictor = ClassifierPredictor(self.run)
+            for caution in self._predictor.cautions:
+                say(caution)
+        return self._predictor
+
+    @property
+    def classes(self) -> list[str]:
+        return self.predictor.classes
+
+    def options(self, **given: Any) -> Options:
+        try:
+            options = validate(Options, given)
+        except UatrError as error:
+            raise UatrError(str(error).removeprefix("config").lstrip(".: ")) from None
+        for name in ("hop_s", "channel", "timestamp_format"):
+            if self.medium != "audio" and getattr(options, name) is not None:
+                raise UatrError(f"{name} is for recordings, and this run takes images.")
+        if options.timestamp_format is not None:
+            timestamps.pattern(options.timestamp_format)
+        return options
+
+    def check_output(self, output: Path, suffix: str) -> None:
+        """The suffix keeps a mistyped command from writing over a recording."""
+        if output.is_dir() or output.suffix.lower() != suffix:
+            raise UatrError(f"The output must be a {suffix} file, not {output}.")
+        if self.run.owns(output):
+            raise UatrError(f"{output} is part of the run. Choose another output.")
+        output.parent.mkdir(parents=True, exist_ok=True)
+
+    def predict(
+        self, paths: Paths, *, skip_unreadable: bool = False, **options: Any
+    ) -> "pd.DataFrame":
+        """The table that the `predict` command writes. `options` are the fields of `Options`.
+
+        `table.attrs` has each file's `verdicts` and `flags`, and the `unreadable` files.
+        """
+        import pandas as pd
+
+        checked, inputs = self.options(**options), find_inputs(paths, self.medium)
+        rows, verdicts, flags, unreadable = [], {}, {}, {}
+        for finding in self.predictor.examine(inputs, checked):
+            if finding.error:
+                unreadable[finding.name] = finding.error
+                continue
+            rows += self.predictor.rows(finding)
+            verdict = self.predictor.verdict(finding)
+            verdicts[finding.name] = dict(zip(self.predictor.verdict_columns, verdict, strict=True))
+            if finding.flags:
+                flags[finding.name] = "; ".join(finding.flags)
+        if unreadable and not skip_unreadable:
+            raise UatrError(
+                listing("Cannot read", unreadable) + "\nTo go on without them: skip_unreadable=True"
+            )
+        for title, listed in (("Flagged", flags), ("Skipped", unreadable)):
+            if listed:
+                say(listing(title, listed))
+        table = pd.DataFrame(rows, columns=self.predictor.columns(checked))
+        table.attrs = {"verdicts": verdicts, "flags": flags, "unreadable": unreadable}
+        return table
+
+    def evaluate(self, **data: Any) -> dict[str, Any]:
+        """Scores the run's own test part, or the dataset that `data.*` keys describe."""
+        from uatr_jax.inference.evaluation import evaluate
+
+        return evaluate(self.run, self.predictor, data)
+
+    def export(self, output: str | os.PathLike[str]) -> float:
+        """Writes an ONNX file, and gives the largest difference of its scores from JAX's."""
+        from uatr_jax.inference.exporting import export
+
+        self.check_output(target := Path(output).expanduser(), ".onnx")
+        return export(self.run, target)
+
+
+def listing(title: str, causes: dict[str, str]) -> str:
+    return f"{title} {count(len(causes), 'file')}:" + bullets(
+        [f"{name}: {cause}" for name, cause in causes.items()]
+    )
+
+
+def load(run: str | os.PathLike[str]) -> Model:
+    """The model in a finished run folder. It needs neither the config file nor the training data."""
+    return Model(run)

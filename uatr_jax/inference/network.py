@@ -1,0 +1,97 @@
+"""A run's classifier as one pure function, from waveforms or images to scores."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from uatr_jax import frontends, losses, models, runtime
+from uatr_jax.confidence import band, calibration, novelty
+from uatr_jax.config import Settings
+from uatr_jax.errors import UatrError
+from uatr_jax.inference.card import Card
+from uatr_jax.media import DIGITAL_SILENCE_DB
+from uatr_jax.models.classifier import Classifier
+from uatr_jax.recipe import resolve
+from uatr_jax.runs import RunDir
+
+# What a silent clip or a blank image is given.
+BLANK_NOVELTY = 1000.0
+
+
+class Restored(NamedTuple):
+    card: Card
+    arrays: list[np.ndarray]
+    score: Callable[[list[Any], Array], tuple[Array, Array]]
+    """`(arrays, inputs) -> (scores, novelty)`. Novelty above 1 means unknown."""
+
+
+def _is_blank(inputs: Array, medium: str) -> Array:
+    if medium == "audio":
+        return jnp.square(inputs).mean(1) < 10 ** (DIGITAL_SILENCE_DB / 10)
+    return (inputs.max((1, 2)) - inputs.min((1, 2))).max(1) < 1e-4
+
+
+def restore(run: RunDir, precision: str | None = None) -> Restored:
+    settings, classes = resolve(run.config()), run.finished()["classes"]
+    if not isinstance(settings, Settings):
+        raise UatrError(f"{run.path} holds a detector, where a classifier is needed.")
+    frontend = frontends.build(**settings.frontend)
+    shape = frontend.input_shape(settings.data)
+    network = models.build(
+        input_shape=frontend.output_shape(shape), num_classes=len(classes), **settings.model
+    )
+    scaling = np.zeros(frontend.scaling_shape(shape), np.float32)
+    precision = precision or runtime.choose_precision(settings.train.precision)
+    model = Classifier(network, scaling, scaling, precision, frontend.resize)
+    model.eval()
+    graph, params, stats = nnx.split(model, nnx.Param, ...)
+    weights = run.best_weights({"params": params, "stats": stats})
+    loss = losses.build(class_counts=(1,) * len(classes), **settings.loss)
+
+    stored = run.has_arrays("confidence")
+    calibrated = (
+        run.arrays("confidence", calibration.Calibration, "calibration")
+        if stored
+        else calibration.Calibration()
+    )
+    around = [
+        run.arrays("confidence", novelty.Neighbourhood, name)
+        for name in ("inputs", "embeddings")
+        if stored
+    ]
+    arrays, structure = jax.tree.flatten((weights, calibrated, around))
+
+    def score(arrays: list[Any], inputs: Array) -> tuple[Array, Array]:
+        weights, calibrated, around = structure.unflatten(arrays)
+        features = frontend.compact(inputs)
+        logits, embedding = nnx.merge(graph, weights["params"], weights["stats"])(features)
+        strangeness = jnp.where(_is_blank(inputs, frontend.medium), BLANK_NOVELTY, 0.0)
+        for near, points in zip(
+            around, (novelty.summarise(features, frontend.medium), embedding), strict=False
+        ):
+            strangeness = jnp.maximum(strangeness, near(points))
+        return loss.scores(calibrated(logits)), strangeness
+
+    heard = None
+    if isinstance(frontend, frontends.AudioFrontEnd):
+        heard = (
+            run.arrays("confidence", band.Band, "band")
+            if stored
+            else band.Band(np.asarray(frontend.top_hz))
+        )
+    card = Card(
+        classes=classes,
+        medium=frontend.medium,
+        input_shape=list(shape),
+        reading=frontend.reading,
+        channel=settings.data.channel,
+        simulated=settings.data.name == "simulated",
+        calibrated=stored,
+        band=heard and [np.asarray(part).tolist() for part in heard],
+    )
+    return Restored(card, arrays, score)

@@ -1,0 +1,108 @@
+"""Runs a detector over a dataset's scenes, and scores its boxes against the true ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uatr_jax import images
+from uatr_jax.console import progress
+from uatr_jax.data.source import Source
+from uatr_jax.detection import cues, scoring
+from uatr_jax.detection.detector import Detector, Found
+from uatr_jax.inference.detectors import UNNAMED, BoxNamer
+from uatr_jax.tables import class_key
+from uatr_jax.threads import map_ahead
+
+BOX_COLUMNS = ["source", "xmin", "ymin", "xmax", "ymax", "score", "label", "correct"]
+
+
+def _sides(table: pd.DataFrame) -> np.ndarray:
+    return table[["width", "height"] * 2].to_numpy()
+
+
+def true_boxes(table: pd.DataFrame) -> list[np.ndarray]:
+    """As shares of each scene's sides."""
+    return [
+        np.reshape(boxes, (-1, 4)) / sides
+        for boxes, sides in zip(table["boxes"], _sides(table), strict=True)
+    ]
+
+
+def find_boxes(
+    source: Source, table: pd.DataFrame, detectors: Sequence[Detector]
+) -> list[Sequence[Found]]:
+    """Each detector's candidates in each scene. They must share Canny's thresholds."""
+
+    def examine(row: int) -> list[Found]:
+        measured = cues.measure(source.read([row])[0], detectors[0].canny)
+        return [detector.scored(measured) for detector in detectors]
+
+    found = progress("Detecting", map_ahead(examine, table.index), total=len(table), unit="scene")
+    return list(zip(*found, strict=True))
+
+
+def name_boxes(
+    namer: BoxNamer, source: Source, table: pd.DataFrame, found: Sequence[Found]
+) -> list[list[str]]:
+    def name(scene: tuple[str, Found]) -> list[str]:
+        picture = images.read_image(source.builder.catalog.root / scene[0])
+        return namer(picture, scene[1].boxes * (picture.size * 2))
+
+    return list(map_ahead(name, zip(table["source"], found, strict=True)))
+
+
+def score_boxes(
+    detector: Detector,
+    table: pd.DataFrame,
+    found: Sequence[Found],
+    names: Sequence[list[str]] | None = None,
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """The figures for any class, and for each if the boxes have `names`; and every candidate."""
+    truth = true_boxes(table)
+
+    def figures(
+        candidates: Sequence[Found], targets: Sequence[np.ndarray]
+    ) -> tuple[dict[str, Any], np.ndarray]:
+        hits = np.concatenate(
+            [
+                scoring.match(own.boxes, boxes) >= 0
+                for own, boxes in zip(candidates, targets, strict=True)
+            ]
+        )
+        scores = np.concatenate([own.scores for own in candidates])
+        return scoring.detection_scores(
+            scores, hits, sum(map(len, targets)), detector.least_score
+        ), hits
+
+    def of_class(labels: Sequence[str], name: str) -> np.ndarray:
+        return np.array([class_key(label) == class_key(name) for label in labels], bool)
+
+    result, hits = figures(found, truth)
+    if names:
+        result["per_class"] = {
+            name: figures(
+                [
+                    Found(*(part[of_class(own, name)] for part in one))
+                    for one, own in zip(found, names, strict=True)
+                ],
+                [
+                    boxes[of_class(own, name)]
+                    for boxes, own in zip(truth, table["box_labels"], strict=True)
+                ],
+            )[0]
+            for name in sorted(table["box_labels"].explode().dropna().unique())
+        }
+    rows = [
+        [source, *(box * sides).round(1), score, label]
+        for place, (source, sides) in enumerate(zip(table["source"], _sides(table), strict=True))
+        for box, score, label in zip(
+            *found[place],
+            names[place] if names else [UNNAMED] * len(found[place].scores),
+            strict=True,
+        )
+    ]
+    return {"examples": len(table)} | result, pd.DataFrame(rows, columns=BOX_COLUMNS[:-1]).assign(
+        correct=hits
+    )

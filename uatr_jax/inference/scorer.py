@@ -1,0 +1,72 @@
+"""A run's classifier, compiled for one batch size and kept in the cache.
+
+Building it imports Flax, Orbax and librosa and traces the network, which takes longer than
+scoring an hour of sound. A later process needs none of that.
+"""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax import export
+
+from uatr_jax import files, kernels, runtime
+from uatr_jax.inference.card import Card
+from uatr_jax.runs import RunDir
+
+# On CPU a larger batch would fall out of the cache.
+BATCH_SIZES = {"cpu": 8, "accelerator": 64}
+
+
+def _key(run: RunDir, batch_size: int) -> str:
+    package = Path(__file__).parents[1]
+    code = [file.read_text(encoding="utf-8") for file in sorted(package.rglob("*.py"))]
+    machine = [sys.prefix, jax.__version__, jax.local_devices()[0].device_kind, kernels.signature()]
+    return files.fingerprint([run.model_stamp(), batch_size, machine, code])
+
+
+def _build(run: RunDir, batch_size: int, path: Path) -> None:
+    from uatr_jax.inference.network import restore
+
+    card, arrays, score = restore(run)
+    inputs = jax.ShapeDtypeStruct((batch_size, *card.input_shape), np.float32)
+    ours = export.DisabledSafetyCheck.custom_call(kernels.TARGET)
+    program = export.export(jax.jit(score), disabled_checks=[ours])(arrays, inputs)
+    with files.replacing(path) as partial, partial.open("wb") as file:
+        np.savez(
+            file,
+            *arrays,
+            card=json.dumps(dataclasses.asdict(card)),
+            program=np.frombuffer(program.serialize(), np.uint8),
+        )
+
+
+class Scorer:
+    def __init__(self, run: RunDir) -> None:
+        runtime.reuse_freed_memory()
+        runtime.cache_compilations()
+        self.batch_size = BATCH_SIZES["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+        path = files.cache_dir("scorers") / f"{_key(run, self.batch_size)}.npz"
+        if not path.exists():
+            _build(run, self.batch_size, path)
+        with np.load(path) as stored:
+            self.card = Card(**json.loads(stored["card"].item()))
+            program = export.deserialize(bytearray(stored["program"]))
+            self._arrays = jax.device_put([stored[f"arr_{n}"] for n in range(len(stored) - 2)])
+        kernels.register()
+        inputs = jax.ShapeDtypeStruct((self.batch_size, *self.card.input_shape), np.float32)
+        call = jax.jit(program.call, compiler_options=runtime.compiler_options())
+        self._compiled = call.lower(self._arrays, inputs).compile()
+
+    def __call__(self, inputs: np.ndarray | list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The calibrated scores and the novelty of any number of clips or images."""
+        parts = [(np.empty((0, len(self.card.classes)), np.float32), np.empty(0, np.float32))]
+        for start in range(0, len(inputs), self.batch_size):
+            batch = np.zeros((self.batch_size, *self.card.input_shape), np.float32)
+            np.stack(own := inputs[start : start + self.batch_size], out=batch[: len(own)])
+            parts.append(jax.device_get(self._compiled(self._arrays, batch)))
+        scores, novelty = (np.concatenate(part)[: len(inputs)] for part in zip(*parts, strict=True))
+        return scores, novelty

@@ -1,0 +1,78 @@
+"""Pictures of what a model found in one file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import ImageDraw, ImageFont
+from scipy import signal
+
+from uatr_jax import files, images, media
+from uatr_jax.reporting.style import style
+
+COLUMNS, FRAME = 1500, 2048
+
+
+def _spectrogram(path: Path, rate: int, channel: int | None) -> tuple[np.ndarray, float]:
+    """Decibels in at most `COLUMNS` columns, however long the recording, and its seconds."""
+    taper = signal.get_window("hann", FRAME).astype(np.float32)
+    with media.open_sound(path, rate, channel) as sound:
+        samples = max(sound.seconds * rate, FRAME)
+        hop = int(np.clip(samples / COLUMNS, 64, FRAME))
+        columns = int(np.clip((samples - FRAME) // hop, 1, COLUMNS))
+        power, frames = np.zeros((columns, FRAME // 2 + 1)), np.zeros((columns, 1))
+        for start, _, frame in media.covering_windows(sound.blocks, FRAME, hop):
+            column = min(int(start / max(samples - FRAME, 1) * columns), columns - 1)
+            power[column] += np.abs(np.fft.rfft(frame * taper)) ** 2
+            frames[column] += 1
+    return 10 * np.log10(power / np.maximum(frames, 1) + 1e-20).T, sound.seconds
+
+
+def draw_timeline(
+    target: Path,
+    recording: Path,
+    rate: int,
+    channel: int | None,
+    spans: np.ndarray,
+    scores: np.ndarray,
+    unknown: np.ndarray,
+    classes: Sequence[str],
+) -> None:
+    """The spectrogram over each class's score. `spans` are the windows' starts and ends."""
+    levels, seconds = _spectrogram(recording, rate, channel)
+    edges = np.concatenate([spans[:1, 0], (spans[1:, 0] + spans[:-1, 1]) / 2, spans[-1:, 1]])
+    with style(), files.replacing(target) as partial:
+        figure = Figure((11, 5.5))
+        above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
+        low, high = np.percentile(levels, [5, 99.9])
+        extent = (0, seconds, 0, rate / 2)
+        above.imshow(
+            levels, "magma", aspect="auto", origin="lower", extent=extent, vmin=low, vmax=high
+        )
+        above.set(title=recording.name, ylabel="Hz")
+        marks = [below.step(edges, np.append(own, own[-1]), where="post")[0] for own in scores.T]
+        marks.append(
+            below.fill_between(
+                edges, np.append(unknown, unknown[-1]) * 1.0, step="post", color="0.88", linewidth=0
+            )
+        )
+        below.set(xlabel="seconds", ylabel="score", ylim=(-0.02, 1.02), xlim=(0, seconds))
+        figure.legend(
+            marks, [*classes, "unknown"], loc="outside lower center", ncols=6, frameon=False
+        )
+        figure.savefig(partial, format="png", dpi=120)
+
+
+def draw_boxes(target: Path, image: Path, boxes: np.ndarray, captions: Sequence[str]) -> None:
+    pixels = images.read_image(image).pixels
+    canvas = (pixels.convert("L") if pixels.mode == "F" else pixels).convert("RGB")
+    pen, unit = ImageDraw.Draw(canvas), max(canvas.size) // 400 + 1
+    font = ImageFont.load_default(8 * unit + 3)
+    for box, caption in zip(boxes.tolist(), captions, strict=True):
+        box = box or [0, 0, canvas.width - 1, canvas.height - 1]  # A classifier's.
+        pen.rectangle(box, outline="lime", width=unit)
+        corner = box[0] + 2 * unit, box[1] + unit
+        pen.text(corner, caption, "lime", font, stroke_width=1, stroke_fill="black")
+    with files.replacing(target) as partial:
+        canvas.save(partial, "PNG", compress_level=3)

@@ -1,0 +1,192 @@
+"""Fits the PSO detector on the training scenes, and scores it on the test part."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from uatr_jax.config import DetectorSettings
+from uatr_jax.console import count, progress, say
+from uatr_jax.data import seen
+from uatr_jax.data import source as sources
+from uatr_jax.data.features import spread_sample
+from uatr_jax.data.splits import Split
+from uatr_jax.detection import blobs, cues, fitting
+from uatr_jax.detection.detector import Detector
+from uatr_jax.detection.swarm import Minimum, Swarm
+from uatr_jax.errors import UatrError
+from uatr_jax.inference.detectors import BoxNamer
+from uatr_jax.inference.evaluation import seen_by
+from uatr_jax.inference.scenes import find_boxes, name_boxes, score_boxes, true_boxes
+from uatr_jax.runs import DetectorSamples, RunDir
+from uatr_jax.threads import map_ahead
+
+# The comparisons have at most six numbers to find.
+SMALL_SWARM = Swarm(particles=16, iterations=15, inertia=(0.7, 0.4))
+PICTURED_SCENES = 12
+
+
+class Detection:
+    precision = "float32"
+
+    def __init__(self, settings: DetectorSettings) -> None:
+        self.settings = settings
+
+    def load(self) -> sources.Source:
+        size = self.settings.frontend.image_size
+        return sources.load(self.settings.data, "image", image_size=size, scenes=True)
+
+    def prepare(self, source: sources.Source, split: Split) -> None:
+        self.source, self.split = source, split
+        self.given = RunDir(path) if (path := self.settings.model.classifier) else None
+        if self.given:
+            self._check_classifier(self.given)
+
+    @staticmethod
+    def headline(result: Mapping[str, Any]) -> str:
+        test = result["test"]
+        return f"Test F1 {test['f1']:.3f} (precision {test['precision']:.3f}, recall {test['recall']:.3f})"
+
+    def _check_classifier(self, given: RunDir) -> None:
+        if given.finished().get("example") != "crop":
+            raise UatrError(
+                f"model.classifier must be a run that classifies images; {given.path} is not."
+            )
+        test = self.split.table.loc[self.split.rows("test")]
+        known = seen.overlap(seen_by(given), self.source, test, look_alikes=False) != ""
+        if known.any() and not self.split.leaks:
+            raise UatrError(
+                f"The classifier in {given.path} was trained on {count(known.sum(), 'image')} of "
+                f"this run's test part, such as {test['source'][known].iloc[0]}. Give both runs the "
+                "same data.split, split_seed, fractions, folds and fold."
+            )
+
+    def _measure(self, rows: np.ndarray, canny: np.ndarray) -> list[cues.Cues]:
+        def measure(row: int) -> cues.Cues:
+            return jax.device_get(cues.measure(self.source.read([row])[0], canny))
+
+        return list(progress("Cues", map_ahead(measure, rows), total=len(rows), unit="scene"))
+
+    def fit_and_test(self, run: RunDir) -> dict[str, Any]:
+        if self.given:  # Its own copy, so that the run works wherever it is moved.
+            run.keep_classifier(self.given)
+        namer, start = self.given and BoxNamer(self.given), time.perf_counter()
+        model, train, seed = self.settings.model, self.settings.train, self.settings.seed
+        rows = {
+            part: spread_sample(self.split.rows(part), train.batch_size)
+            for part in ("train", "validation")
+        }
+        truth = {part: true_boxes(self.split.table.loc[own]) for part, own in rows.items()}
+        if not any(map(len, truth["train"])):
+            raise UatrError("None of the scenes to be fitted has a box. Raise train.batch_size.")
+        few = spread_sample(np.arange(len(rows["train"])), fitting.CANNY_SCENES)
+        say("Choosing Canny's thresholds.")
+        canny = fitting.fit_canny(
+            self.source.read(rows["train"][few]), [truth["train"][i] for i in few], seed
+        )
+        measured = {part: self._measure(own, canny) for part, own in rows.items()}
+        fusion = fitting.Fusion(measured["train"], truth["train"])
+
+        def fit(swarm: Swarm, chosen: Sequence[str], equal: bool) -> tuple[Detector, Minimum]:
+            best = jax.device_get(fusion.search(swarm, chosen, equal, seed))
+            scenes = measured["train"], truth["train"]
+            return fitting.fit_scores(canny, best.position, model.most_boxes, *scenes), best
+
+        def validate(detector: Detector) -> dict[str, Any]:
+            found = list(map(detector.scored, measured["validation"]))
+            return score_boxes(detector, self.split.table.loc[rows["validation"]], found)[0]
+
+        say(f"Fitting {train.particles} particles to {count(len(rows['train']), 'image')}.")
+        searching = time.perf_counter()
+        swarm = Swarm(
+            particles=train.particles,
+            iterations=train.epochs,
+            neighbours=train.neighbours,
+            inertia=train.inertia,
+        )
+        detector, best = fit(swarm, model.cues, model.weights == "equal")
+        rate = (
+            train.epochs * train.particles * len(rows["train"]) / (time.perf_counter() - searching)
+        )
+        seconds = time.perf_counter() - start
+        run.write_arrays("detector", detector)
+        history = [
+            {"epoch": epoch, "train_loss": float(value), "examples_per_s": rate}
+            for epoch, value in enumerate(best.history, 1)
+        ]
+        with run.metrics_log(history):
+            pass
+
+        rivals = {}
+        if model.compare:
+            singles = {
+                name: fit(SMALL_SWARM, [name], False)[0]
+                for name in progress("Single cues", model.cues)
+            }
+            name = max(singles, key=lambda name: validate(singles[name])["f1"])
+            rivals = {
+                f"best single cue on validation ({name})": singles[name],
+                "equal weights": fit(SMALL_SWARM, model.cues, True)[0],
+            }
+        return {
+            "num_params": detector.canny.size + detector.position.size + detector.scorer.size + 1,
+            "fit_seconds": round(seconds, 1),
+            "validation": validate(detector),
+            **self._test(detector, rivals, namer, run),
+        }
+
+    def _test(
+        self,
+        detector: Detector,
+        rivals: Mapping[str, Detector],
+        namer: BoxNamer | None,
+        run: RunDir,
+    ) -> dict[str, Any]:
+        table = self.split.table.loc[self.split.rows("test")]
+        found, *others = find_boxes(self.source, table, [detector, *rivals.values()])
+        names = namer and name_boxes(namer, self.source, table, found)
+        test, boxes = score_boxes(detector, table, found, names)
+        run.write_table("predictions.csv", boxes)
+        run.write_arrays("samples", self._samples(detector, table, found, boxes))
+        comparison = {
+            name: score_boxes(rival, table, own)[0]
+            for (name, rival), own in zip(rivals.items(), others, strict=True)
+        }
+        return {"test": test, "comparison": comparison}
+
+    def _samples(
+        self, detector: Detector, table: pd.DataFrame, found: Sequence[Any], boxes: pd.DataFrame
+    ) -> DetectorSamples:
+        """Half of the pictured scenes are the detector's failures, where it has so many."""
+        kept = boxes[boxes["score"] >= detector.least_score].groupby("source")["correct"]
+        hits, drawn = (
+            table["source"].map(counts).fillna(0).to_numpy() for counts in (kept.sum(), kept.size())
+        )
+        flawless = (hits == drawn) & (hits == table["boxes"].map(len).to_numpy())
+        failures = spread_sample(
+            np.flatnonzero(~flawless), max(PICTURED_SCENES // 2, PICTURED_SCENES - flawless.sum())
+        )
+        shown = [
+            *spread_sample(np.flatnonzero(flawless), PICTURED_SCENES - len(failures)),
+            *failures,
+        ]
+        scenes, truth = self.source.read(table.index[shown]), true_boxes(table.iloc[shown])
+        maps = cues.measure(scenes[0], detector.canny).maps
+        chosen = [
+            found[place].boxes[found[place].scores >= detector.least_score] for place in shown
+        ]
+        return DetectorSamples(
+            scenes=(255 * scenes).round().astype(np.uint8),
+            aspects=(table["height"] / table["width"]).to_numpy()[shown],
+            truth=fitting.padded(truth),
+            found=fitting.padded(chosen),
+            cue_names=np.array(cues.CUES),
+            cue_maps=np.asarray(maps[..., 1 :: len(cues.BLURS)]),
+            cue_weights=detector.position[:-3].reshape(len(cues.CUES), -1),
+            fused=np.asarray(blobs.fuse(maps, detector.position[None])[..., 0]),
+            scores=boxes["score"].to_numpy(),
+            correct=boxes["correct"].to_numpy(bool),
+        )
