@@ -13,7 +13,9 @@ from uatr_jax import runtime, threads
 
 BENCHMARKS = {
     **dict.fromkeys(("cm3f", "fefm", "vector"), "frontends"),
-    **dict.fromkeys(("bahtnet", "mgfgnet", "cnn_lstm"), "networks"),
+    **dict.fromkeys(("bahtnet", "mgfgnet", "cnn_lstm", "mobilevit"), "networks"),
+    **dict.fromkeys(("swarm", "detector", "near_copies"), "detector"),
+    **dict.fromkeys(("predict", "predict_memory"), "prediction"),
     "gradients": "gradients",
     **dict.fromkeys(("demo", "memory"), "commands"),
 }

@@ -2,11 +2,7 @@
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,47 +10,37 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from benchmarks.measure import Row
+from benchmarks.measure import Row, process
 
 # DeepShip's size: 33,700 clips of 5 s, from about 600 recordings at 32 kHz.
 CLIPS_PER_RECORDING = 50
 DEEPSHIP_RECORDINGS = 674
-# Linux counts in a child's peak the memory that its parent had when it forked, so the command
-# is started by a small process, which reports it.
-_LAUNCHER = (
-    "import resource, subprocess, sys; code = subprocess.call(sys.argv[1:]); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
-)
 
 
 def _train(scratch: Path, config: str, *flags: str) -> tuple[float, float, dict[str, Any]]:
     """Seconds, peak gigabytes, and the result."""
-    command = [sys.executable, "-m", "uatr_jax.train", f"--config=configs/{config}.py", *flags]
-    caches = {"UATR_JAX_CACHE": str(scratch / "cache"), "NUMBA_CACHE_DIR": str(scratch / "numba")}
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-c", _LAUNCHER, *command, f"--workdir={scratch / 'run'}"],
-        env=os.environ | caches,
-        capture_output=True,
-        text=True,
+    seconds, peak = process(
+        *(
+            "uatr_jax.train",
+            f"--config=configs/{config}.py",
+            *flags,
+            f"--workdir={scratch / 'run'}",
+        ),
+        UATR_JAX_CACHE=str(scratch / "cache"),
+        NUMBA_CACHE_DIR=str(scratch / "numba"),
     )
-    if done.returncode:
-        raise RuntimeError(done.stderr[-2000:])
-    peak_bytes = int(done.stdout.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
-    result = json.loads((scratch / "run" / "result.json").read_text())
-    return time.perf_counter() - start, peak_bytes / 1e9, result
+    return seconds, peak, json.loads((scratch / "run" / "result.json").read_text())
 
 
 def demo(_: argparse.Namespace) -> Iterator[Row]:
-    for config in ("bahtnet", "mgfgnet", "cnn_lstm"):
+    for config in ("bahtnet", "mgfgnet", "cnn_lstm", "sonar_mobilevit", "pso_detector"):
         with tempfile.TemporaryDirectory() as scratch:
             seconds, peak, result = _train(Path(scratch), config)
         work, chance = f"configs/{config}.py, simulated data", 1 / len(result["classes"])
         yield Row(work, "whole command, nothing cached", seconds, "s", at_most=360)
         yield Row(work, "peak memory", peak, "GB")
-        yield Row(
-            work, "accuracy on unheard vessels", result["test"]["accuracy"], at_least=2 * chance
-        )
+        figure = "accuracy" if "accuracy" in result["test"] else "f1"
+        yield Row(work, f"{figure} on unseen groups", result["test"][figure], at_least=2 * chance)
 
 
 def _write_noise(root: Path, recordings: int) -> None:

@@ -1,11 +1,20 @@
 """Timing, and the rows that benchmarks report."""
 
 import dataclasses
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 
 OURS = "uatr-jax"
+# Linux counts in a child's peak the memory that its parent had when it forked, so the command
+# is started by a small process, which reports it.
+_LAUNCHER = (
+    "import resource, subprocess, sys; code = subprocess.call(sys.argv[1:]); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,3 +68,14 @@ def race(
         yield Row(work, name, 1000 * median / items, f"ms/{item} (first call {first[name]:.1f} s)")
     if peers := [median for name, median in medians.items() if name != OURS]:
         yield Row(work, "speed over the fastest peer", min(peers) / medians[OURS], "x", at_least)
+
+
+def process(module: str, *arguments: object, **environment: str) -> tuple[float, float]:
+    """The seconds and peak gigabytes of `python -m module`."""
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", module, *map(str, arguments)]
+    start = time.perf_counter()
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr[-2000:])
+    peak_bytes = int(done.stdout.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, peak_bytes / 1e9

@@ -21,6 +21,7 @@ from benchmarks.measure import OURS, Row, race
 from benchmarks.twins import bahtnet as bahtnet_twin
 from benchmarks.twins import cnn_lstm as cnn_lstm_twin
 from benchmarks.twins import mgfgnet as mgfgnet_twin
+from benchmarks.twins import mobilevit as mobilevit_twin
 from benchmarks.twins.training import Lion, Objective
 from benchmarks.twins.weights import copy_weights
 from uatr_jax import models, runtime
@@ -67,6 +68,28 @@ def cnn_lstm(options: argparse.Namespace) -> Iterator[Row]:
         work = f"CNN-LSTM epoch, {activation}, {steps} batches of {batch_size}"
         yield from race(
             work, jobs, items=1, item="epoch", at_least=2 if activation == "sigmoid" else None
+        )
+
+
+def mobilevit(options: argparse.Namespace) -> Iterator[Row]:
+    cases = [(True, 8, 224), (False, 8, 224), (True, 24, 80)]
+    for improved, batch_size, side in cases[: options.sizes + 1]:
+        steps, shape = 1 if ON_CPU else 64, (side, side, 3)
+        examples, flags = (
+            random_examples(steps * batch_size, shape),
+            dict(skips=improved, res2net=improved),
+        )
+        network = models.build("mobilevit", shape, CLASSES, **flags)
+        copy_weights(network, twin := mobilevit_twin.MobileViT(CLASSES, **flags))
+        jobs = {OURS: our_epoch(network, "cross_entropy", ADAM, examples, batch_size)}
+        jobs |= torch_epochs(
+            twin,
+            lambda twin, x, y: torch.nn.functional.cross_entropy(twin(x), y),
+            *(TORCH_ADAM, examples, batch_size, options.compile_peers),
+        )
+        work = f"{'Improved' if improved else 'Plain'} MobileViT-XS step, {batch_size} of {side}x{side}"
+        yield from race(
+            work, jobs, items=steps, item="step", rounds=5, at_least=0.5 if ON_CPU else None
         )
 
 

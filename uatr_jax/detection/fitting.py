@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from sklearn.linear_model import LogisticRegression
 
+from uatr_jax.blur import gaussian
 from uatr_jax.detection import blobs, cues, scoring
 from uatr_jax.detection.detector import Detector, candidates
-from uatr_jax.detection.filters import gaussian
 from uatr_jax.detection.swarm import Minimum, Swarm
 
 Truth = Sequence[Float[np.ndarray, "targets 4"]]

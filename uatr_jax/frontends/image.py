@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float
+from pydantic import PositiveFloat
 
+from uatr_jax.blur import gaussian
 from uatr_jax.config import DataSettings, Size
 from uatr_jax.frontends.base import FrontEnd
 
@@ -17,12 +19,14 @@ class Image(FrontEnd):
     """`[height, width, 3]` from 0 to 1, resized when it was read, to what a network takes.
 
     A sonar's palette and gain say more about its maker than its target: `grey` drops the one, and
-    `standardise` gives each image a mean of 0 and a deviation of 1.
+    `standardise` gives each image a mean of 0 and a deviation of 1. `band_pass` is a blur less a
+    wider one, in pixels. It drops the shading by which a network would remember each image.
     """
 
     image_size: Size = (224, 224)
     keep_aspect: bool = False
     grey: bool = False
+    band_pass: tuple[PositiveFloat, PositiveFloat] | None = None
     standardise: bool = False
 
     medium = "image"
@@ -41,4 +45,7 @@ class Image(FrontEnd):
 
     def transform(self, example: Float[Array, "h w 3"]) -> Float[Array, "h w channels"]:
         x = (example * LUMA).sum(-1, keepdims=True) if self.grey else example
+        if self.band_pass:
+            fine, wide = (gaussian(x.transpose(2, 0, 1), sigma) for sigma in self.band_pass)
+            x = (fine - wide).transpose(1, 2, 0)
         return (x - x.mean()) / (x.std() + 1e-4) if self.standardise else x

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 from pydantic import Field
@@ -118,6 +119,29 @@ class MobileViTBlock(nnx.Module):
         return self.fuse(jnp.concatenate([x, self.project(folded)], axis=-1))
 
 
+def _start_gently(blocks: nnx.Module) -> None:
+    """Starts the blocks close to a blur: SiLU nearly linear, and the transformers nearly off.
+
+    Sixty random layers with few shortcuts are chaotic, and a few thousand steps do not tame them.
+    """
+
+    def rescale(parameter: nnx.Param, factor: float, plus: np.ndarray | float = 0) -> None:
+        parameter[...] = jax.device_put(np.float32(factor * np.asarray(parameter[...]) + plus))
+
+    for _, layer in nnx.iter_modules(blocks):
+        if isinstance(layer, ConvNorm):
+            rescale(layer.norm.scale, 0.2)
+        elif isinstance(layer, MV2):
+            rescale(
+                layer.depthwise.conv.kernel,
+                0.3,
+                np.outer([1, 2, 1], [1, 2, 1])[..., None, None] / 10,
+            )
+        elif isinstance(layer, TransformerLayer):
+            rescale(layer.project.kernel, 0.1)
+            rescale(layer.narrow.kernel, 0.1)
+
+
 class MobileViT(Network):
     """The improved MobileViT. With `skips` and `res2net` off it is the original (Table 4)."""
 
@@ -142,6 +166,7 @@ class MobileViT(Network):
             self.blocks.append(MV2(channels, outputs, 2, expansion, res2net, rngs))
             self.blocks.append(MobileViTBlock(outputs, width, depth, skips, rngs))
             channels = outputs
+        _start_gently(self.blocks)
         self.widen = ConvSiLU(channels, 4 * channels, 1, rngs=rngs)
         self.head = Dense(4 * channels, num_classes, rngs=rngs)
         self.rate = dropout
