@@ -37,7 +37,7 @@ def _span_of(mass: np.ndarray, trim: np.ndarray) -> list[np.ndarray]:
 
 
 def soft_miss_in_numpy(positions: np.ndarray, maps: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """`fitting.soft_miss(1)` for one target a scene, over all particles and a few scenes at once."""
+    """`fitting.soft_miss(1)` for one target a scene, on all particles and a few scenes at once."""
     positions = positions.astype(np.float32)
     (level, trim, grow), hits = positions[:, -3:].T, 0
     for start in range(0, len(maps), 4):  # As many as stay in the cache.

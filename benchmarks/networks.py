@@ -87,7 +87,8 @@ def mobilevit(options: argparse.Namespace) -> Iterator[Row]:
             lambda twin, x, y: torch.nn.functional.cross_entropy(twin(x), y),
             *(TORCH_ADAM, examples, batch_size, options.compile_peers),
         )
-        work = f"{'Improved' if improved else 'Plain'} MobileViT-XS step, {batch_size} of {side}x{side}"
+        kind = "Improved" if improved else "Plain"
+        work = f"{kind} MobileViT-XS step, {batch_size} of {side}x{side}"
         yield from race(
             work, jobs, items=steps, item="step", rounds=5, at_least=0.5 if ON_CPU else None
         )

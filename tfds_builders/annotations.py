@@ -101,7 +101,7 @@ def _read_names(path: Path) -> dict[int, str] | None:
 
 
 def _nearest(file: Path, candidates: Iterable[Path]) -> list[Path]:
-    """The candidates that share the most folder names with `file`, such as `val`, and add fewest."""
+    """Those that share the most folder names with `file`, such as `val`, and add the fewest."""
     own = set(file.parts[:-1])
     ranked = collections.defaultdict(list)
     for other in candidates:

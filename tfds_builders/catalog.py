@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from uatr_jax import tables
-from uatr_jax.errors import UatrError, bullets, unknown_choice
+from uatr_jax.errors import UatrError, bullets
 
 TABLES = Path(__file__).with_name("tables")
 
@@ -65,6 +65,9 @@ class Catalog:
     faults: dict[str, str] = dataclasses.field(default_factory=dict)
     """Why each unreadable box file is so."""
 
+    not_renamed: list[str] = dataclasses.field(default_factory=list)
+    """Keys of `data.rename` that name no class here."""
+
     def relabel(self, new_label: Callable[[str], str | None]) -> None:
         """A box whose new label is None is dropped."""
         for index, one in enumerate(self.recordings):
@@ -80,8 +83,7 @@ class Catalog:
 
     def rename(self, names: Mapping[str, str]) -> None:
         present = {label for one in self.recordings for label in one.labels}
-        if unknown := names.keys() - present:
-            raise UatrError(f"data.rename: {unknown_choice('class', min(unknown), present)}")
+        self.not_renamed = sorted(names.keys() - present)
         if names:
             self.relabel(lambda label: names.get(label, label))
 

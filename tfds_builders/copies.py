@@ -97,7 +97,7 @@ def _without_background(signatures: Signatures) -> Signatures:
         for down in (signs, signs**2)
         for across in (signs, signs**2)
     ]
-    flat, basis = signatures.reshape(len(signatures), -1), np.float32(views)
+    flat, basis = signatures.reshape(len(signatures), -1), np.array(views, np.float32)
     return (flat - (flat @ np.linalg.pinv(basis, 1e-3)) @ basis).reshape(signatures.shape)
 
 

@@ -69,7 +69,7 @@ def _find_copies(entries: list[Entry]) -> copies.Grouping:
 class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
     """A crop for each box, or with `scenes=True` each whole image with its boxes.
 
-    Images are 16-bit RGB at `image_size` (height, width). `Sctd(path="...")` takes any `data.*` key.
+    Images are 16-bit RGB at `image_size` (height, width). Other options are `data.*` keys.
     """
 
     @classmethod

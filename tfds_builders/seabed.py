@@ -27,7 +27,7 @@ def _mask(shape: tuple[int, int], outline: np.ndarray) -> np.ndarray:
     return np.asarray(canvas)
 
 
-def _shadow(mask: np.ndarray, length: int) -> np.ndarray:
+def _shadow(mask: np.ndarray, length: int | np.integer) -> np.ndarray:
     """Sound comes from the left."""
     behind = ndimage.maximum_filter1d(mask, length, axis=1, origin=(length - 1) // 2)
     return behind & ~mask

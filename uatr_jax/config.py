@@ -56,7 +56,9 @@ class DataSettings(Section):
     skip_unreadable: bool = False
     silence_db: PositiveFloat | None = None
     selection: Literal["all", "cnn_lstm"] = "all"
-    rename: dict[str, Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = Field({})
+    rename: dict[str, Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = Field(
+        default={}
+    )
     fleet: FleetSettings = FleetSettings()
     seabed: SeabedSettings = SeabedSettings()
 
@@ -216,7 +218,7 @@ class _Lookup(NamedTuple):
 
 
 def by_dataset(config: ConfigDict, usual: Any, **exceptions: Any) -> FieldReference:
-    """A value that follows `config.data.name` (the first, of merged sets) until it is itself set."""
+    """A value that follows `config.data.name` (the first, if merged) until it is itself set."""
     lookup = _Lookup(
         lambda _, name: exceptions.get(name.partition("+")[0], usual), [config.data.get_ref("name")]
     )

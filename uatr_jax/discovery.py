@@ -21,6 +21,14 @@ IMAGE_SUFFIXES = {
     *(".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm"),
     *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif"),
 }
+_SYSTEM_FOLDERS = (
+    ".",
+    "__MACOSX",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+    "lost+found",
+)
 
 
 def is_litter(name: str) -> bool:
@@ -51,7 +59,7 @@ def walk(root: Path) -> Iterator[Path]:
         subfolders[:] = sorted(
             name
             for name in subfolders
-            if not name.startswith((".", "__MACOSX", "@eaDir"))
+            if not name.startswith(_SYSTEM_FOLDERS)
             and (here / name).resolve() not in above  # A link back up would never end.
         )
         for name in sorted(files):

@@ -23,6 +23,10 @@ FULL_SCALE = 65_535
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 
 
+# Pillow warns of odd metadata, and of sizes that `read_image` refuses anyway.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Picture:
     pixels: Image.Image
@@ -56,7 +60,7 @@ class Picture:
             band.convert("F").resize((width, height), Image.Resampling.BILINEAR)
             for band in region.split()
         ]
-        inner = np.stack(bands, axis=-1) * np.float32(FULL_SCALE / 255)
+        inner = np.dstack([np.asarray(band) for band in bands]) * np.float32(FULL_SCALE / 255)
         framed = np.empty((*size, 3), np.float32)
         if keep_aspect:
             framed[:] = inner.mean((0, 1))
@@ -80,9 +84,7 @@ def to_unit(levels: np.ndarray) -> Float[np.ndarray, "*b height width 3"]:
 @contextlib.contextmanager
 def _explaining(path: Path) -> Iterator[None]:
     try:
-        # Pillow warns of odd metadata, and of sizes that `read_image` refuses anyway.
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     except Image.DecompressionBombError:
         raise _too_large(path) from None
     except Image.UnidentifiedImageError:

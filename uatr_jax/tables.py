@@ -22,7 +22,7 @@ def tidy(text: str) -> str:
 
 
 def class_key(name: str) -> str:
-    """Equal for names of one class in different datasets, such as `Drink-carton`, `drink carton`."""
+    """Equal for the names that datasets give one class, such as `Drink-carton`, `drink carton`."""
     return re.sub("[-_ ]", "", tidy(name).casefold())
 
 

@@ -54,6 +54,9 @@ def assert_close(actual, expected):
 )
 @example((4, 40, 37), (3, 3), 2, 1, (1, 40, 100))  # Many tasks.
 @example((4, 40, 37), (3, 3), 1, 1, (100, 1, 1))
+@example((2, 9, 11), (3, 3), 1, 1, (14, 4, 4))
+@example((2, 9, 11), (3, 3), 2, 1, (9, 8, 8))
+@example((2, 9, 11), (5, 1), 1, 2, (3, 2, 2))
 @example((1, 3, 4), (3, 3), 1, 1, (1, 200, 130))  # Shared out by channels alone.
 def test_a_convolution_and_its_gradients_equal_xlas(shape, size, stride, dilation, channels):
     groups, inputs, outputs = channels

@@ -32,7 +32,7 @@ class Band(NamedTuple):
         """Says what is missing, given a clip at the model's `rate` and its file's own rate."""
         needed = f"the model was trained on sound up to {self.top_hz:,.0f} Hz"
         if file_rate / 2 < 0.95 * self.top_hz:
-            return f"recorded at {file_rate:,} Hz, so it has nothing above {file_rate // 2:,} Hz; {needed}"
+            return f"at {file_rate:,} Hz it has nothing above {file_rate // 2:,} Hz; {needed}"
         missing = _levels(clip, rate, float(self.top_hz)) < self.weakest_db - MISSING_DB
         if not missing[-1]:
             return None

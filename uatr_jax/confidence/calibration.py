@@ -1,7 +1,7 @@
 """Scales logits so that a confidence of 0.8 is right four times in five, on validation."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -14,7 +14,7 @@ class Calibration(NamedTuple):
     shift: np.ndarray = np.zeros((), np.float32)
     """Has no effect on a softmax."""
 
-    def __call__(self, logits: Array) -> Array:
+    def __call__(self, logits: Any) -> Any:
         return self.gain * logits + self.shift
 
 

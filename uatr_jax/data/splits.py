@@ -91,7 +91,7 @@ def _draw_parts(source: Source, data: DataSettings) -> np.ndarray:
     # With two folds, the half that is not under test still has to make two parts.
     needed = 4 if data.folds == 2 else max(data.folds, len(PARTS))
     refuse((counts > 0).sum(0), needed, needed)
-    parts = np.empty(len(empty), int)
+    parts = np.zeros_like(empty, np.int64)
     parts[~empty] = _deal_parts(counts, data, needed)
     parts[empty] = _deal_parts(np.ones((empty.sum(), 1), int), data, needed)
     for part in range(len(PARTS)):

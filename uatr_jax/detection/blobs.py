@@ -1,6 +1,6 @@
 """From a fused map to boxes, as array operations that a whole swarm can run at once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ Boxes = Float[Array, "*b 4"]
 """`xmin, ymin, xmax, ymax`, as shares of the scene's sides."""
 
 
-def overlap(a: Boxes, b: Boxes) -> Float[Array, "*b"]:
-    """Intersection over union, of NumPy or JAX arrays."""
+def overlap(a: Any, b: Any) -> Any:
+    """Intersection over union, of boxes in NumPy or JAX arrays."""
     xp = a.__array_namespace__()
     shared = (
         (xp.minimum(a[..., 2:], b[..., 2:]) - xp.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
@@ -23,7 +23,7 @@ def overlap(a: Boxes, b: Boxes) -> Float[Array, "*b"]:
 
 def _run(mass: Float[Array, "g *b"]) -> Bool[Array, "g *b"]:
     """The heaviest unbroken stretch of rows or columns."""
-    places = np.arange(len(mass)).reshape(-1, *[1] * (mass.ndim - 1))
+    places = jnp.arange(len(mass)).reshape(-1, *[1] * (mass.ndim - 1))
     seed, empty = mass.argmax(0), mass <= 0
     first = jnp.where(empty & (places < seed), places, -1).max(0)
     last = jnp.where(empty & (places > seed), places, len(mass)).min(0)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 Positions = Float[Array, "particles d"]
 
@@ -88,7 +88,7 @@ def _search(
     noise = jax.random.bits(jax.random.key(seed), (start.size + swarm.iterations,), jnp.uint32)
     by_particle, by_step = noise[: start.size].reshape(start.shape), noise[start.size :]
 
-    def step(flock: _Flock, given: tuple[Array, Array]) -> tuple[_Flock, Array]:
+    def step(flock: _Flock, given: Any) -> tuple[_Flock, Array]:
         inertia, salt = given
         value = fitness(flock.position, *arguments)
         better = value < flock.best_value

@@ -5,12 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from uatr_jax import backend
+
 
 def frames(
     wave: Float[Array, " samples"], length: int, hop: int, lead: int, count: int
 ) -> Float[Array, "count length"]:
     """`count` frames, the first starting `lead` samples early, with zeros outside the clip."""
     padded = jnp.pad(wave, (lead, max((count - 1) * hop + length - lead - len(wave), 0)))
+    if backend.name() == "portable":  # jax2onnx cannot gather slices that overlap.
+        return jnp.take(padded, hop * jnp.arange(count)[:, None] + jnp.arange(length), mode="clip")
     return jax.lax.gather(
         padded,
         hop * np.arange(count, dtype=np.int32)[:, None],

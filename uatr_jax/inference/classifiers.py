@@ -45,7 +45,7 @@ _Item = tuple[_Job, np.ndarray | None]
 
 def _batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
     """Short files share a batch."""
-    batch, examples = [], 0
+    batch, examples = list[_Item](), 0
     for item in items:
         if examples == size and item[1] is not None:
             yield batch

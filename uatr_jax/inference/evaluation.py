@@ -126,10 +126,10 @@ def _detections(
     predictor: DetectorPredictor, source: sources.Source, table: pd.DataFrame, new: np.ndarray
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
     [found] = find_boxes(source, table, [predictor.detector])
-    names = predictor.namer and name_boxes(predictor.namer, source, table, found)
+    names = name_boxes(predictor.namer, source, table, found)
 
     def figures(places: np.ndarray) -> dict[str, Any]:
-        own = [found[n] for n in places], names and [names[n] for n in places]
+        own = [found[n] for n in places], [names[n] for n in places] if names else None
         return score_boxes(predictor.detector, table.iloc[places], *own)[0]
 
     return {"test": figures(np.arange(len(table)))}, figures(

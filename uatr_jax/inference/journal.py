@@ -37,7 +37,8 @@ class Journal:
 
     def _refuse(self, reason: str) -> UatrError:
         return UatrError(
-            f"{self.output} {reason}, and was left as it is. Choose another --output, or add --overwrite."
+            f"{self.output} {reason}, and was left as it is. "
+            "Choose another --output, or add --overwrite."
         )
 
     def _read(self, settings: Mapping[str, Any], asked: Sequence[str]) -> list[Done]:
@@ -51,9 +52,11 @@ class Journal:
             raise self._refuse(f"holds the results for {min(dropped)}")
         return [Done(*fields) for fields in lines[1:]]
 
-    def _start(self, first_line: str, earlier: list[Done], stamps: Mapping[str, list[int]]) -> None:
+    def _start(
+        self, first_line: str, earlier: list[Done] | None, stamps: Mapping[str, list[int]]
+    ) -> None:
         """Keeps the rows of the files that have not changed since."""
-        if not earlier:
+        if earlier is None:
             files.write_text(self._path, first_line)
             files.write_text(self.output, self._header.decode())
             return
@@ -94,7 +97,7 @@ class Journal:
         with held:
             fresh = overwrite or not self.output.exists() or not self.output.stat().st_size
             first_line = json.dumps({**settings, "asked": list(asked)}) + "\n"
-            self._start(first_line, [] if fresh else self._read(settings, asked), stamps)
+            self._start(first_line, None if fresh else self._read(settings, asked), stamps)
             with (
                 self.output.open("ab") as self._rows,
                 self._path.open("a", encoding="utf-8") as self._lines,

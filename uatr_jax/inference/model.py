@@ -27,7 +27,10 @@ def find_inputs(paths: Paths, medium: str, avoiding: Sequence[Path] = ()) -> lis
     ]
     if missing := [str(path) for path in given if not path.exists()]:
         raise UatrError(f"There is no such file or folder:{bullets(missing)}")
-    wanted, found = discovery.is_audio if medium == "audio" else discovery.is_image, {}
+    wanted, found = (
+        discovery.is_audio if medium == "audio" else discovery.is_image,
+        dict[str, Input](),
+    )
     avoided = {folder.resolve() for folder in avoiding}
     for path in given:
         if not path.is_dir():
@@ -108,7 +111,7 @@ class Model:
         import pandas as pd
 
         checked, inputs = self.options(**options), find_inputs(paths, self.medium)
-        rows, verdicts, flags, unreadable = [], {}, {}, {}
+        rows, verdicts, flags, unreadable = list[Any](), {}, {}, {}
         for finding in self.predictor.examine(inputs, checked):
             if finding.error:
                 unreadable[finding.name] = finding.error
@@ -150,5 +153,5 @@ def listing(title: str, causes: dict[str, str]) -> str:
 
 
 def load(run: str | os.PathLike[str]) -> Model:
-    """The model in a finished run folder. It needs neither the config file nor the training data."""
+    """The model in a finished run folder. It needs no config file and no training data."""
     return Model(run)

@@ -49,7 +49,7 @@ def restore(run: RunDir, precision: str | None = None) -> Restored:
     precision = precision or runtime.choose_precision(settings.train.precision)
     model = Classifier(network, scaling, scaling, precision, frontend.resize)
     model.eval()
-    graph, params, stats = nnx.split(model, nnx.Param, ...)
+    graph, (params, stats) = nnx.graphdef(model), nnx.state(model, nnx.Param, ...)
     weights = run.best_weights({"params": params, "stats": stats})
     loss = losses.build(class_counts=(1,) * len(classes), **settings.loss)
 
@@ -67,7 +67,7 @@ def restore(run: RunDir, precision: str | None = None) -> Restored:
     arrays, structure = jax.tree.flatten((weights, calibrated, around))
 
     def score(arrays: list[Any], inputs: Array) -> tuple[Array, Array]:
-        weights, calibrated, around = structure.unflatten(arrays)
+        weights, calibrated, around = jax.tree.unflatten(structure, arrays)
         features = frontend.compact(inputs)
         logits, embedding = nnx.merge(graph, weights["params"], weights["stats"])(features)
         strangeness = jnp.where(_is_blank(inputs, frontend.medium), BLANK_NOVELTY, 0.0)

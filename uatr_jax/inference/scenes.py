@@ -44,8 +44,11 @@ def find_boxes(
 
 
 def name_boxes(
-    namer: BoxNamer, source: Source, table: pd.DataFrame, found: Sequence[Found]
-) -> list[list[str]]:
+    namer: BoxNamer | None, source: Source, table: pd.DataFrame, found: Sequence[Found]
+) -> list[list[str]] | None:
+    if namer is None:
+        return None
+
     def name(scene: tuple[str, Found]) -> list[str]:
         picture = images.read_image(source.builder.catalog.root / scene[0])
         return namer(picture, scene[1].boxes * (picture.size * 2))

@@ -66,7 +66,8 @@ class Scorer:
         parts = [(np.empty((0, len(self.card.classes)), np.float32), np.empty(0, np.float32))]
         for start in range(0, len(inputs), self.batch_size):
             batch = np.zeros((self.batch_size, *self.card.input_shape), np.float32)
-            np.stack(own := inputs[start : start + self.batch_size], out=batch[: len(own)])
+            own = list(inputs[start : start + self.batch_size])
+            np.stack(own, out=batch[: len(own)])
             parts.append(jax.device_get(self._compiled(self._arrays, batch)))
         scores, novelty = (np.concatenate(part)[: len(inputs)] for part in zip(*parts, strict=True))
         return scores, novelty

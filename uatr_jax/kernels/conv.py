@@ -20,6 +20,12 @@ TASKS, TASK_MULTIPLY_ADDS = 32, 1_000_000
 MOST_PARTIAL_FLOATS = 150_000
 
 
+def is_narrow(geometry: Geometry, inputs: int, outputs: int) -> bool:
+    """Whether groups keep their width, and a whole number of them fill a register."""
+    width = inputs // geometry.groups
+    return geometry.groups > 1 and inputs == outputs and width <= 8 and LANES % width == 0
+
+
 def _tables(
     geometry: Geometry, source: tuple[int, ...], target: tuple[int, ...], transposed: bool
 ) -> list[np.ndarray]:
@@ -31,7 +37,7 @@ def _tables(
             np.arange(target[axis])[:, None],
             geometry.dilation * np.arange(taps) - before,
         )
-        inputs, between = outputs * geometry.stride + shifts, 0
+        inputs, between = outputs * geometry.stride + shifts, np.array(0)
         if transposed:
             if axis == 2:  # Columns that use the same taps go together, so a tile skips the rest.
                 outputs = outputs[np.argsort(outputs[:, 0] % geometry.stride, kind="stable")]
@@ -51,8 +57,8 @@ def _prepare(
 ) -> tuple[Plan, int, list[np.ndarray]]:
     """The plan, the number of parts that it cuts the pixels into, and the tables."""
     rows, columns = _tables(geometry, source, target, transposed)
-    depthwise = source[3] == target[3] == geometry.groups > 1
-    groups = 1 if depthwise else geometry.groups
+    narrow = is_narrow(geometry, source[3], target[3])
+    groups = 1 if narrow else geometry.groups
     inputs, outputs = source[3] // geometry.groups, target[3] // groups
     plain = geometry.groups == geometry.dilation == 1 and not transposed
     if inputs < ROWS and plain and (columns >= 0).all():
@@ -69,10 +75,22 @@ def _prepare(
     pixels_per_task = CHUNK * math.ceil(pixels / CHUNK / min(tasks, most_parts))
     parts = -(-pixels // pixels_per_task)
     plan = Plan(
-        *(pixels, *target[1:3], *taps, math.prod(source[1:]), math.prod(target[1:])),
-        *(depthwise, groups, inputs, outputs, blocks, vectors, pixels_per_task),
+        pixels=pixels,
+        rows=target[1],
+        columns=target[2],
+        row_taps=taps[0],
+        column_taps=taps[1],
+        input_floats=math.prod(source[1:]),
+        output_floats=math.prod(target[1:]),
+        narrow=narrow,
+        groups=groups,
+        inputs=inputs,
+        outputs=outputs,
+        blocks=blocks,
+        vectors=vectors,
+        pixels_per_task=pixels_per_task,
         block_shares=int(np.clip(tasks // parts, 1, groups * blocks)),
-        transposed=transposed and not depthwise,
+        transposed=transposed and not narrow,
     )
     return plan, parts, [rows, columns, np.zeros(max(source[3], inputs), np.float32)]
 
@@ -81,6 +99,9 @@ def _apply(
     geometry: Geometry, x: Array, kernel: Array, target: tuple[int, ...], transposed: bool
 ) -> Array:
     plan, parts, tables = _prepare(geometry, x.shape, target, transposed)
+    if transposed and plan.narrow:
+        by_group = kernel.reshape(*kernel.shape[:3], -1, plan.inputs)
+        kernel = by_group.swapaxes(2, 4).reshape(kernel.shape)
     blocks = plan.groups * plan.blocks
     shape = (blocks, plan.row_taps * plan.column_taps * plan.inputs, plan.vectors * LANES)
     [panels] = launch(Kind.PACK, blocks, plan, [kernel], [shape])
@@ -96,10 +117,9 @@ def _gradients(geometry: Geometry, saved: tuple[Array, Array], dy: Array) -> tup
     x, kernel = saved
     most_parts = max(MOST_PARTIAL_FLOATS // kernel.size, 1)
     plan, parts, tables = _prepare(geometry, x.shape, dy.shape, most_parts=most_parts)
+    shape, tasks = (parts, *kernel.shape) if parts > 1 else kernel.shape, parts * plan.block_shares
     [dkernel] = launch(
-        *(Kind.WEIGHT_GRADIENT, parts * plan.block_shares, plan, [x, dy, *tables]),
-        shapes=[(parts, *kernel.shape) if parts > 1 else kernel.shape],
-        summed=parts > 1,
+        Kind.WEIGHT_GRADIENT, tasks, plan, [x, dy, *tables], [shape], summed=parts > 1
     )
     return _apply(geometry, dy, kernel, x.shape, True), dkernel
 

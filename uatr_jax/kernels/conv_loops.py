@@ -23,6 +23,7 @@ from uatr_jax.kernels.simd import (
     splat,
     stack,
     store_some,
+    within_groups,
 )
 
 # Pixels whose pointers are worked out together, and then serve every block of channels.
@@ -39,8 +40,8 @@ class Plan(NamedTuple):
     input_floats: int
     """In one image, as is `output_floats`."""
     output_floats: int
-    depthwise: int
-    """If so, the fields below describe one group with one input and every output."""
+    narrow: int
+    """Whether several groups share a register. They then count as one, with every output."""
     groups: int
     inputs: int
     """In one group, as are `outputs` and `blocks`."""
@@ -142,12 +143,14 @@ def _output_tile(vectors: int) -> Any:
                 pixels[row] = at(sources[tap * CHUNK + row], first_input)
             if not inside:
                 continue
-            if plan.depthwise:
-                for v in range(vectors):
-                    weight = load(weights, v * LANES)
-                    for row in range(ROWS):
-                        value = load_some(pixels[row], first_output + v * LANES, width - v * LANES)
-                        sums[row * vectors + v] = sums[row * vectors + v] + value * weight
+            if plan.narrow:
+                for k in range(plan.inputs):
+                    for v in range(vectors):
+                        weight, lane = load(weights, (k * vectors + v) * LANES), v * LANES
+                        for row in range(ROWS):
+                            value = load_some(pixels[row], first_output + lane, width - lane)
+                            value = within_groups(value, plan.inputs, k)
+                            sums[row * vectors + v] = sums[row * vectors + v] + value * weight
                 continue
             for k in range(plan.inputs):
                 for row in range(ROWS):
@@ -214,16 +217,17 @@ def convolve(plan: Plan, task: int, tables: Any, x: Pointer, panels: Pointer, y:
 
 
 @kernel
-def _depthwise_row(
-    pixels: int, sources: Pointer, channel: int, dy: Pointer, out: Pointer, width: int
+def _narrow_row(
+    plan: Plan, pixels: int, sources: Pointer, k: int, block: Any, dy: Pointer, out: Pointer
 ) -> None:
+    _, channel, width = block
     sums = stack(splat(0.0), MOST_VECTORS)
     for v in range(MOST_VECTORS):
         sums[v] = load_some(out, v * LANES, width - v * LANES)
     for pixel in range(pixels):
         for v in range(MOST_VECTORS):
             value = load_some(sources[pixel], channel + v * LANES, width - v * LANES)
-            sums[v] = sums[v] + value * dy[pixel * MOST_VECTORS + v]
+            sums[v] = sums[v] + within_groups(value, plan.inputs, k) * dy[pixel * MOST_VECTORS + v]
     for v in range(MOST_VECTORS):
         store_some(out, v * LANES, width - v * LANES, sums[v])
 
@@ -252,7 +256,7 @@ def weight_gradient(
         pixels = min(CHUNK, stop - chunk)
         _locate(plan, tables, x, dy, chunk, sources, targets)
         for index in range(low, high):
-            first_input, first_output, width = _block(plan, index)
+            first_input, first_output, width = block = _block(plan, index)
             for pixel in range(pixels):
                 for v in range(MOST_VECTORS):
                     values = load_some(targets[pixel], first_output + v * LANES, width - v * LANES)
@@ -265,8 +269,9 @@ def weight_gradient(
                 for k in range(plan.inputs if chunk == first else 0):
                     for lane in range(0, width, LANES):
                         store_some(out, k * stride + lane, width - lane, splat(0.0))
-                if plan.depthwise:
-                    _depthwise_row(pixels, under, first_output, panel, out, width)
+                if plan.narrow:
+                    for k in range(plan.inputs):
+                        _narrow_row(plan, pixels, under, k, block, panel, at(out, k * stride))
                     continue
                 tiled = plan.inputs - plan.inputs % ROWS
                 for k in range(0, tiled, ROWS):

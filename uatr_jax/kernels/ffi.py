@@ -8,9 +8,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from uatr_jax.kernels.simd import Pointer, address_of, instruction, kernel, stack
+from uatr_jax.kernels.simd import Pointer, address_of, instruction, intrinsic, kernel, stack
 
 WORDS = types.CPointer(types.int64)
 _WORD = ir.IntType(64)
@@ -70,7 +69,7 @@ def _assist_address(builder: ir.IRBuilder) -> ir.Value:
     )
 
 
-_malloc = types.ExternalFunction("malloc", WORDS(types.int64))
+_malloc: Any = types.ExternalFunction("malloc", WORDS(types.int64))
 _free = types.ExternalFunction("free", types.none(WORDS))
 _yield = types.ExternalFunction("sched_yield", types.int32())
 

@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 from uatr_jax.kernels import signature
 
@@ -18,7 +18,7 @@ LANES, ROWS, MOST_VECTORS = (16, 8, 3) if signature() == "avx512f" else (8, 6, 2
 _FLOATS, _INTEGERS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))
 _ALIGNMENT = ir.IntType(32)(4)
 
-kernel = numba.njit(
+kernel: Any = numba.njit(  # type: ignore[call-overload]
     _nrt=False,
     error_model="numpy",
     no_cpython_wrapper=True,
@@ -27,8 +27,10 @@ kernel = numba.njit(
 )
 """Compiles a function that only other kernels call, and that allocates nothing."""
 
-Pointer = Vector = Any
-"""For annotations: Numba infers the real types."""
+# Numba infers the real types.
+Pointer: TypeAlias = Any
+Vector: TypeAlias = Any
+intrinsic: Any = extending.intrinsic
 
 
 class _Vector(types.Type):
@@ -143,6 +145,15 @@ def store_some(
 @instruction(vector)
 def if_less(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, yes: ir.Value, no: ir.Value) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
+
+
+@instruction(vector)
+def within_groups(builder: ir.IRBuilder, value: ir.Value, width: ir.Value, member: ir.Value) -> Any:
+    """Fills each run of `width` lanes, a power of two, with its lane number `member`."""
+    width, member = (_repeat(builder, builder.trunc(n, ir.IntType(32))) for n in (width, member))
+    starts = builder.and_(_INTEGERS(list(range(LANES))), builder.sub(_INTEGERS(None), width))
+    name = "llvm.x86.avx512.permvar.sf.512" if LANES == 16 else "llvm.x86.avx2.permps"
+    return call(builder, name, _FLOATS, value, builder.add(starts, member))
 
 
 @instruction(vector)

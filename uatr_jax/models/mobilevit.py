@@ -1,4 +1,4 @@
-"""MobileViT (Mehta and Rastegari 2022), and the sonar paper's changes. Sections are the latter's."""
+"""MobileViT (Mehta and Rastegari 2022), with the sonar paper's changes and section numbers."""
 
 from typing import Annotated, Literal, NamedTuple
 

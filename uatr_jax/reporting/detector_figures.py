@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from uatr_jax.detection import scoring
 from uatr_jax.runs import DetectorSamples, Metrics
 
-STYLES = {
+STYLES: dict[str, dict[str, Any]] = {
     "target": {"edgecolor": "white", "linestyle": "--"},
     "missed target": {"edgecolor": "magenta", "linestyle": "--"},
     "right box": {"edgecolor": "lime"},

@@ -87,7 +87,7 @@ def _fields(record: Any) -> Any:
         return {name: _fields(value) for name, value in record.items()}
     if dataclasses.is_dataclass(record):
         return vars(record)
-    return record._asdict() if isinstance(record, tuple) else record
+    return record._asdict() if hasattr(record, "_asdict") else record
 
 
 class RunDir:

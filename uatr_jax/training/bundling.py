@@ -28,6 +28,7 @@ def update(
         updates, state = optimizer.update(gradients, state, params)
         return optax.apply_updates(params, updates), state
 
+    structure: Any
     leaves, structure = jax.tree.flatten(params)
     shapes = [leaf.shape for leaf in leaves if leaf.size < SMALL]
     if len(shapes) < 2 or not kernels.usable(*leaves):
@@ -35,7 +36,7 @@ def update(
     from uatr_jax.kernels.join import join, split
 
     def like_params(tree: Any) -> bool:
-        return jax.tree.structure(tree) == structure
+        return structure == jax.tree.structure(tree)
 
     def bundle(tree: Any) -> Any:
         if not like_params(tree):

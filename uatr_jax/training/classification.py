@@ -90,10 +90,9 @@ class Classification:
         features = Features(
             self.source.read, len(labels), self.frontend, parallel.by_example(), budget
         )
-        say(
-            f"{settings.model['name']} on {count(jax.device_count(), jax.default_backend().upper())} "
-            f"in {self.precision}; features are {'kept in memory' if features.resident else 'streamed'}."
-        )
+        devices = count(jax.device_count(), jax.default_backend().upper())
+        kept = "kept in memory" if features.resident else "streamed"
+        say(f"{settings.model['name']} on {devices} in {self.precision}; features are {kept}.")
         model = Classifier(
             self.network, *features.scaling(rows), self.precision, self.frontend.resize
         )

@@ -47,8 +47,9 @@ class Detection:
 
     @staticmethod
     def headline(result: Mapping[str, Any]) -> str:
-        test = result["test"]
-        return f"Test F1 {test['f1']:.3f} (precision {test['precision']:.3f}, recall {test['recall']:.3f})"
+        return "Test F1 {f1:.3f} (precision {precision:.3f}, recall {recall:.3f})".format(
+            **result["test"]
+        )
 
     def _check_classifier(self, given: RunDir) -> None:
         if given.finished().get("example") != "crop":
@@ -60,8 +61,8 @@ class Detection:
         if known.any() and not self.split.leaks:
             raise UatrError(
                 f"The classifier in {given.path} was trained on {count(known.sum(), 'image')} of "
-                f"this run's test part, such as {test['source'][known].iloc[0]}. Give both runs the "
-                "same data.split, split_seed, fractions, folds and fold."
+                f"this run's test part, such as {test['source'][known].iloc[0]}. Give both runs "
+                "the same data.split, split_seed, fractions, folds and fold."
             )
 
     def _measure(self, rows: np.ndarray, canny: np.ndarray) -> list[cues.Cues]:
@@ -73,7 +74,7 @@ class Detection:
     def fit_and_test(self, run: RunDir) -> dict[str, Any]:
         if self.given:  # Its own copy, so that the run works wherever it is moved.
             run.keep_classifier(self.given)
-        namer, start = self.given and BoxNamer(self.given), time.perf_counter()
+        namer, start = BoxNamer(self.given) if self.given else None, time.perf_counter()
         model, train, seed = self.settings.model, self.settings.train, self.settings.seed
         rows = {
             part: spread_sample(self.split.rows(part), train.batch_size)
@@ -147,7 +148,7 @@ class Detection:
     ) -> dict[str, Any]:
         table = self.split.table.loc[self.split.rows("test")]
         found, *others = find_boxes(self.source, table, [detector, *rivals.values()])
-        names = namer and name_boxes(namer, self.source, table, found)
+        names = name_boxes(namer, self.source, table, found)
         test, boxes = score_boxes(detector, table, found, names)
         run.write_table("predictions.csv", boxes)
         run.write_arrays("samples", self._samples(detector, table, found, boxes))
@@ -186,7 +187,7 @@ class Detection:
             cue_names=np.array(cues.CUES),
             cue_maps=np.asarray(maps[..., 1 :: len(cues.BLURS)]),
             cue_weights=detector.position[:-3].reshape(len(cues.CUES), -1),
-            fused=np.asarray(blobs.fuse(maps, detector.position[None])[..., 0]),
+            fused=np.asarray(blobs.fuse(maps, jax.device_put(detector.position[None]))[..., 0]),
             scores=boxes["score"].to_numpy(),
             correct=boxes["correct"].to_numpy(bool),
         )

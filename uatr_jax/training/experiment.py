@@ -14,7 +14,7 @@ from uatr_jax.config import DetectorSettings
 from uatr_jax.console import count, say
 from uatr_jax.data import seen, splits
 from uatr_jax.data.source import Source
-from uatr_jax.errors import bullets
+from uatr_jax.errors import UatrError, bullets, unknown_choice
 from uatr_jax.recipe import resolve
 from uatr_jax.runs import RunDir, default_workdir
 from uatr_jax.training.classification import Classification
@@ -42,6 +42,8 @@ def train_and_evaluate(
     )
 
     source = task.load()
+    for name in source.builder.catalog.not_renamed:
+        raise UatrError(f"data.rename: {unknown_choice('class', name, source.classes)}")
     title = "SIMULATED data, a demonstration" if source.simulated else source.name
     say(f"Data: {title}{bullets(source.summary, most=100)}")
     split = splits.make(source, settings.data)
@@ -64,9 +66,8 @@ def train_and_evaluate(
             run.write_report(run_report.render(run, result))
             run.write_result(result)
     tested = count(result["parts"]["test"]["examples"], source.example)
-    say(
-        f"{task.headline(result)} on {tested} of {title}; one run.\n{result['protocol']}\nReport: {run.report}"
-    )
+    say(f"{task.headline(result)} on {tested} of {title}; one run.")
+    say(f"{result['protocol']}\nReport: {run.report}")
     return result
 
 

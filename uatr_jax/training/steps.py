@@ -43,7 +43,7 @@ class Steps:
         self._loss, self._optimizer = loss, optimizer
         self._augmentation = augmentation or AugmentSettings()
         given = (np.asarray(value, np.int32) for value in (seed, total_steps, loss.class_counts))
-        self._constants = Constants(*parallel.replicate(list(given)))
+        self._constants = parallel.replicate(Constants._make(given))
         self._initial = _weights_of(model)
         for _, layer in nnx.iter_modules(model):
             if isinstance(layer, BatchNorm | nnx.BatchNorm):

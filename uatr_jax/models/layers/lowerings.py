@@ -56,12 +56,12 @@ def native(geometry: Geometry, x: Array, kernel: Array) -> Array:
 
 
 def compiled(geometry: Geometry, x: Array, kernel: Array) -> Array:
-    from uatr_jax.kernels.conv import convolve  # Imports Numba, which accelerators do not need.
+    from uatr_jax.kernels import conv  # Imports Numba, which accelerators do not need.
 
-    if x.shape[3] == kernel.shape[3] == geometry.groups:
-        return convolve(geometry, x, kernel)
+    if conv.is_narrow(geometry, x.shape[3], kernel.shape[3]):
+        return conv.convolve(geometry, x, kernel)
     packs, blocks = _block_diagonal(geometry, kernel)
-    return convolve(packs, x, blocks)
+    return conv.convolve(packs, x, blocks)
 
 
 def matmul(x: Array, kernel: Array) -> Array:
