@@ -27,6 +27,7 @@ def get_config() -> ConfigDict:
         rotation=unless_debris(180.0, 10.0),
         crop=unless_debris(0.25, 0.08),
         flip=unless_debris("both", "horizontal"),
+        average_views=True,
     )
     config.model.size = "xxs"
     config.optimizer = dict(

@@ -103,7 +103,7 @@ def sonar_config(name):
         config["train"] |= {"epochs": 8, "particles": 8}
     else:
         config["frontend"]["image_size"] = (24, 24)
-        config["model"] = {"name": "small_cnn"}
+        config["model"], config["augment"]["average_views"] = {"name": "small_cnn"}, True
         config["optimizer"]["learning_rate"], config["train"]["epochs"] = 1e-2, 30
     return ConfigDict(config)
 

@@ -97,6 +97,8 @@ class AugmentSettings(Section):
     flip: Literal["none", "horizontal", "both"] = "none"
     mixup: NonNegativeFloat = 0.0
     """The parameter of the beta distribution from which two examples' shares are drawn."""
+    average_views: bool = False
+    """Whether the finished model averages its logits over the flips that it was trained with."""
 
     @property
     def warps(self) -> bool:

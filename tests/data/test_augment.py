@@ -3,7 +3,8 @@ import numpy as np
 from scipy import stats
 
 from uatr_jax.config import AugmentSettings
-from uatr_jax.data.augment import augment, mix
+from uatr_jax.data.augment import augment, mix, over_views
+from uatr_jax.types import Outputs
 
 KEYS = jax.random.split(jax.random.key(0), 200)
 # Each pixel holds its own row and column, so a result shows where it was taken from.
@@ -37,3 +38,24 @@ def test_mixup_draws_the_larger_share_of_a_beta_distribution():
     mixed, share = mix(0.4, np.ones((200, 2)), np.zeros((200, 2)), KEYS)
     np.testing.assert_allclose(mixed[:, 0], share)
     assert stats.kstest(share, lambda x: 2 * stats.beta.cdf(x, 0.4, 0.4) - 1).pvalue > 0.01
+
+
+def test_averaging_the_views_makes_any_model_blind_to_flips_and_quarter_turns():
+    x, weights = (
+        np.random.default_rng(0).standard_normal(shape) for shape in ((3, 5, 5, 2), (50, 4))
+    )
+
+    def logits(x, **settings):
+        def model(x):
+            return Outputs(*[np.tanh(x.reshape(len(x), -1) @ weights)] * 2)
+
+        return over_views(AugmentSettings(average_views=True, **settings), model, x).logits
+
+    turned = np.rot90(x, axes=(1, 2))
+    np.testing.assert_allclose(
+        logits(x, flip="both", rotation=180), logits(turned, flip="both", rotation=180), atol=1e-6
+    )
+    np.testing.assert_allclose(
+        logits(x, flip="horizontal"), logits(x[:, :, ::-1], flip="horizontal"), atol=1e-6
+    )
+    assert not np.allclose(logits(x, flip="horizontal"), logits(x[:, ::-1], flip="horizontal"))

@@ -1,6 +1,7 @@
 """Random changes to training examples, made on the device."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jaxtyping import Array, Float, Key
 from scipy import special
 
 from uatr_jax.config import AugmentSettings
+from uatr_jax.types import Outputs
 
 Map = Float[Array, "h w c"]
 
@@ -63,3 +65,17 @@ def mix(
     share = jnp.asarray(special.betaincinv(strength, strength, grid), jnp.float32)[draws]
     weight = share.reshape(-1, *[1] * (own.ndim - 1))
     return weight * own + (1 - weight) * others, share
+
+
+def over_views(
+    settings: AugmentSettings, model: Callable[[Array], Outputs], features: Float[Array, "b *shape"]
+) -> Outputs:
+    """The mean outputs over each flip, and each quarter turn if training had those too."""
+    views = [features]
+    if settings.average_views:
+        for axis in {"none": (), "horizontal": (2,), "both": (2, 1)}[settings.flip]:
+            views += [jnp.flip(view, axis) for view in views]
+        if settings.rotation >= 90 and len(views) == 4 and features.shape[1] == features.shape[2]:
+            views += [view.swapaxes(1, 2) for view in views]
+    outputs = model(jnp.concatenate(views))
+    return Outputs(*(part.reshape(len(views), len(features), -1).mean(0) for part in outputs))

@@ -12,6 +12,7 @@ from jax import Array
 from uatr_jax import frontends, losses, models, runtime
 from uatr_jax.confidence import band, calibration, novelty
 from uatr_jax.config import Settings
+from uatr_jax.data.augment import over_views
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.card import Card
 from uatr_jax.media import DIGITAL_SILENCE_DB
@@ -69,7 +70,8 @@ def restore(run: RunDir, precision: str | None = None) -> Restored:
     def score(arrays: list[Any], inputs: Array) -> tuple[Array, Array]:
         weights, calibrated, around = jax.tree.unflatten(structure, arrays)
         features = frontend.compact(inputs)
-        logits, embedding = nnx.merge(graph, weights["params"], weights["stats"])(features)
+        model = nnx.merge(graph, weights["params"], weights["stats"])
+        logits, embedding = over_views(settings.augment, model, features)
         strangeness = jnp.where(_is_blank(inputs, frontend.medium), BLANK_NOVELTY, 0.0)
         for near, points in zip(
             around, (novelty.summarise(features, frontend.medium), embedding), strict=False

@@ -71,7 +71,7 @@ class Classification:
         best, chosen = Loop(
             trainer, validation, self.source.classes, self.settings.train, run
         ).fit()
-        logits = trainer.evaluate(best, validation).logits
+        logits = trainer.evaluate(best, validation, final=True).logits
         calibrated = calibration.fit(logits, trainer.labels[validation], self.loss.scores)
         run.write_arrays(
             "confidence", {"calibration": calibrated} | self._fit_limits(trainer, best)
@@ -119,7 +119,7 @@ class Classification:
         summarise = jax.jit(functools.partial(novelty.summarise, medium=self.frontend.medium))
         spaces = {
             "inputs": [trainer.features.map(summarise, rows) for rows in parts],
-            "embeddings": [trainer.evaluate(weights, rows).embedding for rows in parts],
+            "embeddings": [trainer.evaluate(weights, rows, final=True).embedding for rows in parts],
         }
         limits: dict[str, Any] = {
             name: novelty.fit(train, groups, validation)
@@ -137,7 +137,7 @@ class Classification:
         self, trainer: Trainer, weights: Weights, calibrated: calibration.Calibration, run: RunDir
     ) -> dict[str, Any]:
         rows, classes = self.split.rows("test"), self.source.classes
-        labels, evaluation = trainer.labels[rows], trainer.evaluate(weights, rows)
+        labels, evaluation = trainer.labels[rows], trainer.evaluate(weights, rows, final=True)
         scores = np.asarray(self.loss.scores(calibrated(evaluation.logits)))
         table = self.split.table.loc[rows].assign(predicted=np.array(classes)[evaluation.predicted])
         run.write_predictions(table, classes, scores)

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from uatr_jax import runtime
 from uatr_jax.config import AugmentSettings
-from uatr_jax.data.augment import augment, mix
+from uatr_jax.data.augment import augment, mix, over_views
 from uatr_jax.losses import Loss
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.models.layers import BatchNorm
@@ -62,7 +62,12 @@ class Steps:
         self._train = jit(
             lambda state, batches, *rest: train((state, *rest), batches), donate_argnums=0
         )
-        self._evaluate = jit(parallel.over_devices(self._evaluate_one, agree=False))
+        self._evaluate = {
+            averaged: jit(
+                parallel.over_devices(functools.partial(self._evaluate_one, averaged), agree=False)
+            )
+            for averaged in (False, True)
+        }
         self.refit = jit(self._refit)
 
     def train(self, state: TrainState, batches: Batch, count: int) -> tuple[TrainState, Totals]:
@@ -72,9 +77,10 @@ class Steps:
     def lower(self, state: TrainState, batches: Batch) -> jax.stages.Lowered:
         return self._train.lower(state, batches, np.int32(1), self._constants)
 
-    def evaluate(self, weights: Weights, batches: Batch) -> Evaluation[Array]:
-        """Of one batch."""
-        return self._evaluate((weights, self._constants), batches)
+    def evaluate(self, weights: Weights, batches: Batch, final: bool = False) -> Evaluation[Array]:
+        """Of one batch. Views are averaged only when `final`, or validation would slow each epoch."""
+        averaged = final and self._augmentation.average_views
+        return self._evaluate[averaged]((weights, self._constants), batches)
 
     def _bound_loss(self, constants: Constants) -> Loss:
         return dataclasses.replace(self._loss, class_counts=constants.class_counts)
@@ -143,9 +149,14 @@ class Steps:
         params, optimizer = bundling.update(method, gradients, state.optimizer, params)
         return TrainState(Weights(params, stats), optimizer, state.step + 1), totals
 
-    def _evaluate_one(self, shared: tuple[Weights, Constants], batches: Batch) -> Evaluation[Array]:
+    def _evaluate_one(
+        self, averaged: bool, shared: tuple[Weights, Constants], batches: Batch
+    ) -> Evaluation[Array]:
         (weights, constants), ([features], [labels]) = shared, batches
-        logits, embedding = nnx.merge(self._evaluating, *weights)(features)
+        model = nnx.merge(self._evaluating, *weights)
+        logits, embedding = (
+            over_views(self._augmentation, model, features) if averaged else model(features)
+        )
         return Evaluation(self._bound_loss(constants)(logits, labels), logits, embedding)
 
     def _refit(self, weights: Weights, embeddings: Array) -> Weights:

@@ -86,12 +86,14 @@ class Trainer:
             state, totals = self.steps.train(state, batches, len(rows))
             yield state, len(rows), totals
 
-    def evaluate(self, weights: Weights, rows: np.ndarray) -> Evaluation[np.ndarray]:
+    def evaluate(
+        self, weights: Weights, rows: np.ndarray, final: bool = False
+    ) -> Evaluation[np.ndarray]:
         """One result for each of `rows`, as NumPy arrays; what fills the last batch is cut off."""
         calls = list(in_rows_of(rows, self._evaluation_size)[:, None])
         results = []
         for batches in self._batches(calls):
-            results.append(self.steps.evaluate(weights, batches))
+            results.append(self.steps.evaluate(weights, batches, final))
             jax.block_until_ready(results[-2:-1])  # Or streamed batches would pile up in the queue.
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)
 
