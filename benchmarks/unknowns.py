@@ -1,4 +1,4 @@
-"""How often a run says `unknown` of its own test clips and of other recordings; and its calibration."""
+"""How often runs say `unknown` of their test parts and of other recordings; their calibration."""
 
 import argparse
 from pathlib import Path

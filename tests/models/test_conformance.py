@@ -66,6 +66,7 @@ def test_the_names_and_shapes_in_stored_checkpoints_have_not_changed():
         "bahtnet": "098239d150752662",
         "cnn_lstm": "b95cc54ad6abba8b",
         "mgfgnet": "976360c9d45559d3",
+        "mobilevit": "965b02c807ce4af9",
         "resnet18": "45c6f548a6568e52",
         "small_cnn": "488f8c936ba72f23",
     }
