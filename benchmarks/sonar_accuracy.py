@@ -98,7 +98,8 @@ def debris(root: Path, workdir: Path) -> Iterator[str]:
     for split in SPLITS:
         data = dict(name="marine_debris", path=root / "marine_debris", split=split)
         _run(SMALL, run := workdir / f"debris-{split}", data, {})
-        yield f"Marine Debris by {split}, improved: {_figures(pd.read_csv(run / 'predictions.csv'))}"
+        tested = pd.read_csv(run / "predictions.csv")
+        yield f"Marine Debris by {split}, improved: {_figures(tested)}"
         for kind in ("HOG", "size alone"):
             yield f"Marine Debris by {split}, {kind}: {_baseline([data], kind)}"
 
@@ -110,7 +111,8 @@ def _pooled(name: str, tests: list[dict[str, Any]]) -> str:
     by_fold = [test["f1"] for test in tests]
     return (
         f"SCTD scenes, {name}: F1 {2 * found / (boxes + targets):.3f} (folds {min(by_fold):.2f}-"
-        f"{max(by_fold):.2f}), precision {found / max(boxes, 1):.3f}, recall {found / targets:.3f}, "
+        f"{max(by_fold):.2f}), precision {found / max(boxes, 1):.3f}, "
+        f"recall {found / targets:.3f}, "
         f"mean AP50 {np.mean([test['ap50'] for test in tests]):.3f}"
     )
 

@@ -78,7 +78,7 @@ class Steps:
         return self._train.lower(state, batches, np.int32(1), self._constants)
 
     def evaluate(self, weights: Weights, batches: Batch, final: bool = False) -> Evaluation[Array]:
-        """Of one batch. Views are averaged only when `final`, or validation would slow each epoch."""
+        """Of one batch. Views are averaged only when `final`, to keep the epochs short."""
         averaged = final and self._augmentation.average_views
         return self._evaluate[averaged]((weights, self._constants), batches)
 
