@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import json
 import shutil
+import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -266,18 +267,27 @@ class RunDir:
     @contextlib.contextmanager
     def metrics_log(self, history: Sequence[Metrics]) -> Iterator[Callable[[Metrics], None]]:
         """Logs epochs after `history`. Any beyond the checkpoint go: they will be run again."""
-        from tensorboardX import SummaryWriter  # Slow to import, and only training needs it.
+        # Slow to import, and only training needs it. Its `SummaryWriter` feeds a thread, and
+        # never closes if Ctrl-C lands in the hand-over.
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
 
-        shutil.rmtree(self.path / "tensorboard", ignore_errors=True)
+        shutil.rmtree(board := self.path / "tensorboard", ignore_errors=True)
+        board.mkdir()
         with (
             (self.path / "metrics.jsonl").open("w", encoding="utf-8", buffering=1) as lines,
-            SummaryWriter(str(self.path / "tensorboard"), flush_secs=10) as events,
+            contextlib.closing(EventsWriter(str(board / "events"))) as events,
         ):
 
             def log(row: Metrics) -> None:
                 lines.write(json.dumps(row) + "\n")
                 for name in row.keys() - {"epoch"}:
-                    events.add_scalar(name, row[name], row["epoch"])
+                    summary = scalar(name, row[name])
+                    events.write_event(
+                        Event(wall_time=time.time(), step=row["epoch"], summary=summary)
+                    )
+                events.flush()
 
             for row in history:
                 log(row)
