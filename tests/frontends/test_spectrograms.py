@@ -67,6 +67,9 @@ def test_features_are_finite_and_ignore_the_rest_of_the_batch(name, backend, mon
     monkeypatch.setattr(jax, "default_backend", lambda: backend)  # Each batches in its own way.
     wave = 1e-3 * np.random.default_rng(0).standard_normal(22_050, np.float32)
     frontend = frontends.build(name)
+    if frontend.medium == "image":
+        wave = wave.reshape(70, 105, 3)
+        frontend = frontends.build(name, standardise=True, band_pass=(1, 3))
     beside_itself = frontend(np.stack([wave, wave, wave]))
     beside_others = frontend(np.stack([wave, 1e4 * wave[::-1], 0 * wave]))
     np.testing.assert_array_equal(beside_others[0], beside_itself[0])

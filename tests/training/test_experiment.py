@@ -124,10 +124,10 @@ def test_the_test_part_has_no_say_in_the_weights_or_their_choice(data, finished,
 def test_the_best_epoch_on_validation_is_the_one_kept_and_tested(data, tmp_path, monkeypatch):
     evaluate, seen = Trainer.evaluate, []
 
-    def worse_after_two_epochs(self, weights, rows):
+    def worse_after_two_epochs(self, weights, rows, final=False):
         seen.append(jax.tree.map(np.array, weights))
         result = evaluate(self, weights, rows)
-        return result._replace(predicted=1 - result.predicted) if len(seen) in (3, 4) else result
+        return result._replace(logits=-result.logits) if len(seen) in (3, 4) else result
 
     monkeypatch.setattr(Trainer, "evaluate", worse_after_two_epochs)
     assert train_and_evaluate(small_config(data), tmp_path)["best_epoch"] == 2
