@@ -36,7 +36,7 @@ class _Job:
 
     finding: Finding
     places: list[tuple[float, ...]] = dataclasses.field(default_factory=list)
-    results: list[tuple[np.ndarray, np.ndarray]] = dataclasses.field(default_factory=list)
+    results: list[tuple[list[float], float]] = dataclasses.field(default_factory=list)
 
 
 _Item = tuple[_Job, np.ndarray | None]
@@ -138,7 +138,8 @@ class ClassifierPredictor(Predictor):
     def examine(self, inputs: Sequence[Input], options: Options) -> Iterator[Finding]:
         def score(batch: list[_Item]) -> tuple[list[_Item], Iterator[Any]]:
             results = self.scorer([example for _, example in batch if example is not None])
-            return batch, zip(*results, strict=True)
+            # As lists: small arrays that outlive a batch would pin its memory in the heap.
+            return batch, zip(*(part.tolist() for part in results), strict=True)
 
         audio = self.medium == "audio"
         items = self._from_recordings(inputs, options) if audio else self._from_images(inputs)

@@ -46,7 +46,6 @@ def _build(run: RunDir, batch_size: int, path: Path) -> None:
 
 class Scorer:
     def __init__(self, run: RunDir) -> None:
-        runtime.reuse_freed_memory()
         runtime.cache_compilations()
         self.batch_size = BATCH_SIZES["cpu" if jax.default_backend() == "cpu" else "accelerator"]
         path = files.cache_dir("scorers") / f"{_key(run, self.batch_size)}.npz"
