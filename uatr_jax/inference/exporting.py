@@ -22,7 +22,9 @@ INPUTS = {"audio": "waveform", "image": "image"}
 
 def _one_example(restored: Restored) -> Any:
     """jax2onnx patches JAX's functions as it traces, so it is given a finished trace to replay."""
+    import onnx_ir
     from jax2onnx import to_onnx
+    from onnx_ir.passes.common import RemoveUnusedNodesPass
 
     arrays = jax.device_put(restored.arrays)
 
@@ -35,7 +37,9 @@ def _one_example(restored: Restored) -> Any:
     shape = tuple(restored.card.input_shape)
     with backend.portable():
         replay = jaxpr_as_fun(jax.make_jaxpr(score)(jax.ShapeDtypeStruct(shape, np.float32)))
-    return to_onnx(lambda example: tuple(replay(example)), [shape], opset=OPSET)
+    model = to_onnx(lambda example: tuple(replay(example)), [shape], opset=OPSET)
+    # Or onnxruntime would warn of each constant that is left over.
+    return onnx_ir.to_proto(RemoveUnusedNodesPass()(onnx_ir.from_proto(model)).model)
 
 
 def _batched(model: Any, card: Card) -> Any:
