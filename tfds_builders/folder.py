@@ -15,7 +15,7 @@ from uatr_jax.errors import UatrError
 
 PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")
 LABEL = ("label", "class")
-GROUP = ("group", "vessel", "vessel_id", "ship", "ship_id", "mmsi", "scene")
+GROUP = ("group", "vessel", "vessel_id", "ship", "ship_id", "mmsi")
 NO_GROUP = {"", "-", "?", "#n/a", "n.a.", "n/a", "na", "nan", "none", "null", "unknown"}
 PART_NAMES = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
@@ -49,7 +49,8 @@ def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog
 
 
 def _from_table(table: Path, catalog: Catalog) -> Catalog:
-    rows = tables.read_table(table, [PATH, LABEL], [GROUP])
+    group_names = (*GROUP, "scene") if catalog.noun == "image" else GROUP
+    rows = tables.read_table(table, [PATH, LABEL], [group_names])
     labels, names = Spellings(), Spellings()
     listed: dict[str, tuple[int, Recording]] = {}
     for line, row in rows:

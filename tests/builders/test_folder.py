@@ -162,3 +162,8 @@ def test_silent_stretches_are_dropped_on_request_by_each_recordings_own_level(ro
         "Left out, silent clips (data.silence_db) (3): cargo/a.wav, cargo/blank.wav" in kept.summary
     )
     np.testing.assert_array_equal(kept.read([2, 3]), everything.read([4, 5]))
+
+
+def test_a_scene_column_does_not_group_recordings(root):
+    (root / "list.csv").write_text("path,label,scene\ncargo/a.wav,cargo,harbour\n")
+    assert load(root / "list.csv").unit == "recording"
