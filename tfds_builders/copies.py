@@ -22,7 +22,7 @@ _FREQUENCIES = np.pi * np.hypot(*np.ogrid[:SIDE, :SIDE]) / THUMBNAIL
 # A Gaussian of 0.7 pixels less one of 4: drops the speckle, and the shading across a swath.
 _BAND = np.exp(-0.5 * (0.7 * _FREQUENCIES) ** 2) - np.exp(-0.5 * (4 * _FREQUENCIES) ** 2)
 
-# On SCTD, every pair of boxes above this is one target, and few below it are.
+# Chosen by eye on SCTD's boxes, where the likeness of copies falls away below this.
 ALIKE = 0.6
 # Above this, two pictures are one even if they belong to a crowd.
 SAME = 0.97
