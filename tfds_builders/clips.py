@@ -1,6 +1,5 @@
 """The builder that every audio dataset extends with its own catalog."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tfds_builders.catalog import Catalog
-from tfds_builders.inventory import Entry, inspect_all, join_groups
+from tfds_builders.inventory import Entry, inspect_all, with_groups
 from tfds_builders.prepared import Prepared
 from uatr_jax import media
 from uatr_jax.config import DataSettings
@@ -56,8 +55,7 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
             self.channel,
             skip_unreadable,
         )
-        groups = join_groups([e.recording for e in entries], [e.facts.digest for e in entries])
-        return [dataclasses.replace(e, group=g) for e, g in zip(entries, groups, strict=True)]
+        return with_groups(entries)
 
     def _info(self) -> tfds.core.DatasetInfo:
         audio = tfds.features.Tensor(

@@ -92,6 +92,12 @@ def join_groups(
     return [joined[own[0]] for own in names]
 
 
+def with_groups(entries: Sequence[Entry], originals: Sequence[int] = ()) -> list[Entry]:
+    recordings, digests = [e.recording for e in entries], [e.facts.digest for e in entries]
+    groups = join_groups(recordings, digests, originals)
+    return [dataclasses.replace(e, group=g) for e, g in zip(entries, groups, strict=True)]
+
+
 def describe_copies(entries: Sequence[Entry], noun: str) -> list[str]:
     by_contents = collections.defaultdict(list)
     for entry in entries:

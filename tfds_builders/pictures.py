@@ -14,7 +14,7 @@ import tensorflow_datasets as tfds
 from tfds_builders import copies
 from tfds_builders.annotations import place_boxes
 from tfds_builders.catalog import Catalog, Recording
-from tfds_builders.inventory import Entry, inspect_all, join_groups
+from tfds_builders.inventory import Entry, inspect_all, with_groups
 from tfds_builders.prepared import Prepared
 from uatr_jax import files, images
 from uatr_jax.config import DataSettings
@@ -131,9 +131,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
     def _grouped(self, entries: list[Entry]) -> list[Entry]:
         found = _find_copies(entries)
         self.parted = found.parted
-        recordings = [entry.recording for entry in entries]
-        groups = join_groups(recordings, [entry.facts.digest for entry in entries], found.groups)
-        return [dataclasses.replace(e, group=g) for e, g in zip(entries, groups, strict=True)]
+        return with_groups(entries, found.groups)
 
     def _info(self) -> tfds.core.DatasetInfo:
         image = tfds.features.Tensor(

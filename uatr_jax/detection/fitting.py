@@ -121,9 +121,7 @@ def fit_scores(
 ) -> Detector:
     """Learns which candidates are right, and the least score that gives the best F1."""
     found = [candidates(one, position, most_boxes) for one in measured]
-    hits = np.concatenate(
-        [scoring.match(f[0], own) >= 0 for f, own in zip(found, truth, strict=True)]
-    )
+    hits = scoring.hits_in([boxes for boxes, _ in found], truth)
     traits = np.vstack([own for _, own in found]).astype(float)
     mean, std = traits.mean(0), traits.std(0) + 1e-3
     # An average box that is right and one that is wrong, in case the real ones are all alike.

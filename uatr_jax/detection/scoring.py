@@ -20,6 +20,11 @@ def match(boxes: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return taken
 
 
+def hits_in(scenes: Sequence[np.ndarray], truth: Sequence[np.ndarray]) -> np.ndarray:
+    """Whether each box of each scene, one after another, takes a target."""
+    return np.concatenate([match(*pair) >= 0 for pair in zip(scenes, truth, strict=True)])
+
+
 class Curve(NamedTuple):
     """What keeping the boxes down to each score gives."""
 

@@ -1,5 +1,6 @@
 """A finished run, ready for new files."""
 
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -59,23 +60,22 @@ class Model:
         self.run = RunDir(Path(run))
         self.run.finished()
         self.medium = "image" if self.run.config()["frontend"]["name"] == "image" else "audio"
-        self._predictor: Predictor | None = None
 
-    @property
+    @functools.cached_property
     def predictor(self) -> Predictor:
         """Made on first use, so that a mistyped path is refused before any compiling."""
-        if self._predictor is None:
-            if self.run.has_arrays("detector"):
-                from uatr_jax.inference.detectors import DetectorPredictor
+        predictor: Predictor
+        if self.run.has_arrays("detector"):
+            from uatr_jax.inference.detectors import DetectorPredictor
 
-                self._predictor = DetectorPredictor(self.run)
-            else:
-                from uatr_jax.inference.classifiers import ClassifierPredictor
+            predictor = DetectorPredictor(self.run)
+        else:
+            from uatr_jax.inference.classifiers import ClassifierPredictor
 
-                self._predictor = ClassifierPredictor(self.run)
-            for caution in self._predictor.cautions:
-                say(caution)
-        return self._predictor
+            predictor = ClassifierPredictor(self.run)
+        for caution in predictor.cautions:
+            say(caution)
+        return predictor
 
     @property
     def classes(self) -> list[str]:

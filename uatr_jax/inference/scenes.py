@@ -68,12 +68,7 @@ def score_boxes(
     def figures(
         candidates: Sequence[Found], targets: Sequence[np.ndarray]
     ) -> tuple[dict[str, Any], np.ndarray]:
-        hits = np.concatenate(
-            [
-                scoring.match(own.boxes, boxes) >= 0
-                for own, boxes in zip(candidates, targets, strict=True)
-            ]
-        )
+        hits = scoring.hits_in([own.boxes for own in candidates], targets)
         scores = np.concatenate([own.scores for own in candidates])
         return scoring.detection_scores(
             scores, hits, sum(map(len, targets)), detector.least_score
