@@ -6,6 +6,10 @@ For the paper's choice of ShipsEar recordings, set `data.selection` to `cnn_lstm
 from ml_collections import ConfigDict
 
 from uatr_jax.config import by_dataset, data_section
+from uatr_jax.sweeps import Protocol, Sweep, Variant, beyond_the_papers
+
+# The recordings of its Table 2.
+SHIPSEAR = Protocol("shipsear", classes=5, recordings=69, clip_s=3, test_share=0.2)
 
 
 def get_config() -> ConfigDict:
@@ -23,3 +27,24 @@ def get_config() -> ConfigDict:
     config.optimizer = dict(name="adam", learning_rate=1e-3, epsilon=1e-7, schedule="constant")
     config.train = dict(epochs=100, batch_size=64)
     return config
+
+
+def get_sweeps() -> dict[str, Sweep]:
+    joint = Variant("CNN-LSTM", {}, paper=0.9214)
+    networks = [
+        joint,
+        Variant("1-D CNN", {"model.lstm": False}, paper=0.8418),
+        Variant("LSTM", {"model.cnn": False}, paper=0.7610),
+    ]
+    features = [
+        Variant(name, {"frontend.name": name})
+        for name in ("fused_vector", "mel_vector", "mfcc_vector")
+    ]
+    return {
+        "baselines": Sweep(
+            "Tables 5 and 6 and Figure 12: the three networks", networks, SHIPSEAR, 30
+        ),
+        "repeats": Sweep("Figure 12: the joint network alone", [joint], SHIPSEAR, 30),
+        "features": Sweep("The fused vector and its largest parts", features),
+        **beyond_the_papers(),
+    }

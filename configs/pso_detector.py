@@ -3,9 +3,12 @@
 To name its boxes, set `model.classifier` to a run of configs/sonar_mobilevit.py on the same split.
 """
 
+from typing import get_args
+
 from ml_collections import ConfigDict
 
-from uatr_jax.config import by_dataset, data_section
+from uatr_jax.config import Cue, by_dataset, data_section
+from uatr_jax.sweeps import Sweep, Variant
 
 
 def get_config() -> ConfigDict:
@@ -22,3 +25,25 @@ def get_config() -> ConfigDict:
         inertia=(0.9, 0.4),
     )
     return config
+
+
+def get_sweeps() -> dict[str, Sweep]:
+    """The paper's data are private, so none of its figures is shown."""
+
+    def variant(name: str, changes: dict[str, object]) -> Variant:
+        return Variant(name, {"model.compare": False, **changes})
+
+    fused = variant("fusion by the swarm", {"model.weights": "swarm"})
+    singles = [variant(f"{cue} alone", {"model.cues": (cue,)}) for cue in get_args(Cue)]
+    swarms = [variant("global", {"train.neighbours": 0}), variant("local", {"train.neighbours": 2})]
+    return {
+        "fusion": Sweep(
+            "Figure 8: the swarm's weights against fixed ones",
+            [fused, variant("fusion with equal weights", {"model.weights": "equal"})],
+            repeats=10,
+        ),
+        "cues": Sweep("Figure 7: fusion against single cues", [fused, *singles], repeats=10),
+        "swarms": Sweep(
+            "The global and the local swarm, and how they converge", swarms, repeats=10
+        ),
+    }

@@ -1,11 +1,11 @@
-"""The improved MobileViT on sonar crops, with the recipe of its paper's Table 2.
+"""The improved MobileViT on sonar crops, with the recipe of its paper's Table 2."""
 
-Table 4's rows are `model.skips`, `model.res2net` and `loss.name` (`ib` or `cross_entropy`).
-"""
+import itertools
 
 from ml_collections import ConfigDict
 
 from uatr_jax.config import by_dataset, data_section
+from uatr_jax.sweeps import Sweep, Variant, networks
 
 
 def get_config() -> ConfigDict:
@@ -29,3 +29,33 @@ def get_config() -> ConfigDict:
         choose_after=2 / 3,  # Or the chosen weights might never have met the IB loss.
     )
     return config
+
+
+def get_sweeps() -> dict[str, Sweep]:
+    """The paper's figures are for a mix of data that is partly private, so none is shown."""
+    modules = [
+        Variant(
+            " + ".join(itertools.compress(("skips", "Res2Net", "IB"), flags)) or "plain",
+            {
+                "model.skips": flags[0],
+                "model.res2net": flags[1],
+                "loss": dict(name="ib" if flags[2] else "cross_entropy"),
+            },
+        )
+        for flags in sorted(itertools.product((True, False), repeat=3), key=sum)
+    ]
+    others = networks(["resnet50", "mobilenet_v3_large", "densenet121", "vit", "swin_t"])
+    plain = {"loss": dict(name="cross_entropy")}
+    baselines = [
+        modules[-1],
+        modules[0],
+        *(Variant(one.name, {**one.changes, **plain}) for one in others),
+    ]
+    sizes = [
+        Variant(size, {**modules[0].changes, "model.size": size}) for size in ("xs", "xxs", "s")
+    ]
+    return {
+        "sizes": Sweep("Table 1: sizes of the plain MobileViT", sizes),
+        "modules": Sweep("Table 4: the three changes to MobileViT", modules),
+        "baselines": Sweep("Tables 5 and 6: networks", baselines),
+    }

@@ -6,6 +6,7 @@ This is not the paper's recipe. Its settings were chosen on validation parts; se
 from ml_collections import ConfigDict
 
 from uatr_jax.config import by_dataset, load_config
+from uatr_jax.sweeps import Sweep, load_sweeps
 
 
 def get_config() -> ConfigDict:
@@ -40,3 +41,7 @@ def get_config() -> ConfigDict:
         choose_after=2 / 3,
     )
     return config
+
+
+def get_sweeps() -> dict[str, Sweep]:
+    return load_sweeps("configs/sonar_mobilevit.py")

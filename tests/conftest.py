@@ -31,17 +31,29 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def loopback():
+    """Lets a test reach a server of its own."""
+
+
 @pytest.fixture(autouse=True)
-def no_network(monkeypatch):
+def no_network(monkeypatch, request):
     """Fails a test whose code looks up a host, even if it swallows the refusal."""
-    attempts = []
+    attempts, allowed = [], ["127.0.0.1"] * ("loopback" in request.fixturenames)
 
-    def refuse(*arguments, **_):
-        attempts.append(arguments)
-        raise OSError("tests have no network")
+    def guarded(function, host_of):
+        def call(*arguments, **options):
+            if host_of(*arguments) in allowed:
+                return function(*arguments, **options)
+            attempts.append(arguments)
+            raise OSError("tests have no network")
 
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    monkeypatch.setattr(socket.socket, "connect", refuse)
+        return call
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded(socket.getaddrinfo, lambda host, *_: host))
+    monkeypatch.setattr(
+        socket.socket, "connect", guarded(socket.socket.connect, lambda _, to: to[0])
+    )
     yield
     assert not attempts
 

@@ -1,4 +1,4 @@
-"""TFDS builders that turn folders into clips, crops or scenes. They never touch the network."""
+"""TFDS builders that turn folders into clips, crops or scenes. They download only on request."""
 
 from tfds_builders.clips import AudioClips
 from tfds_builders.deepship import Deepship

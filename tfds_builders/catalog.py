@@ -45,6 +45,8 @@ class Recording:
     """False where its vessel is unknown, so that `groups` is only the best that can be done."""
     annotation: Annotation | None = None
     """An image's boxes, whose labels stand in place of `label`."""
+    date: str = ""
+    """YYYYMMDD, where the dataset tells it."""
 
     @property
     def labels(self) -> tuple[str, ...]:

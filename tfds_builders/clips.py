@@ -13,7 +13,6 @@ from tfds_builders.inventory import Entry, inspect_all, with_groups
 from tfds_builders.prepared import Prepared
 from uatr_jax import media
 from uatr_jax.config import DataSettings
-from uatr_jax.registry import validate
 
 
 class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
@@ -28,7 +27,7 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
     def __init__(
         self, *, sample_rate: int = 22_050, data_dir: str | Path | None = None, **data: Any
     ) -> None:
-        settings = validate(DataSettings, {"name": self.name, **data}, "data")
+        settings = self._settings(data)
         self.sample_rate, self.channel = sample_rate, settings.channel
         self.clip_samples = settings.clip_samples(sample_rate)
         self.catalog = self.list_recordings(self.locate(settings), settings)

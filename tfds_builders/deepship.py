@@ -4,12 +4,13 @@ import collections
 import contextlib
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tfds_builders.catalog import TABLES, Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
+from tfds_builders.prepared import NO_LICENCE
 from uatr_jax import media, tables
 from uatr_jax.config import DataSettings
 from uatr_jax.discovery import is_audio, walk
@@ -31,6 +32,10 @@ class Passage(NamedTuple):
     date: str
     time: str
     seconds: float
+
+
+Passages = dict[tuple[str, str], list[Passage]]
+"""By class and date."""
 
 
 def _class_among(names: Iterable[str]) -> str | None:
@@ -85,6 +90,38 @@ def possible_ships(path: Path, time: str, that_day: list[Passage]) -> tuple[str,
     return tuple(sorted({passage.ship for passage in matches or that_day}))
 
 
+def _passages(root: Path, found: Sequence[Path]) -> Passages:
+    passages: Passages = {}
+    for file in found:
+        prefix, metafile, _ = file.name.lower().partition("metafile")
+        if metafile and (label := _class_among([prefix, *file.parts[:-1]])):
+            for passage in read_metafile(root / file):
+                passages.setdefault((label, passage.date), []).append(passage)
+    return passages
+
+
+def _describe(root: Path, file: Path, passages: Passages) -> Recording | None:
+    label = _class_among(file.parts[:-1])
+    if not label or not (start := _start(file, label)):
+        return None
+    date, time = start
+    ships = possible_ships(root / file, time, passages.get((label, date), []))
+    same_day = (f"unknown {label} on {date}",) if date else ()
+    return Recording(file.as_posix(), label, ships or same_day, bool(ships), date=date)
+
+
+def _keep_shared_dates(catalog: Catalog) -> None:
+    """Keeps the months in which every class was recorded."""
+    months = collections.defaultdict(set)
+    for one in catalog.recordings:
+        months[one.label].add(one.date[:6])
+    shared = set.intersection(*months.values()) - {""}
+    catalog.left_out["from a month that lacks a class (data.selection)"] = [
+        one.source for one in catalog.recordings if one.date[:6] not in shared
+    ]
+    catalog.recordings = [one for one in catalog.recordings if one.date[:6] in shared]
+
+
 class Deepship(AudioClips):
     DESCRIPTION = "DeepShip: cargo ships, passenger ships, tankers and tugs, grouped by ship."
     CITATION = (
@@ -92,32 +129,37 @@ class Deepship(AudioClips):
         "underwater acoustic benchmark dataset and a separable convolution based autoencoder "
         "for classification. Expert Systems with Applications 183, 115270 (2021)."
     )
+    HOMEPAGE, TERMS = "https://github.com/irfankamboh/DeepShip", NO_LICENCE
+    URL = f"{HOMEPAGE}/archive/77725726a33d6aef4ce1d0fe70f67c0bbee4b5b6.zip"
+    EXPECTED = (
+        "<Class>/<N>.wav or <Class>/<YYYYMMDD>-<N>/<name>.wav, with the metafiles. Only a sample "
+        f"of 63 files is public; for the rest, write to the address in the README at {HOMEPAGE}."
+    )
+
+    @classmethod
+    def from_names(cls, root: Path, names: Sequence[Path] | None = None) -> list[Recording]:
+        published = [
+            Path(label, f"{date}-{number}", f"{time or number}.wav")
+            for (label, number), (date, time) in _published_starts().items()
+        ]
+        passages = _passages(root, list(walk(root)))
+        described = (
+            _describe(root, name, passages) for name in (published if names is None else names)
+        )
+        return list(filter(None, described))
 
     @classmethod
     def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
-        found = list(walk(root))
-        passages = collections.defaultdict(list)
-        for file in found:
-            prefix, metafile, _ = file.name.lower().partition("metafile")
-            if metafile and (label := _class_among([prefix, *file.parts[:-1]])):
-                for passage in read_metafile(root / file):
-                    passages[label, passage.date].append(passage)
-
+        passages = _passages(root, found := list(walk(root)))
         catalog = Catalog(root, unit="vessel" if passages else "recording day")
         for file in filter(is_audio, found):
-            label, source = _class_among(file.parts[:-1]), file.as_posix()
-            if not label or not (start := _start(file, label)):
-                catalog.left_out["not named as DeepShip's recordings are"].append(source)
-                continue
-            date, time = start
-            ships = possible_ships(root / file, time, passages[label, date])
-            same_day = (f"unknown {label} on {date}",) if date else ()
-            catalog.recordings.append(Recording(source, label, ships or same_day, bool(ships)))
+            if recording := _describe(root, file, passages):
+                catalog.recordings.append(recording)
+            else:
+                catalog.left_out["not named as DeepShip's recordings are"].append(file.as_posix())
+        if data.selection == "shared_dates" and catalog.recordings:
+            _keep_shared_dates(catalog)
         present = {recording.label for recording in catalog.recordings}
         if absent := sorted(set(CLASSES.values()) - present):
             catalog.left_out["classes without recordings"] = absent
-        return require_files(
-            catalog,
-            "<Class>/<N>.wav or <Class>/<YYYYMMDD>-<N>/<name>.wav, with the metafiles. "
-            "github.com/irfankamboh/DeepShip has a sample, and says how to ask for the rest.",
-        )
+        return require_files(catalog, cls.EXPECTED)

@@ -19,7 +19,6 @@ from tfds_builders.prepared import Prepared
 from uatr_jax import files, images
 from uatr_jax.config import DataSettings
 from uatr_jax.errors import UatrError
-from uatr_jax.registry import validate
 
 # The search for copies compares every pair.
 MOST_IMAGES = 200_000
@@ -88,7 +87,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         data_dir: str | Path | None = None,
         **data: Any,
     ) -> None:
-        settings = validate(DataSettings, {"name": self.name, **data}, "data")
+        settings = self._settings(data)
         self.image_size, self.keep_aspect, self.scenes = (
             image_size,
             keep_aspect and not scenes,

@@ -12,14 +12,17 @@ import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from tfds_builders.catalog import Catalog
+from tfds_builders import archives
+from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry
 from uatr_jax import files
 from uatr_jax.config import DataSettings
 from uatr_jax.console import progress, say
 from uatr_jax.errors import UatrError, bullets
+from uatr_jax.registry import validate
 from uatr_jax.threads import map_ahead
 
+NO_LICENCE = "Its makers state no licence. Cite them, and ask them before you pass it on."
 # Enough to keep every core busy, and few enough to hold open at once.
 MOST_SHARDS = 64
 
@@ -42,6 +45,12 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
     VERSION = tfds.core.Version("1.0.0")
     DESCRIPTION: ClassVar[str]
     CITATION: ClassVar[str | None] = None
+    HOMEPAGE: ClassVar[str | None] = None
+    TERMS: ClassVar[str | None] = None
+    URL: ClassVar[str | None] = None
+    """Of an archive of what is public."""
+    EXPECTED: ClassVar[str] = ""
+    """The layout, and how to come by the files."""
 
     catalog: Catalog
     entries: list[Entry]
@@ -50,12 +59,28 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
 
     @classmethod
     def locate(cls, data: DataSettings) -> Path:
+        if not data.path and data.download and cls.URL:
+            terms = f"{cls.TERMS}\n{cls.CITATION}"
+            return archives.download(cls.URL, terms, allowed=data.download is True)
         if not data.path:
-            raise UatrError(f"data.name={data.name} needs --config.data.path=FOLDER.")
+            public = ", or --config.data.download=True for what is public" * bool(cls.URL)
+            expected = cls.EXPECTED and f"\nExpected {cls.EXPECTED}"
+            raise UatrError(
+                f"data.name={data.name} needs --config.data.path=FOLDER{public}.{expected}"
+            )
         root = Path(data.path).expanduser()
         if not root.exists():
             raise UatrError(f"data.path does not exist: {root.absolute()}")
-        return root
+        return archives.unpack(root) if archives.is_archive(root) else root
+
+    def _settings(self, data: dict[str, Any]) -> DataSettings:
+        data.pop("file_format", None)  # `tfds.data_source` asks for the one that we write.
+        return validate(DataSettings, {"name": self.name, **data}, "config.data")
+
+    @classmethod
+    def from_names(cls, root: Path, names: Sequence[Path] | None = None) -> list[Recording]:
+        """What the names alone tell of files that may be absent; by default, of the whole set."""
+        return []
 
     def __init__(self, contents: Any, data_dir: str | Path | None) -> None:
         if not self.entries:
@@ -78,6 +103,8 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
             builder=self,
             description=self.DESCRIPTION,
             citation=self.CITATION,
+            homepage=self.HOMEPAGE,
+            license=self.TERMS,
             features=tfds.features.FeaturesDict(features | names),
             supervised_keys=supervised,
             metadata=tfds.core.MetadataDict(),
@@ -112,7 +139,7 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
             super().download_and_prepare(**options)
 
     def _log_download_bytes(self) -> None:
-        """Nothing is downloaded, so TFDS's announcement would mislead."""
+        """Nothing is downloaded at this point, so TFDS's announcement would mislead."""
 
     _log_download_done = _log_download_bytes
 

@@ -1,6 +1,8 @@
 """ShipsEar: four classes of vessel, and ambient noise, recorded off Galicia."""
 
+import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfds_builders.catalog import TABLES, Catalog, Recording, require_files
@@ -34,32 +36,47 @@ def recording_id(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
+@functools.cache
+def _facts() -> dict[int | None, dict[str, str]]:
+    rows = tables.read_table(TABLES / "shipsear.csv", [["id"], ["type"], ["vessel"], ["date"]])
+    return {int(row["id"]): row for _, row in rows}
+
+
+def _describe(file: Path) -> Recording | None:
+    if not (row := _facts().get(recording_id(file.name))):
+        return None
+    [label] = (label for label, kinds in CLASSES.items() if row["type"] in kinds)
+    group = f"vessel {row['vessel']}" if row["vessel"] else f"recording {row['id']}"
+    identified = bool(row["vessel"]) or label == "ambient_noise"
+    return Recording(file.as_posix(), label, (group,), identified, date=row["date"])
+
+
 class Shipsear(AudioClips):
     DESCRIPTION = "ShipsEar: 90 recordings in five classes, grouped by vessel."
     CITATION = (
         "Santos-Domínguez, D., Torres-Guijarro, S., Cardenal-López, A. and Pena-Gimenez, A. "
         "ShipsEar: An underwater vessel noise database. Applied Acoustics 113, 64-69 (2016)."
     )
+    HOMEPAGE = "https://underwaternoise.atlanttic.uvigo.es"
+    TERMS = "Its makers hand it out on request, on terms that they set."
+    EXPECTED = (
+        "names such as 6__10_07_13_marDeCangas_Entra.wav, in any subfolders. ShipsEar cannot be "
+        f"downloaded; ask its makers at {HOMEPAGE}."
+    )
+
+    @classmethod
+    def from_names(cls, root: Path, names: Sequence[Path] | None = None) -> list[Recording]:
+        published = [Path(f"{number}__") for number in _facts()]
+        return list(filter(None, map(_describe, published if names is None else names)))
 
     @classmethod
     def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
-        rows = tables.read_table(TABLES / "shipsear.csv", [["id"], ["type"], ["vessel"]])
-        by_id: dict[int | None, dict[str, str]] = {int(row["id"]): row for _, row in rows}
-        label_of = {kind: label for label, kinds in CLASSES.items() for kind in kinds}
         catalog = Catalog(root, unit="vessel")
         for file in filter(is_audio, walk(root)):
-            if not (row := by_id.get(recording_id(file.name))):
+            if not (recording := _describe(file)):
                 catalog.left_out["without one of ShipsEar's ids"].append(file.as_posix())
-                continue
-            if data.selection == "cnn_lstm" and int(row["id"]) not in CNN_LSTM_SELECTION:
+            elif data.selection == "cnn_lstm" and recording_id(file.name) not in CNN_LSTM_SELECTION:
                 catalog.left_out["not in the CNN-LSTM paper's Table 2"].append(file.as_posix())
-                continue
-            label = label_of[row["type"]]
-            group = f"vessel {row['vessel']}" if row["vessel"] else f"recording {row['id']}"
-            identified = bool(row["vessel"]) or label == "ambient_noise"
-            catalog.recordings.append(Recording(file.as_posix(), label, (group,), identified))
-        return require_files(
-            catalog,
-            "names such as 6__10_07_13_marDeCangas_Entra.wav, in any subfolders. "
-            "ShipsEar's makers hand it out on request.",
-        )
+            else:
+                catalog.recordings.append(recording)
+        return require_files(catalog, cls.EXPECTED)

@@ -8,6 +8,7 @@ from tfds_builders.annotations import annotated_images
 from tfds_builders.catalog import Catalog, Recording, Spellings, require_files
 from tfds_builders.folder import ImageFolder
 from tfds_builders.pictures import ImageSet
+from tfds_builders.prepared import NO_LICENCE
 from uatr_jax.config import DataSettings
 from uatr_jax.discovery import is_image, walk
 from uatr_jax.errors import UatrError, unknown_choice
@@ -21,12 +22,15 @@ class Sctd(ImageSet):
         "detection of radar and sonar images using automatic deep learning. IEEE Transactions on "
         "Geoscience and Remote Sensing 60 (2022)."
     )
+    HOMEPAGE, TERMS = "https://github.com/MingqiangNing/SCTD", NO_LICENCE
+    URL = f"{HOMEPAGE}/raw/master/SCTD.zip"
+    EXPECTED = f"JPEGImages/ and Annotations/, as in SCTD.zip at {HOMEPAGE}."
 
     @classmethod
     def list_images(cls, root: Path, scenes: bool) -> Catalog:
         return require_files(
             annotated_images(root, list(walk(root))) or Catalog(root, "scene", "image"),
-            "JPEGImages/ and Annotations/, as in SCTD.zip at github.com/MingqiangNing/SCTD.",
+            cls.EXPECTED,
         )
 
 
@@ -37,6 +41,11 @@ class MarineDebris(ImageSet):
     CITATION = (
         "Valdenegro-Toro, M. and others. Marine Debris forward-looking sonar datasets. "
         "github.com/mvaldenegro/marine-debris-fls-datasets."
+    )
+    HOMEPAGE = "https://github.com/mvaldenegro/marine-debris-fls-datasets"
+    TERMS = f"Cite its makers, and see {HOMEPAGE} for their terms."
+    EXPECTED = (
+        f"watertank-cropped/ for crops, or watertank-segmentation/ for scenes, from {HOMEPAGE}."
     )
 
     @classmethod
@@ -53,9 +62,7 @@ class MarineDebris(ImageSet):
             catalog = boxed
             # The tank's wall is boxed too, and is not debris.
             catalog.relabel(lambda label: None if label.lower() == "wall" else label.lower())
-        return require_files(
-            catalog, f"{folder}/, as at github.com/mvaldenegro/marine-debris-fls-datasets."
-        )
+        return require_files(catalog, cls.EXPECTED)
 
 
 MERGEABLE: dict[str, type[ImageSet]] = {

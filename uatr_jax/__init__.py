@@ -9,21 +9,33 @@ if TYPE_CHECKING:
     from uatr_jax import frontends, losses, models
     from uatr_jax.config import load_config
     from uatr_jax.inference.model import load
+    from uatr_jax.recipe import register
+    from uatr_jax.studies.audit import audit_dataset
+    from uatr_jax.studies.summary import summarise
+    from uatr_jax.studies.sweeping import run_sweep
     from uatr_jax.training.experiment import train_and_evaluate
 
 __all__ = [
     "UatrError",
+    "audit_dataset",
     "frontends",
     "load",
     "load_config",
     "losses",
     "models",
+    "register",
+    "run_sweep",
+    "summarise",
     "train_and_evaluate",
 ]
 
 _HOMES = {
+    "audit_dataset": "studies.audit",
     "load": "inference.model",
     "load_config": "config",
+    "register": "recipe",
+    "run_sweep": "studies.sweeping",
+    "summarise": "studies.summary",
     "train_and_evaluate": "training.experiment",
 }
 

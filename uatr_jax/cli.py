@@ -20,6 +20,23 @@ def parser(command: str, description: str | None, **more: Any) -> argparse.Argum
     )
 
 
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--run", required=True, help="a finished run folder")
+    add_own_parts(parser)
+
+
+def add_own_parts(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", metavar="FILE", help="only for a network or loss of your own: its config file"
+    )
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", required=True, metavar="FILE", help="such as configs/bahtnet.py"
+    )
+
+
 def path(text: str) -> Path:
     """A shell leaves the `~` in `--output=~/x` as it is."""
     return Path(text).expanduser()
@@ -49,11 +66,13 @@ def run(command: Callable[[], object], when_stopped: str = "Stopped.") -> NoRetu
 
     def stop(number: int, _frame: object) -> None:
         stopped_by.append(number)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second would cut the checkpoint short.
         raise KeyboardInterrupt
 
     def on_unraisable(report: Any) -> None:
         # Python drops an interrupt that lands in a garbage-collection callback, and JAX has one.
         if report.exc_type is KeyboardInterrupt:
+            signal.signal(signal.SIGTERM, stop)
             threading.Timer(0.05, os.kill, (os.getpid(), stopped_by[-1])).start()
         else:
             sys.__unraisablehook__(report)
@@ -65,7 +84,7 @@ def run(command: Callable[[], object], when_stopped: str = "Stopped.") -> NoRetu
         command()
     except BaseException as error:
         if stopped_by:  # An interrupted import can surface as any exception.
-            print(f"\n{when_stopped}", file=sys.stderr, flush=True)
+            print(when_stopped and f"\n{when_stopped}\n", end="", file=sys.stderr, flush=True)
             os._exit(128 + stopped_by[0])  # Does not wait for threads that prepare data.
         if isinstance(error, UatrError | OSError):
             sys.unraisablehook = lambda _: None  # Reads still in flight would bury the message.

@@ -16,7 +16,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
@@ -25,6 +24,14 @@ from uatr_jax.registry import Section, validate
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+# Paths are welcome in its place.
+Text = Annotated[str, BeforeValidator(lambda text: str(text) if isinstance(text, Path) else text)]
+
+
+def _several(items: object) -> object:
+    if isinstance(items, str):
+        return tuple(item.strip() for item in items.split(","))
+    return (items,) if isinstance(items, int | float) else items
 
 
 class FleetSettings(Section):
@@ -43,10 +50,19 @@ class SeabedSettings(Section):
     seed: Seed = 0
 
 
+# The keys of `data` that divide the examples and do not change them.
+SPLIT_KEYS = {
+    *("split", "split_seed", "fractions", "folds", "fold"),
+    *("train_share", "train_per_class"),
+}
+
+
 class DataSettings(Section):
     name: str = "simulated"
-    path: str = ""
-    split: str = "group"
+    path: Text = ""
+    download: bool | Literal["earlier"] = False
+    """Without a path. `earlier` takes what was downloaded before, and fetches nothing."""
+    split: Text = "group"
     split_seed: Seed = 0
     fractions: tuple[float, float, float] = (0.8, 0.1, 0.1)
     folds: NonNegativeInt = 0
@@ -55,7 +71,9 @@ class DataSettings(Section):
     channel: NonNegativeInt | None = None
     skip_unreadable: bool = False
     silence_db: PositiveFloat | None = None
-    selection: Literal["all", "cnn_lstm"] = "all"
+    selection: Literal["all", "cnn_lstm", "shared_dates"] = "all"
+    train_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    train_per_class: PositiveInt | None = None
     rename: dict[str, Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = Field(
         default={}
     )
@@ -64,11 +82,6 @@ class DataSettings(Section):
 
     def clip_samples(self, sample_rate: int) -> int:
         return round(self.clip_s * sample_rate)
-
-    @field_validator("path", "split", mode="before")
-    @classmethod
-    def _accept_paths(cls, value: Any) -> Any:
-        return str(value) if isinstance(value, Path) else value
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -82,10 +95,9 @@ class DataSettings(Section):
                 "cross-validation needs folds of 2 or more, and a fold from 0 to folds - 1 "
                 f"(got folds={self.folds}, fold={self.fold})."
             )
-        if self.selection != "all" and self.name != "shipsear":
-            raise ValueError(
-                f"selection={self.selection} lists ShipsEar's recordings, so needs name=shipsear."
-            )
+        needed = {"cnn_lstm": "shipsear", "shared_dates": "deepship"}.get(self.selection, self.name)
+        if self.name != needed:
+            raise ValueError(f"selection={self.selection} needs name={needed}.")
         return self
 
 
@@ -97,6 +109,12 @@ class AugmentSettings(Section):
     flip: Literal["none", "horizontal", "both"] = "none"
     mixup: NonNegativeFloat = 0.0
     """The parameter of the beta distribution from which two examples' shares are drawn."""
+    mask: Fraction = 0.0
+    """The most of a map's height, and of its width, that a blank stripe hides."""
+    channel_db: NonNegativeFloat = 0.0
+    """The deviation of a random gain, and of a smooth random response over frequency."""
+    noise_snr_db: tuple[float, float] | None = None
+    """The range of levels at which a clip stands above an added background."""
     average_views: bool = False
     """Whether the finished model averages its logits over the flips that it was trained with."""
 
@@ -120,10 +138,27 @@ class TrainSettings(Section):
     batch_size: PositiveInt
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     balance: Annotated[float, Field(ge=0, le=1)] = 0.0
+    group_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
+    choose: Literal["best", "average"] = "best"
     choose_after: Fraction = 0.0
+    start_from: Text = ""
     refit_at: tuple[Fraction, ...] = ()
     steps_per_call: PositiveInt | None = None
     feature_memory_gb: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.choose == "average" and max(self.refit_at, default=0) > self.choose_after:
+            raise ValueError(
+                "weights cannot be averaged across an update of the grid. Set choose_after to "
+                f"{max(self.refit_at)} or more, the last of refit_at."
+            )
+        return self
+
+
+class TestSettings(Section):
+    snr_db: Annotated[tuple[float, ...], BeforeValidator(_several)] = ()
+    """The test part is also scored with white noise added at each of these ratios."""
 
 
 class Settings(Section):
@@ -137,14 +172,11 @@ class Settings(Section):
     loss: dict[str, Any]
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings
+    test: TestSettings = TestSettings()
 
 
 def _square(size: object) -> object:
     return (size, size) if isinstance(size, int) else size
-
-
-def _several(names: object) -> object:
-    return tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else names
 
 
 Side = Annotated[int, Field(ge=16, le=4096)]
@@ -177,7 +209,7 @@ class FusionSettings(Section):
     cues: Annotated[tuple[Cue, ...], Field(min_length=1), BeforeValidator(_several)] = get_args(Cue)
     weights: Literal["swarm", "equal"] = "swarm"
     most_boxes: Annotated[int, Field(ge=1, le=100)] = 8
-    classifier: Annotated[str, BeforeValidator(str)] = ""
+    classifier: Text = ""
     compare: bool = True
 
 
@@ -239,17 +271,23 @@ def _locate(path: Path) -> Path:
     raise UatrError(f"There is no config file {path}. Shipped configs: {shipped}.")
 
 
-def load_config(path: str | Path, overrides: Mapping[str, str] | None = None) -> ConfigDict:
-    """Runs a config file's `get_config()`, then sets dotted keys from command-line text."""
+def run_file(path: str | Path, function: str) -> Any:
+    """Executes a config file, and gives what its `function` returns, or an empty dictionary."""
     file = _locate(Path(path).expanduser())
     try:
-        config = ConfigDict(runpy.run_path(str(file)).get("get_config", dict)())
+        return runpy.run_path(str(file)).get(function, dict)()
     except Exception as error:
         raise UatrError(f"{file} failed: {type(error).__name__}: {error}") from error
-    if not config:
-        raise UatrError(f"{file} must define get_config(), returning a ConfigDict.")
+
+
+def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Runs a config file's `get_config()`, then sets dotted keys from values or their text."""
+    config = run_file(path, "get_config")
+    if not config or not isinstance(config, ConfigDict | Mapping):
+        raise UatrError(f"{path} must define get_config(), returning a ConfigDict.")
+    config = ConfigDict(config)
     for key, text in (overrides or {}).items():
-        _override(config, key, text)
+        _override(config, key, str(text))
     return config
 
 
@@ -271,7 +309,7 @@ def _override(config: ConfigDict, key: str, text: str) -> None:
                 raise UatrError(f"config.{key}: {parent!r} is a value, not a section.")
         value = text
         if (
-            last not in ("path", "classifier")
+            last not in ("path", "classifier", "start_from")
             and parents[-1:] != ["rename"]
             and not isinstance(section.get(last), str)
         ):

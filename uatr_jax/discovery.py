@@ -51,7 +51,7 @@ def _raise(error: OSError) -> None:
 def walk(root: Path) -> Iterator[Path]:
     """Files below `root`, relative to it and in a fixed order, less what systems leave behind."""
     if not root.is_dir():
-        raise UatrError(f"data.path must be a folder, and {root} is a file. Unpack it if need be.")
+        raise UatrError(f"data.path must be a folder or an archive, and {root} is neither.")
     root = root.resolve()
     for folder, subfolders, files in os.walk(root, onerror=_raise, followlinks=True):
         here = Path(folder)

@@ -9,6 +9,10 @@ class UatrError(Exception):
     """A fault in the config, the data or the run folder; the message says what to do."""
 
 
+class Busy(UatrError):
+    """Another process is at work on the same output."""
+
+
 class FileError(UatrError):
     """One file cannot be used. Commands that read many can go on without it."""
 

@@ -14,7 +14,7 @@ def main() -> None:
         epilog="For another dataset: --config.data.name=folder --config.data.path=FOLDER. "
         "To pair classes: --config.data.rename.THEIRS=OURS.",
     )
-    parser.add_argument("--run", required=True, help="a finished run folder")
+    cli.add_run(parser)
     parser.add_argument(
         "--output", type=cli.path, metavar="FILE.json", help="write every figure here"
     )
@@ -29,7 +29,7 @@ def main() -> None:
     from uatr_jax.inference.evaluation import describe
     from uatr_jax.inference.model import load
 
-    model = load(given.run)
+    model = load(given.run, given.config)
     if given.output:
         model.check_output(given.output, ".json")
     result = model.evaluate(**as_nested(overrides).get("data", {}))

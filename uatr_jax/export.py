@@ -7,7 +7,7 @@ def main() -> None:
     parser = cli.parser(
         "export", __doc__, epilog="Needs the onnx extra: pip install 'uatr-jax[onnx]'"
     )
-    parser.add_argument("--run", required=True, help="a finished run folder")
+    cli.add_run(parser)
     parser.add_argument("--output", required=True, type=cli.path, metavar="FILE.onnx")
     given = parser.parse_args()
 
@@ -15,7 +15,7 @@ def main() -> None:
         load,  # Imported late, so that --help does not wait for JAX.
     )
 
-    difference = load(given.run).export(given.output)
+    difference = load(given.run, given.config).export(given.output)
     print(
         f"Wrote {given.output}. Under onnxruntime its scores are within {difference:.1g} of JAX's."
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import platformdirs
 
-from uatr_jax.errors import FileError
+from uatr_jax.errors import Busy, FileError
 
 PARTIAL = ".partial"
 
@@ -34,6 +34,19 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    """Holds a lock that the system frees however the process ends, or raises `Busy`."""
+    import filelock  # Slow to import.
+
+    try:
+        held = filelock.FileLock(path).acquire(blocking=False)
+    except filelock.Timeout:
+        raise Busy(refusal) from None
+    with held:
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

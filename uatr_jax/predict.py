@@ -6,7 +6,7 @@ from uatr_jax import cli
 def main() -> None:
     parser = cli.parser("predict", __doc__)
     parser.add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER", help="recordings or images")
-    parser.add_argument("--run", required=True, help="a finished run folder")
+    cli.add_run(parser)
     parser.add_argument(
         "--output",
         required=True,
@@ -47,7 +47,7 @@ def main() -> None:
     from uatr_jax.inference.model import load
     from uatr_jax.inference.scan import Extras, scan
 
-    model = load(given.run)
+    model = load(given.run, given.config)
     options = model.options(
         hop_s=given.hop,
         channel=given.channel,

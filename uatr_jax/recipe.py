@@ -6,8 +6,35 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from uatr_jax import frontends, losses, models
-from uatr_jax.config import DetectorSettings, Settings, check
+from uatr_jax.config import AugmentSettings, DetectorSettings, Settings, check
 from uatr_jax.errors import UatrError
+from uatr_jax.registry import Registry
+
+REGISTRIES: dict[type, Registry[Any]] = {
+    frontends.FrontEnd: frontends.FRONTENDS,
+    models.Network: models.NETWORKS,
+    losses.Loss: losses.LOSSES,
+}
+
+
+def register(name: str, part: type) -> None:
+    """Lets configs name a network, loss or front end of your own, for the rest of the process."""
+    for base, registry in REGISTRIES.items():
+        if isinstance(part, type) and issubclass(part, base):
+            return registry.add(name, part)
+    raise UatrError(
+        f"{part!r} must be a subclass of uatr_jax.models.Network, uatr_jax.losses.Loss or "
+        "uatr_jax.frontends.FrontEnd."
+    )
+
+
+def own_parts(config: Mapping[str, Any]) -> list[str]:
+    """The registered names that a config uses. A detector's, which has no loss, uses none."""
+    return [
+        name
+        for registry in REGISTRIES.values()
+        if "loss" in config and (name := config[registry.section]["name"]) not in registry.shipped
+    ]
 
 
 def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings | DetectorSettings:
@@ -16,13 +43,12 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings | DetectorSettin
     if isinstance(settings, DetectorSettings):
         return settings
     parts = {}
-    for registry in (frontends.FRONTENDS, models.NETWORKS, losses.LOSSES):
+    for registry in REGISTRIES.values():
         options = dict(getattr(settings, registry.section))
         name = str(options.pop("name", ""))
         parts[registry.section] = {"name": name, **registry.complete(name, **options)}
     _check_pairing(parts["frontend"]["name"], parts["model"]["name"])
-    if settings.augment.warps and frontends.FRONTENDS.choices[parts["frontend"]["name"]].rank != 3:
-        raise UatrError("augment.rotation, crop and flip need a map or an image, not a vector.")
+    _check_augmentation(settings.augment, frontends.build(**parts["frontend"]))
     return settings.model_copy(update=parts)
 
 
@@ -38,4 +64,16 @@ def _check_pairing(frontend: str, network: str) -> None:
             f"{', '.join(name for name in gives if gives[name] == takes[network])}\n"
             f"  Networks that fit {frontend}: "
             f"{', '.join(name for name in takes if takes[name] == gives[frontend])}"
+        )
+
+
+def _check_augmentation(augment: AugmentSettings, frontend: frontends.FrontEnd) -> None:
+    if (augment.warps or augment.mask) and frontend.rank != 3:
+        raise UatrError(
+            "augment.rotation, crop, flip and mask need a map or an image, not a vector."
+        )
+    if (augment.channel_db or augment.noise_snr_db) and not frontend.in_decibels:
+        raise UatrError(
+            "augment.channel_db and noise_snr_db need a map of sound levels: frontend.name=fbank "
+            "or cqt, without colour."
         )

@@ -29,14 +29,16 @@ class Section(pydantic.BaseModel):
 SectionT = TypeVar("SectionT", bound=Section)
 
 
-def validate(section: type[SectionT], values: Mapping[str, Any], prefix: str = "") -> SectionT:
+def validate(
+    section: type[SectionT], values: Mapping[str, Any], prefix: str = "config"
+) -> SectionT:
     try:
         return section.model_validate(values)
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
-        key = ".".join(str(step) for step in ("config", prefix, *fault["loc"]) if step != "")
+        key = ".".join(str(step) for step in (prefix, *fault["loc"]) if step != "")
         if fault["type"] == "value_error":
-            raise UatrError(f"{key}: {fault['ctx']['error']}") from None
+            raise UatrError(f"{key}: {fault['ctx']['error']}".removeprefix(": ")) from None
         given = "" if fault["type"] == "missing" else f" (got {fault['input']!r})"
         raise UatrError(f"{key}: {fault['msg']}{given}.") from None
 
@@ -47,20 +49,31 @@ class Registry(Generic[Part]):
     def __init__(self, section: str, choices: dict[str, type[Part]]) -> None:
         self.section = section
         self.choices = choices
+        self.shipped = frozenset(choices)
+
+    def add(self, name: str, part: type[Part]) -> None:
+        if name in self.shipped:
+            raise UatrError(
+                f"{name!r} is taken by a {self.section} of uatr-jax. Choose another name."
+            )
+        self.choices[name] = part
 
     def complete(self, name: str, /, **options: Any) -> dict[str, Any]:
         """Checks `options` and fills in the defaults, so that a stored run never relies on them."""
         if name not in self.choices:
             raise UatrError(unknown_choice(f"{self.section}.name", name, self.choices))
         # The class itself would show the signature of its metaclass, in Flax.
-        signature = inspect.signature(self.choices[name].__init__)
+        signature = inspect.signature(self.choices[name].__init__, eval_str=True)
         fields: dict[str, Any] = {
-            key: (parameter.annotation, parameter.default)
+            key: (
+                Any if parameter.annotation is parameter.empty else parameter.annotation,
+                parameter.default,
+            )
             for key, parameter in signature.parameters.items()
             if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
         }
         schema = pydantic.create_model(name, __base__=Section, **fields)
-        return dict(validate(schema, options, self.section))
+        return dict(validate(schema, options, f"config.{self.section}"))
 
     def bind(self, name: str, /, **options: Any) -> Callable[..., Part]:
         """The constructor with its options set, waiting for what the data decide."""

@@ -21,6 +21,11 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
             "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
         ),
     },
+    # For one clip's features. Its products are too small to gain from YNN or from more threads.
+    "cpu, one thread": {
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_multi_thread_eigen": False,
+    },
     "gpu": {
         # Atomic additions would make a resumed run differ from an unbroken one.
         "xla_gpu_exclude_nondeterministic_ops": True,
@@ -53,10 +58,10 @@ def cache_compilations() -> None:
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
+def compiler_options(use: str = "") -> dict[str, Any]:
     """The options for this platform that this version of XLA knows; they come and go."""
     known = {}
-    for name, value in _COMPILER_OPTIONS.get(jax.default_backend(), {}).items():
+    for name, value in _COMPILER_OPTIONS.get(use or jax.default_backend(), {}).items():
         try:
             jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
         except jax.errors.JaxRuntimeError:

@@ -11,17 +11,25 @@ def main() -> None:
         epilog="Any key can be set, as in --config.data.name=deepship --config.data.path=FOLDER "
         "--config.train.epochs=10. A wrong key is answered with the right ones.",
     )
-    parser.add_argument(
-        "--config", required=True, metavar="FILE", help="such as configs/bahtnet.py"
-    )
+    cli.add_config(parser)
     parser.add_argument(
         "--workdir", metavar="RUN", help="the run folder (default: one under runs/)"
     )
+    several = parser.add_argument_group("several hosts; run the same command on each")
+    several.add_argument("--distributed", action="store_true", help="under Slurm or on a TPU slice")
+    several.add_argument("--coordinator", metavar="HOST:PORT", help="elsewhere: that of process 0")
+    several.add_argument("--processes", type=int, metavar="N")
+    several.add_argument("--process", type=int, metavar="I", help="this one, from 0")
     options, overrides = cli.parse(parser)
 
     # Imported late, so that --help does not wait for JAX.
     from uatr_jax.config import check, load_config
 
+    place = options.coordinator, options.processes, options.process
+    if options.distributed or place != (None, None, None):
+        from uatr_jax import hosts
+
+        hosts.join(*place)  # Before a config file can touch a device.
     config = load_config(options.config, overrides)
     check(config)
 

@@ -140,7 +140,9 @@ def test_a_typed_table_gives_the_same_dataset_as_a_clean_one(root):
 def test_a_faulty_table_is_refused(root, rows, message):
     (root / "list.csv").write_text("path,label\n" + rows)
     with pytest.raises(UatrError, match=message):
-        source.require_classes(load(root / "list.csv"))
+        source.load_checked(
+            DataSettings(name="folder", path=root / "list.csv", clip_s=0.5), "audio"
+        )
 
 
 def test_train_and_test_folders_are_not_taken_for_classes(tmp_path):

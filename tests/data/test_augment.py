@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 
 from uatr_jax.config import AugmentSettings
@@ -59,3 +60,21 @@ def test_averaging_the_views_makes_any_model_blind_to_flips_and_quarter_turns():
         logits(x, flip="horizontal"), logits(x[:, :, ::-1], flip="horizontal"), atol=1e-6
     )
     assert not np.allclose(logits(x, flip="horizontal"), logits(x[:, ::-1], flip="horizontal"))
+
+
+def test_a_mask_hides_one_stripe_each_way_of_at_most_its_share():
+    changed = np.asarray(augment(AugmentSettings(mask=0.3), GRID + 100, KEYS) != GRID + 100).any(-1)
+    rows, columns = changed.all(2), changed.mean(1) > 0.9
+    assert (rows.sum(1).min(), rows.sum(1).max()) == (0, 7)
+    assert 8 <= columns.sum(1).max() <= 10
+    assert (np.abs(np.diff(rows.astype(int))).sum(1) <= 2).all()
+
+
+def test_a_background_adds_power_at_the_ratio_asked_and_a_channel_is_the_same_at_all_times():
+    levels = -60 - GRID[..., :1]
+    noisy = np.asarray(augment(AugmentSettings(noise_snr_db=(3, 12)), levels, KEYS))
+    own, both = ((10 ** (x.astype(float) / 10)).sum((1, 2, 3)) for x in (levels, noisy))
+    assert stats.kstest(10 * np.log10(own / (both - own)), stats.uniform(3, 9).cdf).pvalue > 0.01
+    gains = np.asarray(augment(AugmentSettings(channel_db=5), levels, KEYS)) - levels
+    assert gains.std(2).max() < 1e-4
+    assert gains.std() == pytest.approx(5, rel=0.2)

@@ -46,9 +46,9 @@ def test_a_killed_scan_resumes_to_the_same_bytes(audio_run, tmp_path, command):
     process.kill()
     assert process.wait() == -signal.SIGKILL
     assert not (tmp_path / "out.files.csv").exists()
-    for name, torn in (("out.csv", "in/149.wav,0."), (".out.csv.journal", '["in/1')):
-        with (tmp_path / name).open("a") as file:
-            file.write(torn)
+    output.write_bytes(output.read_bytes()[:-20])  # Torn, like the journal's last line.
+    with (tmp_path / ".out.csv.journal").open("a") as file:
+        file.write('["in/1')
     assert len(command(*arguments)) == 150 * 91
     resumed = output.read_bytes(), (tmp_path / "out.files.csv").read_bytes()
     command(*arguments, "--overwrite")
@@ -70,6 +70,20 @@ def test_bad_files_are_listed_at_the_end_and_tried_again_once_mended(tmp_path, c
     for name in "abcd":  # One that was scored changes, too.
         write_noise(tmp_path / f"in/{name}.wav", 0.5, tone_hz=2510)
     assert sorted(command("in")["label"]) == ["high"] * 4 + ["low"] * 2
+
+
+def test_rows_added_by_hand_and_a_foreign_file_of_verdicts_are_kept(tmp_path, command):
+    name = write_noise(tmp_path / "a.wav").name
+    (verdicts := tmp_path / "out.files.csv").write_text("mine")
+    with pytest.raises(UatrError, match=r"out\.files\.csv exists"):
+        command(name)
+    assert verdicts.read_text() == "mine"
+    command(name, "--overwrite")
+    with (tmp_path / "out.csv").open("a") as file:
+        file.write("b.wav,0,1,heard by ear\n")
+    with pytest.raises(UatrError, match="rows that this scan did not write"):
+        command(name)
+    assert (tmp_path / "out.csv").read_text().endswith("by ear\n")
 
 
 def test_earlier_results_are_never_written_over_unasked(tmp_path, command):

@@ -1,4 +1,4 @@
-"""What the loop may rely on, for every registered network at its full width."""
+"""What the loop may rely on: of the papers' networks in full, and of a short one of each family."""
 
 import jax
 import numpy as np
@@ -6,11 +6,11 @@ import optax
 import pytest
 from flax import nnx
 
-from uatr_jax import files, losses, models
+from uatr_jax import backend, files, losses, models
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.runs.checkpoints import by_name
 from uatr_jax.training import parallel
-from uatr_jax.training.steps import Steps
+from uatr_jax.training.steps import Programs, Steps
 from uatr_jax.types import Batch
 
 # Odd sizes, and large enough that every attention layer has several keys.
@@ -18,14 +18,43 @@ SHAPES = {3: (45, 70, 3), 1: (192,)}
 PAPER_LOSSES = {"bahtnet": "lmf", "mgfgnet": "taylor_mce"}
 LABELS = np.array([[0, 1, 2, 0, 1, 2]])
 
+# Shorter tables for the families whose full depth would take minutes to compile.
+SHORTENED = {
+    "crnn": {},
+    "csp_densenet": {"depths": (1, 2)},
+    "csp_resnet18": {"depths": (1, 1)},
+    "efficientnet_b0": {"stages": ((1, 3, 16, 1, 1), (6, 5, 24, 2, 2))},
+    "mobilenet_v2_ca": {"stages": ((1, 16, 1, 1), (6, 24, 2, 2))},
+    "mobilenet_v3_small": {
+        "blocks": ((3, 16, 16, True, 2), (5, 72, 16, False, 1)),
+        "relu_blocks": 1,
+    },
+    "resnet50": {"depths": (2, 1)},
+    "swin_t": {"depths": (2, 1)},
+    "vggish": {"stages": ((8, 1), (16, 2)), "dense_widths": (64, 32)},
+    "vit": {},
+    "yamnet": {"stages": ((64, 1, 2), (128, 1, 2))},
+}
+SHIPPED = sorted(models.NETWORKS.shipped)
 
-@pytest.mark.parametrize("name", models.NETWORKS.choices)
-def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_example_alone(name):
+
+@pytest.mark.parametrize(
+    "name", ["bahtnet", "cnn_lstm", "mgfgnet", "mobilevit", "small_cnn", *SHORTENED]
+)
+def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_example_alone(
+    name, monkeypatch
+):
+    for table, shorter in SHORTENED.get(name, {}).items():
+        monkeypatch.setattr(models.NETWORKS.choices[name], table, shorter)
+    options = {"size": "tiny", "depth": 1} if name == "vit" else {}
     shape = SHAPES[models.NETWORKS.choices[name].input_rank]
     x = np.random.default_rng(0).standard_normal((1, 6, *shape), np.float32)
-    model = Classifier(models.build(name, shape, 3), np.float32(0), np.float32(1), "float32")
+    model = Classifier(
+        models.build(name, shape, 3, **options), np.float32(0), np.float32(1), "float32"
+    )
     loss = losses.build(PAPER_LOSSES.get(name, "cross_entropy"), (2, 2, 2))
-    steps = Steps(model, loss, lambda _: optax.adam(3e-3 if len(shape) == 1 else 5e-4), 200)
+    rate = 3e-3 if len(shape) == 1 or SHORTENED.get(name) else 5e-4
+    steps = Steps(Programs(model, loss, lambda _: optax.adam(rate)), model, (2, 2, 2), 200)
 
     def batch(x):
         return jax.device_put(Batch(x, LABELS), parallel.by_example())
@@ -47,26 +76,44 @@ def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_exampl
     np.testing.assert_allclose(beside_others.logits[0], evaluation.logits[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", models.NETWORKS.choices)
-def test_a_network_takes_bfloat16_and_gives_float32(name):
+# Of the names and shapes in a checkpoint. If one changes, stored runs need a migration.
+STORED = {
+    "bahtnet": "098239d150752662",
+    "cnn_lstm": "b95cc54ad6abba8b",
+    "crnn": "44b127d74fe52ff5",
+    "csp_densenet": "719c9657eef9c76c",
+    "csp_resnet18": "d21f2a7a69c70fe1",
+    "densenet121": "aceef4a03abeea24",
+    "efficientnet_b0": "a6c2161d9504d668",
+    "efficientnet_b1": "39520913ebc85727",
+    "efficientnet_b2": "09411668f49ce504",
+    "efficientnet_b3": "f9480f9c9fd0ec63",
+    "mgfgnet": "976360c9d45559d3",
+    "mobilenet_v1": "e099384701d7de15",
+    "mobilenet_v2": "579dbc394ac2f0ec",
+    "mobilenet_v2_ca": "627656c6f370f528",
+    "mobilenet_v3_large": "f95be254b517c54d",
+    "mobilenet_v3_small": "3fdcd1aa8bc3ecce",
+    "mobilevit": "965b02c807ce4af9",
+    "resnet101": "c8c3041d7bcbc82b",
+    "resnet18": "45c6f548a6568e52",
+    "resnet34": "d7df2666b707d775",
+    "resnet50": "0c59a4d17285faeb",
+    "small_cnn": "488f8c936ba72f23",
+    "swin_t": "ba2b31c2f852dfc8",
+    "vggish": "f0e44a4d25859b73",
+    "vit": "d5d4753c015734e3",
+    "yamnet": "e099384701d7de15",
+}
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_network_keeps_its_stored_names_and_takes_bfloat16(name):
     shape = SHAPES[models.NETWORKS.choices[name].input_rank]
-    x = jax.ShapeDtypeStruct((2, *shape), jax.numpy.bfloat16)
-    outputs = nnx.eval_shape(lambda network, x: network(x), models.build(name, shape, 3), x)
+    network, x = models.build(name, shape, 3), jax.ShapeDtypeStruct((2, *shape), jax.numpy.bfloat16)
+    shapes = {key: leaf.shape for key, leaf in by_name(nnx.state(network)).items()}
+    assert files.fingerprint(shapes) == STORED[name]
+    with backend.portable():
+        outputs = nnx.eval_shape(lambda network, x: network(x), network, x)
     assert outputs.logits.dtype == outputs.embedding.dtype == np.float32
-
-
-def stored_names(name):
-    network = models.build(name, SHAPES[models.NETWORKS.choices[name].input_rank], 3)
-    return files.fingerprint({key: leaf.shape for key, leaf in by_name(nnx.state(network)).items()})
-
-
-def test_the_names_and_shapes_in_stored_checkpoints_have_not_changed():
-    """If one changes, runs of format version 1 need a migration."""
-    assert {name: stored_names(name) for name in models.NETWORKS.choices} == {
-        "bahtnet": "098239d150752662",
-        "cnn_lstm": "b95cc54ad6abba8b",
-        "mgfgnet": "976360c9d45559d3",
-        "mobilevit": "965b02c807ce4af9",
-        "resnet18": "45c6f548a6568e52",
-        "small_cnn": "488f8c936ba72f23",
-    }
+    assert outputs.logits.shape == (2, 3)

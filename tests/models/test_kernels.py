@@ -13,7 +13,16 @@ from hypothesis import strategies as st
 
 from uatr_jax import backend, kernels
 from uatr_jax.kernels.geometry import Geometry
-from uatr_jax.models.layers import BatchNorm, lowerings
+from uatr_jax.models import cnn_lstm
+from uatr_jax.models.layers import (
+    BatchNorm,
+    ConvNorm,
+    LayerNorm,
+    attend,
+    lowerings,
+    max_pool,
+    tile_max,
+)
 from uatr_jax.training import bundling
 
 pytestmark = pytest.mark.skipif(not kernels.signature(), reason="needs an x86 CPU with AVX2")
@@ -53,9 +62,13 @@ def assert_close(actual, expected):
     ),
 )
 @example((4, 40, 37), (3, 3), 2, 1, (1, 40, 100))  # Many tasks.
+@example((3, 22, 39), (3, 3), 1, 1, (1, 37, 100))  # By Winograd.
+@example((25, 4, 7), (3, 3), 1, 1, (1, 200, 130))
 @example((4, 40, 37), (3, 3), 1, 1, (100, 1, 1))
 @example((2, 9, 11), (3, 3), 1, 1, (14, 4, 4))
 @example((2, 9, 11), (3, 3), 2, 1, (9, 8, 8))
+@example((2, 9, 11), (1, 21), 1, 1, (40, 1, 1))
+@example((2, 9, 11), (7, 7), 2, 1, (1, 3, 50))
 @example((2, 9, 11), (5, 1), 1, 2, (3, 2, 2))
 @example((1, 3, 4), (3, 3), 1, 1, (1, 200, 130))  # Shared out by channels alone.
 def test_a_convolution_and_its_gradients_equal_xlas(shape, size, stride, dilation, channels):
@@ -69,25 +82,90 @@ def test_a_convolution_and_its_gradients_equal_xlas(shape, size, stride, dilatio
     assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("activation", ["identity", "relu", "silu", "relu6", "hard_swish"])
-@pytest.mark.parametrize("training", [True, False])
-def test_batch_norm_and_its_gradients_equal_the_plain_passes(activation, training):
-    def normalise(x, scale, bias):
-        norm = BatchNorm(21, activation)
-        norm.scale, norm.bias, norm.use_running_average = (
-            nnx.Param(scale),
-            nnx.Param(bias),
-            not training,
-        )
-        return norm(x)
-
-    arguments = 1 + noise(3, 30, 31, 21), 3 * noise(21), noise(21, seed=2)
-    both = jax.jit(lambda *given: (normalise(*given), value_and_gradients(normalise, *given)))
+def assert_as_portable(function, *arguments):
+    both = jax.jit(lambda *given: (function(*given), value_and_gradients(function, *given)))
     assert kernels.TARGET in both.lower(*arguments).as_text()
     with backend.portable():
         assert kernels.TARGET not in both.lower(*arguments).as_text()
         expected = both(*arguments)
     assert_close(both(*arguments), expected)
+
+
+def set_terms(norm, scale, bias, training):
+    norm.scale, norm.bias, norm.use_running_average = (
+        nnx.Param(scale),
+        nnx.Param(bias),
+        not training,
+    )
+    norm.mean, norm.var = (
+        nnx.BatchStat(jax.device_put(noise(len(bias), seed=3))),
+        nnx.BatchStat(jax.device_put(0.5 + noise(len(bias), seed=4) ** 2)),
+    )
+
+
+@pytest.mark.parametrize("activation", ["identity", "relu", "silu", "relu6", "hard_swish"])
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_and_its_gradients_equal_the_plain_passes(activation, training):
+    def normalise(x, scale, bias):
+        set_terms(norm := BatchNorm(21, activation), scale, bias, training)
+        return norm(x)
+
+    assert_as_portable(normalise, 1 + noise(3, 30, 31, 21), 3 * noise(21), noise(21, seed=2))
+
+
+@pytest.mark.parametrize(("groups", "activation"), [(1, "identity"), (1, "silu"), (10, "silu")])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_convolution_with_its_norm_and_a_shortcut_equals_the_plain_one(
+    groups, activation, training
+):
+    kernel = ConvNorm(40, 40, 3, groups=groups, rngs=nnx.Rngs(0))
+
+    def layer(x, scale, bias, plus):
+        own = nnx.clone(kernel)
+        own.norm = BatchNorm(40, activation)
+        set_terms(own.norm, scale, bias, training)
+        return own(own(x), plus) + own.norm.var[...]
+
+    assert_as_portable(
+        layer, noise(3, 20, 31, 40), noise(40), noise(40, seed=2), noise(3, 20, 31, 40, seed=2)
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (2, 900, 50)])
+def test_layer_norm_and_its_gradients_equal_the_plain_ones(shape):
+    def normalise(x, scale, bias):
+        norm = LayerNorm(shape[-1])
+        norm.scale, norm.bias = nnx.Param(scale), nnx.Param(bias)
+        return norm(x)
+
+    assert_as_portable(normalise, 3 + noise(*shape), noise(shape[-1]), noise(shape[-1], seed=2))
+
+
+@pytest.mark.parametrize(
+    ("batch", "queries", "keys", "heads", "depth"),
+    [(1, 700, 90, 2, 16), (9, 5, 1, 4, 3), (3, 70, 45, 2, 56)],
+)
+def test_attention_and_its_gradients_equal_the_plain_ones(batch, queries, keys, heads, depth):
+    parts = (
+        2 * noise(batch, tokens, heads * depth, seed=n)
+        for n, tokens in enumerate((queries, keys, keys))
+    )
+    assert_as_portable(functools.partial(attend, heads), *parts)
+
+
+@pytest.mark.parametrize("pool", [max_pool, lambda x: tile_max(x, 2), lambda x: tile_max(x, 3)])
+@pytest.mark.parametrize("shape", [(3, 41, 50, 37), (5, 1, 14, 3)])
+def test_pools_and_their_gradients_equal_the_plain_ones(pool, shape):
+    assert_as_portable(pool, noise(*shape) - 3)
+    assert np.isnan(pool(np.full(shape, np.nan, np.float32))).all()
+
+
+def test_the_sparse_gradient_of_a_pooled_convolution_equals_the_plain_one():
+    assert_as_portable(
+        lambda x, kernel: jax.nn.relu(cnn_lstm._convolve_and_pool(x, kernel) - 15),
+        noise(37, 1, 21, 64),
+        noise(1, 3, 64, 23),
+    )
 
 
 def test_silu_holds_at_extremes_and_passes_nan_on():

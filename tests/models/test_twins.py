@@ -41,6 +41,6 @@ def test_logits_and_gradients_equal_the_twins(name, twin_name, sizes):
 def test_the_cnn_lstms_logits_equal_its_twins(activation):
     network = models.build("cnn_lstm", (192,), 5, activation=activation)
     twin = twin_of("cnn_lstm").CNNLSTM(5, activation).eval()
-    twin.copy_weights(network)
+    weights.copy_weights(network, twin)
     x = np.random.default_rng(0).standard_normal((4, 192), np.float32)
     np.testing.assert_allclose(network(x).logits, twin(torch.from_numpy(x)).detach(), atol=1e-5)

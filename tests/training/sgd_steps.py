@@ -14,7 +14,7 @@ from uatr_jax.config import AugmentSettings
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.runs.checkpoints import by_name
 from uatr_jax.training import parallel
-from uatr_jax.training.steps import Steps
+from uatr_jax.training.steps import Programs, Steps
 from uatr_jax.types import Batch
 
 
@@ -24,9 +24,8 @@ def outcome(name, shape, changes=None):
     x = np.stack([scale * rng.standard_normal(shape) for scale in range(1, 9)])
     batches = jax.device_put(Batch(x[None], rng.integers(0, 3, (1, 8))), parallel.by_example())
     model = Classifier(models.build(name, shape, 3), np.float32(0), np.float32(1), "float32")
-    steps = Steps(
-        model, losses.build("cross_entropy", (1, 1, 1)), lambda _: optax.sgd(0.1), 3, 0, changes
-    )
+    loss = losses.build("cross_entropy", (1, 1, 1))
+    steps = Steps(Programs(model, loss, lambda _: optax.sgd(0.1), changes), model, (1, 1, 1), 3)
     state = steps.initial_state()
     for _ in range(3):
         state, totals = steps.train(state, batches, 1)

@@ -1,6 +1,7 @@
 """Random changes to training examples, made on the device."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -16,6 +17,8 @@ Map = Float[Array, "h w c"]
 
 # Keeps these draws apart from dropout's, whose salts count up from 0.
 _SALT = 1_000_003
+# From decibels to the natural logarithm of power.
+_NEPERS = math.log(10) / 10
 
 
 def _sample(image: Map, rows: Array, columns: Array) -> Map:
@@ -42,12 +45,49 @@ def _warp(settings: AugmentSettings, image: Map, key: Key[Array, ""]) -> Map:
     )
 
 
+def _mask(most: float, image: Map, key: Key[Array, ""]) -> Map:
+    """Hides a stripe of columns and one of rows (Park et al. 2019)."""
+    lengths, starts = jax.random.uniform(jax.random.fold_in(key, _SALT + 2), (2, 2))
+    places = np.moveaxis(np.indices(image.shape[:2]), 0, -1) / np.array(image.shape[:2])
+    offsets = places - starts * (1 - most * lengths)
+    in_rows, in_columns = jnp.unstack((offsets >= 0) & (offsets < most * lengths), axis=2)
+    image = jnp.where(in_columns[..., None], image.mean(1, keepdims=True), image)
+    return jnp.where(in_rows[..., None], image.mean(), image)
+
+
+def _smooth_curve(bins: int, key: Key[Array, ""]) -> Float[Array, "bins 1 1"]:
+    """A random offset, slope and two bends, with a deviation of about 1."""
+    orders = np.arange(4, dtype=np.float32)
+    cosines = np.cos(np.pi * np.linspace(0, 1, bins, dtype=np.float32)[:, None] * orders)
+    return (cosines / (1 + orders) * jax.random.normal(key, orders.shape)).sum(1)[:, None, None]
+
+
+def _add_background(snr_db: tuple[float, float], levels: Map, key: Key[Array, ""]) -> Map:
+    """Adds the power of a noise whose spectrum lies somewhere between flat and the clip's own."""
+    first, second, third = jax.random.split(jax.random.fold_in(key, _SALT + 3), 3)
+    likeness, roughness, height = jax.random.uniform(first, (3,))
+    noise = likeness * levels.mean(1, keepdims=True) + 4 * _smooth_curve(len(levels), second)
+    noise += (2 + 5 * roughness) * jax.random.uniform(third, levels.shape, minval=-1)
+    ratio_db = snr_db[0] + height * (snr_db[1] - snr_db[0])
+    own, noise = levels * _NEPERS, noise * _NEPERS
+    noise += jax.nn.logsumexp(own) - jax.nn.logsumexp(noise) - ratio_db * _NEPERS
+    return jnp.logaddexp(own, noise) / _NEPERS
+
+
+def _augment_one(settings: AugmentSettings, x: Array, key: Key[Array, ""]) -> Array:
+    if settings.warps:
+        x = _warp(settings, x, key)
+    if settings.noise_snr_db:
+        x = _add_background(settings.noise_snr_db, x, key)
+    if settings.channel_db:
+        x += settings.channel_db * _smooth_curve(len(x), jax.random.fold_in(key, _SALT + 4))
+    return _mask(settings.mask, x, key) if settings.mask else x
+
+
 def augment(
     settings: AugmentSettings, features: Float[Array, "b *shape"], keys: Key[Array, " b"]
 ) -> Float[Array, "b *shape"]:
-    if not settings.warps:
-        return features
-    return jax.vmap(functools.partial(_warp, settings))(features, keys)
+    return jax.vmap(functools.partial(_augment_one, settings))(features, keys)
 
 
 def mix(

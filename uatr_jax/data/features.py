@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -52,27 +53,39 @@ class Features:
         self._read, self._frontend, self._sharding = read, frontend, sharding
         self.shape = frontend.compact_shape(read(np.zeros(1, int)).shape[1:])
         self.resident = 4 * examples * math.prod(self.shape) <= budget_bytes
+        self._everywhere = NamedSharding(sharding.mesh, PartitionSpec())
+        self._chunk = math.lcm(CHUNK, sharding.mesh.size)
         self._table = self._compute_all(examples) if self.resident else None
         self._gather = jax.jit(
             functools.partial(jnp.take, axis=0, mode="clip"), out_shardings=sharding
         )
+        self._apply = jax.jit(
+            lambda function, option, chunk: function(chunk[0], option),
+            static_argnums=(0, 1),
+            out_shardings=self._everywhere,
+        )
+
+    def _compute(self, rows: np.ndarray) -> Array:
+        """Each device computes its own share, so each host reads only the examples of its own."""
+        shares = []
+        for device, index in self._sharding.addressable_devices_indices_map(rows.shape).items():
+            with jax.default_device(device):
+                steps = [self._frontend.compact(self._read(batch)) for batch in rows[index]]
+                shares.append(jax.device_put(jnp.stack(steps), device))
+        shape = (*rows.shape, *self.shape)
+        return jax.make_array_from_single_device_arrays(shape, self._sharding, shares)
 
     def _compute_all(self, examples: int) -> Array:
-        everywhere = NamedSharding(self._sharding.mesh, PartitionSpec())
-        chunks = in_rows_of(np.arange(examples), CHUNK)
-        table = jnp.zeros((chunks.size, *self.shape), device=everywhere)
-        waves = progress("Features", map_ahead(self._read, chunks, workers=1), total=len(chunks))
-        for number, chunk in enumerate(waves):
-            table = _fill(
-                table, jax.device_put(self._frontend.compact(chunk), everywhere), number * CHUNK
-            )
+        chunks = in_rows_of(np.arange(examples), self._chunk)[:, None]
+        table = jnp.zeros((chunks.size, *self.shape), device=self._everywhere)
+        fill = jax.jit(_fill, donate_argnums=0, out_shardings=self._everywhere)
+        computed = map_ahead(self._compute, chunks, workers=1)
+        for number, chunk in enumerate(progress("Features", computed, total=len(chunks))):
+            table = fill(table, chunk, number * self._chunk)
         return table
 
     def __getitem__(self, rows: np.ndarray) -> Array:
-        if self._table is not None:
-            return self._gather(self._table, rows)
-        steps = jnp.stack([self._frontend.compact(self._read(batch)) for batch in rows])
-        return jax.device_put(steps, self._sharding)
+        return self._compute(rows) if self._table is None else self._gather(self._table, rows)
 
     def prefetch(self, calls: list[np.ndarray]) -> Iterator[Array]:
         """The features of each call's rows, made while the call before is running."""
@@ -80,16 +93,18 @@ class Features:
             return map(self.__getitem__, calls)
         return map_ahead(self.__getitem__, calls, workers=1)
 
-    def map(self, function: Callable[[Array], Array], rows: np.ndarray) -> np.ndarray:
-        """`function` of batches of the features of `rows`, with a result for each row."""
-        chunks = in_rows_of(rows, math.lcm(CHUNK, self._sharding.mesh.size))
-        results = [np.asarray(function(chunk[0])) for chunk in self.prefetch(list(chunks[:, None]))]
+    def map(
+        self, function: Callable[[Array, Any], Array], option: Any, rows: np.ndarray
+    ) -> np.ndarray:
+        """`function(batch, option)` over the features of `rows`, with a result for each row."""
+        chunks = self.prefetch(list(in_rows_of(rows, self._chunk)[:, None]))
+        results = [np.asarray(self._apply(function, option, chunk)) for chunk in chunks]
         return np.concatenate(results)[: len(rows)]
 
     def scaling(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and deviation of each bin and channel over (a sample of) `rows`."""
         is_map, axes = self._frontend.rank == 3, tuple(1 + n for n in self._frontend.scaled_over)
-        moments = self.map(lambda x: _moments(x, axes), spread_sample(rows, SCALING_SAMPLE))
+        moments = self.map(_moments, axes, spread_sample(rows, SCALING_SAMPLE))
         means, variances = moments.astype(np.float64).swapaxes(0, 1)
         std = np.sqrt(variances.mean(0) + means.var(0))
         # A bin that barely moves in training, such as one above the recordings' band, must not
@@ -98,11 +113,9 @@ class Features:
         return means.mean(0).astype(np.float32), np.maximum(std, floor).astype(np.float32)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
 def _fill(table: Array, chunk: Array, start: int) -> Array:
-    return jax.lax.dynamic_update_slice_in_dim(table, chunk, start, 0)
+    return jax.lax.dynamic_update_slice_in_dim(table, chunk[0], start, 0)
 
 
-@functools.partial(jax.jit, static_argnums=1)
 def _moments(features: Array, axes: tuple[int, ...]) -> Array:
     return jnp.stack([features.mean(axes, keepdims=True), features.var(axes, keepdims=True)], 1)

@@ -1,5 +1,6 @@
 """What a run learnt from, and which examples of a dataset that covers."""
 
+import collections
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from uatr_jax.data.source import Source
 
 # Units whose names mean the same in any copy of the data, unlike a file's or a folder's.
 NAMED_UNITS = ("vessel", "group")
+_NO_SIGNATURES = np.empty((0, copies.SIDE, copies.SIDE), np.int8)
 
 
 class Seen(NamedTuple):
@@ -27,33 +29,41 @@ def _signatures(source: Source, names: set[str]) -> tuple[np.ndarray, np.ndarray
     entries = [
         e for e in source.builder.entries if source.file == "image" and e.recording.source in names
     ]
-    none = np.empty((0, copies.SIDE, copies.SIDE), np.int8)
     owners = [entry.recording.source for entry in entries for _ in entry.facts.signatures]
-    return np.concatenate([none, *(entry.facts.signatures for entry in entries)]), np.array(
-        owners, str
-    )
+    return np.concatenate(
+        [_NO_SIGNATURES, *(entry.facts.signatures for entry in entries)]
+    ), np.array(owners, str)
 
 
 def _members(groups: pd.Series) -> pd.Series:
-    """A group of several possible ships is named after them."""
+    """A group of several possible ships is named after the first three."""
     return groups.str.casefold().str.split(" + ", regex=False).explode()
 
 
-def record(source: Source, used: pd.DataFrame) -> Seen:
-    groups = _members(used["group"]) if source.unit in NAMED_UNITS else []
-    signatures, _ = _signatures(source, set(used["source"]))
-    return Seen(
+def _names(source: Source, examples: pd.DataFrame) -> pd.Series:
+    """Every ship that each example's group may be, under the example's index."""
+    by_group = collections.defaultdict[str, set[str]](set)
+    named = source.unit in NAMED_UNITS and not source.simulated  # Every fleet has a cargo-00.
+    for entry in source.builder.entries if named else ():
+        by_group[entry.group].update(name.casefold() for name in entry.recording.groups)
+    return examples["group"].map(lambda group: sorted(by_group[group])).explode()
+
+
+def record(source: Source, used: pd.DataFrame, inherited: Seen | None = None) -> Seen:
+    """`inherited` is from a run that this one builds on."""
+    own = Seen(
         np.unique(used["content"].to_numpy(str)),
-        np.unique(np.array(groups, str)),
+        np.unique(_names(source, used).dropna().to_numpy(str)),
         np.empty(0, str),
-        signatures,
+        _signatures(source, set(used["source"]))[0],
     )
+    return Seen._make(map(np.concatenate, zip(own, inherited, strict=True))) if inherited else own
 
 
 def from_names(used: pd.DataFrame) -> Seen:
     """The most that a `split.csv` alone can tell."""
     groups, sources = _members(used["group"]).to_numpy(str), used["source"].to_numpy(str)
-    return Seen(np.empty(0, str), groups, sources, np.empty(0))
+    return Seen(np.empty(0, str), groups, sources, _NO_SIGNATURES)
 
 
 def overlap(
@@ -72,7 +82,6 @@ def overlap(
         seen.sources
     )
     kin = examples["group"].isin(source.examples["group"][known])
-    if source.unit in NAMED_UNITS:
-        kin |= _members(examples["group"]).isin(seen.groups).groupby(level=0).any()
+    kin |= _names(source, examples).isin(seen.groups).groupby(level=0).any()
     reasons[f"the same {source.unit}"] = kin
     return pd.Series(np.select(list(reasons.values()), list(reasons), ""), examples.index)

@@ -12,7 +12,7 @@ import tfds_builders
 from tfds_builders import AudioClips, ImageSet
 from tfds_builders.inventory import Entry, describe_copies
 from tfds_builders.prepared import Prepared
-from uatr_jax import images
+from uatr_jax import files, images
 from uatr_jax.config import DataSettings
 from uatr_jax.console import count
 from uatr_jax.errors import UatrError, bullets, unknown_choice
@@ -49,6 +49,13 @@ class Source:
         counts = np.zeros((len(self.examples), len(self.classes)), int)
         np.add.at(counts, (named.index, pd.Index(self.classes).get_indexer(named)), 1)
         return counts
+
+    @property
+    def contents_fingerprint(self) -> str:
+        """Of the files, labels and groups. Unlike `fingerprint`, not of how they were read."""
+        return files.fingerprint(
+            [(e.facts.digest, e.recording.labels, e.group) for e in self.builder.entries]
+        )
 
     @property
     def simulated(self) -> bool:
@@ -109,14 +116,19 @@ def load(data: DataSettings, medium: str, **reading: Any) -> Source:
     )
 
 
-def require_classes(source: Source) -> None:
-    if len(source.classes) < 2:
+def load_checked(data: DataSettings, medium: str, **reading: Any) -> Source:
+    """`load`, for training: a slip in `data.rename`, or a classifier's single class, is refused."""
+    source = load(data, medium, **reading)
+    for name in source.builder.catalog.not_renamed:
+        raise UatrError(f"data.rename: {unknown_choice('class', name, source.classes)}")
+    if len(source.classes) < 2 and not source.has_boxes:
         catalog, classes = source.builder.catalog, source.classes
         raise UatrError(
             f"Training needs two classes or more, and {catalog.root} has usable {source.file}s "
             f"of {f'{classes[0]!r} alone' if classes else 'none'}."
             + bullets(catalog.describe_left_out())
         )
+    return source
 
 
 def _silent(examples: pd.DataFrame, depth_db: float) -> pd.Series:

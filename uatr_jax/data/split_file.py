@@ -54,12 +54,10 @@ def read_parts(path: Path, source: Source) -> pd.Series:
         for index in chosen:
             if parts.setdefault(index, part) != part:
                 raise UatrError(f"{where}: {name} is already in {parts[index]}.")
-    listed = pd.Series(parts, dtype=object)
-    _check(path, source, examples.assign(part=listed).dropna(subset="part"))
-    return listed
+    return pd.Series(parts, dtype=object)
 
 
-def _check(path: Path, source: Source, table: pd.DataFrame) -> None:
+def check_parts(path: Path, source: Source, table: pd.DataFrame) -> None:
     for part in PARTS:
         if part not in set(table["part"]):
             raise UatrError(

@@ -10,7 +10,7 @@ from uatr_jax import files
 from uatr_jax.config import DataSettings
 from uatr_jax.console import count
 from uatr_jax.data.source import Source
-from uatr_jax.data.split_file import read_parts
+from uatr_jax.data.split_file import check_parts, read_parts
 from uatr_jax.data.stratify import deal
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.types import PARTS
@@ -56,15 +56,31 @@ def check_choice(data: DataSettings) -> None:
 
 
 def make(source: Source, data: DataSettings) -> Split:
+    split = make_unchecked(source, data)
+    if data.split not in KEYS:
+        check_parts(Path(data.split), source, split.table)
+    return split
+
+
+def make_unchecked(source: Source, data: DataSettings) -> Split:
+    """Lets a split file lack a part or a class, and part identical files."""
     check_choice(data)
     if data.split in KEYS:
         parts = _draw_parts(source, data)
     else:
         parts = read_parts(Path(data.split).expanduser(), source)
-    table = source.examples.assign(part=parts).dropna(subset="part")
+    table = _thinned(source.examples.assign(part=parts).dropna(subset="part"), data)
     shared = int((table.groupby("group")["part"].nunique() > 1).sum())
     leaks = bool(shared) or data.split == "clip"
     return Split(table, _describe(source, data, table, shared, leaks), leaks)
+
+
+def _thinned(table: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
+    """Keeps some of each class's training examples. A smaller choice lies within a larger."""
+    train = table[table["part"] == "train"].sample(frac=1, random_state=data.split_seed)
+    by_class = train.groupby("label")["label"]
+    wanted = (data.train_share * by_class.transform("size")).round().clip(1, data.train_per_class)
+    return table.drop(train.index[by_class.cumcount() >= wanted])
 
 
 def _noun(source: Source, data: DataSettings) -> str:
@@ -131,14 +147,17 @@ def _too_few(
 def _describe(
     source: Source, data: DataSettings, table: pd.DataFrame, shared: int, leaks: bool
 ) -> str:
+    thinned = data.train_share < 1 or data.train_per_class
     if data.split in KEYS:
         how = ":".join(f"{100 * share:g}" for share in data.fractions)
         how = f"fold {data.fold} of 0-{data.folds - 1} under test" if data.folds else how
         text = f"Split by {_noun(source, data)} ({how}, seed {data.split_seed})"
     else:
         text = f"Split as in {Path(data.split).name}"
-        if unlisted := len(source.examples) - len(table):
+        if not thinned and (unlisted := len(source.examples) - len(table)):
             text += f", without the {count(unlisted, source.example)} that it does not list"
+    if thinned:
+        text += f", training on only {count((table['part'] == 'train').sum(), source.example)}"
     if leaks:
         groups = count(table["group"].nunique(), source.unit)
         text += f". LEAKING: {shared:,} of {groups} are in more than one part"

@@ -4,6 +4,7 @@ from typing import Any
 
 from uatr_jax.frontends.base import AudioFrontEnd, FrontEnd
 from uatr_jax.frontends.image import Image
+from uatr_jax.frontends.narrowband import DEMON, LOFAR
 from uatr_jax.frontends.spectrograms import (
     CM3F,
     CQT,
@@ -26,10 +27,12 @@ FRONTENDS = Registry[FrontEnd](
         "cqt": CQT,
         "delta2_mfcc": Delta2MFCC,
         "delta_mfcc": DeltaMFCC,
+        "demon": DEMON,
         "fbank": FBank,
         "fefm": FEFM,
         "fused_vector": FusedVector,
         "image": Image,
+        "lofar": LOFAR,
         "mel_vector": MelVector,
         "mfcc": MFCC,
         "mfcc3d": MFCC3D,

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from pydantic import Field
 
-from uatr_jax import backend
+from uatr_jax import backend, runtime
 from uatr_jax.config import DataSettings, Size
 from uatr_jax.errors import UatrError
 from uatr_jax.threads import map_ahead
@@ -50,6 +50,11 @@ class FrontEnd:
     def channel_names(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def in_decibels(self) -> bool:
+        """Whether the features are sound levels by frequency and time."""
+        return False
+
     def transform(self, example: Array, /) -> Float[Array, "*shape"]:
         raise NotImplementedError
 
@@ -65,8 +70,17 @@ class FrontEnd:
         # On CPU a clip at a time stays in the cache, and XLA shares so little work badly.
         if isinstance(batch, jax.core.Tracer) or len(batch) == 0:
             return jax.lax.map(functools.partial(_transform, self), batch)
-        clips = map_ahead(lambda wave: np.asarray(_transform(self, wave)), np.asarray(batch))
-        return jax.device_put(np.stack(list(clips)))
+        waves, features = (
+            np.asarray(batch),
+            np.empty((len(batch), *self.compact_shape(batch.shape[1:])), np.float32),
+        )
+        transform = _on_one_thread()
+
+        def fill(index: int) -> None:
+            features[index] = transform(self, waves[index])
+
+        list(map_ahead(fill, range(len(waves))))
+        return jax.device_put(features)
 
     def resize(self, features: Float[Array, "b *shape"]) -> Float[Array, "b *resized"]:
         return (
@@ -131,3 +145,9 @@ def _transform(frontend: FrontEnd, wave: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _transform_batch(frontend: FrontEnd, waves: Array) -> Array:
     return jax.vmap(functools.partial(_transform, frontend))(waves)
+
+
+@functools.cache
+def _on_one_thread() -> Any:
+    options = runtime.compiler_options("cpu, one thread")
+    return jax.jit(_transform, static_argnums=0, compiler_options=options)

@@ -36,6 +36,10 @@ class Spectrogram(AudioFrontEnd):
         return self.colour and len(self.maps) == 1
 
     @property
+    def in_decibels(self) -> bool:
+        return self.maps in (("CQT",), ("FBank",)) and not self.colour
+
+    @property
     def channel_names(self) -> tuple[str, ...]:
         if self._in_rgb:
             return tuple(f"{self.maps[0]}, {primary}" for primary in ("red", "green", "blue"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax.config import DataSettings
+from uatr_jax.config import SPLIT_KEYS, DataSettings
 from uatr_jax.console import count, progress
 from uatr_jax.data import seen
 from uatr_jax.data import source as sources
@@ -33,18 +33,19 @@ def seen_by(run: RunDir) -> seen.Seen:
 
 
 def _data_settings(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> DataSettings:
-    if fixed := changes.keys() & {"clip_s", "split", "split_seed", "fractions", "folds", "fold"}:
+    if fixed := changes.keys() & {"clip_s", *SPLIT_KEYS}:
         raise UatrError(
             f"data.{min(fixed)} cannot be set here. A run scores its own test part, or the whole "
             "of another dataset, in clips of the length that it was trained on."
         )
     if changes.get("name", stored["name"]) != stored["name"]:
         stored = {key: stored[key] for key in _READING}
+    stored = {**stored, "download": "earlier" if stored.get("download") else False}
     # Nested settings, such as the fleet's, change key by key.
     nested = {
         key: stored.get(key, {}) | own for key, own in changes.items() if isinstance(own, dict)
     }
-    return validate(DataSettings, {**stored, **changes, **nested}, "data")
+    return validate(DataSettings, {**stored, **changes, **nested}, "config.data")
 
 
 def evaluate(run: RunDir, predictor: Predictor, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """A CSV file that grows a file's rows at a time, and survives a kill.
 
 Beside it lies a journal: a line of settings, then a line for each finished file with the bytes
-that its rows take up. Whatever follows the last of those in the CSV file is cut off on resuming.
+that its rows take up. That line is written before the rows, so what a kill leaves is always a
+prefix of what the journal lists, and anything beyond is somebody's edit.
 """
 
 import contextlib
@@ -9,8 +10,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import filelock
 
 from uatr_jax import files, tables
 from uatr_jax.errors import UatrError
@@ -70,12 +69,14 @@ class Journal:
             new.write(self._header)
             for done in earlier:
                 if len(rows := old.read(done.size)) < done.size:
-                    break  # A power cut can leave the journal ahead.
+                    break  # The scan was killed here.
                 if _checksum(rows) != done.checksum:
                     raise self._refuse("has been edited")
                 if stamps.get(done.name, done.stamp) == done.stamp:
                     new.write(rows)
                     self.done[done.name] = done
+            if old.read(1):
+                raise self._refuse("has rows that this scan did not write")
         files.write_text(
             self._path, first_line + "".join(json.dumps(d) + "\n" for d in self.done.values())
         )
@@ -90,11 +91,8 @@ class Journal:
     ) -> Iterator[None]:
         """Resumes if the `settings` are the same and the paths `asked` for are the same or more."""
         self.output.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(self._path.with_suffix(".lock")).acquire(blocking=False)
-        except filelock.Timeout:
-            raise UatrError(f"Another scan is still writing {self.output}.") from None
-        with held:
+        busy = f"Another scan is still writing {self.output}."
+        with files.locked(self._path.with_suffix(".lock"), busy):
             fresh = overwrite or not self.output.exists() or not self.output.stat().st_size
             first_line = json.dumps({**settings, "asked": list(asked)}) + "\n"
             self._start(first_line, None if fresh else self._read(settings, asked), stamps)
@@ -107,7 +105,8 @@ class Journal:
     def add(
         self, name: str, stamp: list[int], rows: str, verdict: list[Any], flags: list[str]
     ) -> None:
-        self._rows.write(data := rows.encode())
-        self._rows.flush()
+        data = rows.encode()
         self.done[name] = Done(name, stamp, len(data), _checksum(data), verdict, flags)
         print(json.dumps(self.done[name]), file=self._lines, flush=True)
+        self._rows.write(data)
+        self._rows.flush()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uatr_jax import discovery
+from uatr_jax.config import load_config
 from uatr_jax.console import count, say
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.inference import timestamps
@@ -58,8 +59,7 @@ class Model:
 
     def __init__(self, run: str | os.PathLike[str]) -> None:
         self.run = RunDir(Path(run))
-        self.run.finished()
-        self.medium = "image" if self.run.config()["frontend"]["name"] == "image" else "audio"
+        self.medium = "audio" if self.run.finished().get("example", "clip") == "clip" else "image"
 
     @functools.cached_property
     def predictor(self) -> Predictor:
@@ -82,10 +82,7 @@ class Model:
         return self.predictor.classes
 
     def options(self, **given: Any) -> Options:
-        try:
-            options = validate(Options, given)
-        except UatrError as error:
-            raise UatrError(str(error).removeprefix("config").lstrip(".: ")) from None
+        options = validate(Options, given, prefix="")
         for name in ("hop_s", "channel", "timestamp_format"):
             if self.medium != "audio" and getattr(options, name) is not None:
                 raise UatrError(f"{name} is for recordings, and this run takes images.")
@@ -152,6 +149,11 @@ def listing(title: str, causes: dict[str, str]) -> str:
     )
 
 
-def load(run: str | os.PathLike[str]) -> Model:
-    """The model in a finished run folder. It needs no config file and no training data."""
+def load(run: str | os.PathLike[str], config: str | Path | None = None) -> Model:
+    """The model in a finished run folder. It needs no training data.
+
+    `config` is executed first. Only a run with a network, loss or front end of your own needs it.
+    """
+    if config:
+        load_config(config)
     return Model(run)

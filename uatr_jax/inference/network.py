@@ -17,7 +17,7 @@ from uatr_jax.errors import UatrError
 from uatr_jax.inference.card import Card
 from uatr_jax.media import DIGITAL_SILENCE_DB
 from uatr_jax.models.classifier import Classifier
-from uatr_jax.recipe import resolve
+from uatr_jax.recipe import REGISTRIES, resolve
 from uatr_jax.runs import RunDir
 
 # What a silent clip or a blank image is given.
@@ -37,15 +37,29 @@ def _is_blank(inputs: Array, medium: str) -> Array:
     return (inputs.max((1, 2)) - inputs.min((1, 2))).max(1) < 1e-4
 
 
-def restore(run: RunDir, precision: str | None = None) -> Restored:
+def untrained(run: RunDir) -> tuple[Settings, frontends.FrontEnd, models.Network]:
+    """A run's parts, without their weights."""
+    for name in run.manifest().get("own_parts", ()):
+        if not any(name in registry.choices for registry in REGISTRIES.values()):
+            raise UatrError(
+                f"{run.path} uses {name!r}, which is not part of uatr-jax, and a run holds no "
+                "code. Give the config file that registers it: --config=FILE."
+            )
     settings, classes = resolve(run.config()), run.finished()["classes"]
     if not isinstance(settings, Settings):
         raise UatrError(f"{run.path} holds a detector, where a classifier is needed.")
     frontend = frontends.build(**settings.frontend)
-    shape = frontend.input_shape(settings.data)
-    network = models.build(
-        input_shape=frontend.output_shape(shape), num_classes=len(classes), **settings.model
+    shape = frontend.output_shape(frontend.input_shape(settings.data))
+    return (
+        settings,
+        frontend,
+        models.build(input_shape=shape, num_classes=len(classes), **settings.model),
     )
+
+
+def restore(run: RunDir, precision: str | None = None) -> Restored:
+    (settings, frontend, network), classes = untrained(run), run.finished()["classes"]
+    shape = frontend.input_shape(settings.data)
     scaling = np.zeros(frontend.scaling_shape(shape), np.float32)
     precision = precision or runtime.choose_precision(settings.train.precision)
     model = Classifier(network, scaling, scaling, precision, frontend.resize)

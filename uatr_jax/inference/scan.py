@@ -98,6 +98,11 @@ def scan(
             ]  # A copy that keeps its date is the same.
     settings = {"run": model.run.model_fingerprint(), **dict(options)}
     settings |= {f"choice of {key}": str(value) for key, value in vars(extras).items()}
+    by_file = output.with_suffix(".files.csv")
+    if by_file.exists() and not output.exists() and not overwrite:
+        raise UatrError(
+            f"{by_file} exists, and was left as it is. Choose another --output, or add --overwrite."
+        )
     journal, failures = Journal(output, predictor.columns(options)), {}
     with journal.open(settings, [str(Path(path)) for path in paths], stamps, overwrite):
         left = [one for one in inputs if str(one.path) not in journal.done]
@@ -120,7 +125,6 @@ def scan(
             [name, *done.verdict, flagged.get(name, "")] for name, done in journal.done.items()
         ]
         verdicts += [[name, *blank, f"unreadable: {cause}"] for name, cause in failures.items()]
-        by_file = output.with_suffix(".files.csv")
         tables.write_table(by_file, ["file", *predictor.verdict_columns, "flags"], verdicts)
     if flagged:
         say(listing("Flagged", flagged))

@@ -1,6 +1,6 @@
 """Runs a detector over a dataset's scenes, and scores its boxes against the true ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,16 +30,21 @@ def true_boxes(table: pd.DataFrame) -> list[np.ndarray]:
     ]
 
 
+def measure_cues(
+    source: Source, rows: Sequence[int] | np.ndarray, canny: np.ndarray
+) -> Iterable[cues.Cues]:
+    measured = map_ahead(lambda row: cues.measure(source.read([row])[0], canny), rows)
+    return progress("Cues", measured, total=len(rows), unit="scene")
+
+
 def find_boxes(
     source: Source, table: pd.DataFrame, detectors: Sequence[Detector]
 ) -> list[Sequence[Found]]:
     """Each detector's candidates in each scene. They must share Canny's thresholds."""
-
-    def examine(row: int) -> list[Found]:
-        measured = cues.measure(source.read([row])[0], detectors[0].canny)
-        return [detector.scored(measured) for detector in detectors]
-
-    found = progress("Detecting", map_ahead(examine, table.index), total=len(table), unit="scene")
+    found = map_ahead(
+        lambda measured: [detector.scored(measured) for detector in detectors],
+        measure_cues(source, table.index, detectors[0].canny),
+    )
     return list(zip(*found, strict=True))
 
 

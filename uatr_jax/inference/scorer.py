@@ -40,6 +40,7 @@ def _build(run: RunDir, batch_size: int, path: Path) -> None:
             file,
             *arrays,
             card=json.dumps(dataclasses.asdict(card)),
+            kernels=json.dumps(sorted(kernels.in_use)),
             program=np.frombuffer(program.serialize(), np.uint8),
         )
 
@@ -49,13 +50,14 @@ class Scorer:
         runtime.cache_compilations()
         self.batch_size = BATCH_SIZES["cpu" if jax.default_backend() == "cpu" else "accelerator"]
         path = files.cache_dir("scorers") / f"{_key(run, self.batch_size)}.npz"
-        if not path.exists():
+        # The key knows nothing of the code of a part of the user's own.
+        if not path.exists() or run.manifest().get("own_parts"):
             _build(run, self.batch_size, path)
         with np.load(path) as stored:
             self.card = Card(**json.loads(stored["card"].item()))
             program = export.deserialize(bytearray(stored["program"]))
-            self._arrays = jax.device_put([stored[f"arr_{n}"] for n in range(len(stored) - 2)])
-        kernels.register()
+            self._arrays = jax.device_put([stored[f"arr_{n}"] for n in range(len(stored) - 3)])
+            kernels.register(json.loads(stored["kernels"].item()))
         inputs = jax.ShapeDtypeStruct((self.batch_size, *self.card.input_shape), np.float32)
         call = jax.jit(program.call, compiler_options=runtime.compiler_options())
         self._compiled = call.lower(self._arrays, inputs).compile()

@@ -1,4 +1,4 @@
-"""Convolution and BatchNorm for x86 CPUs, written in Numba and called from inside XLA programs.
+"""The layers' inner loops for x86 CPUs, written in Numba and called from inside XLA programs.
 
 XLA's own are two to four times slower there, mostly through transposes and extra passes over
 memory. `models.layers` uses these where `usable`, and plain JAX everywhere else.
@@ -6,6 +6,7 @@ memory. `models.layers` uses these where `usable`, and plain JAX everywhere else
 
 import functools
 import platform
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,11 @@ import jax.numpy as jnp
 from uatr_jax import backend
 
 TARGET = "uatr_jax_kernel"
+# Added to a variance before its root is taken.
+EPSILON = 1e-5
+
+in_use: set[str] = set()
+"""The kernels that this process has loaded."""
 
 
 @functools.cache
@@ -31,9 +37,9 @@ def usable(*arrays: jax.Array) -> bool:
     return plain and backend.name() == "cpu" and bool(signature())
 
 
-def register() -> None:
+def register(names: Iterable[str]) -> None:
     """Tracing does this. A program that was traced in another process needs it done."""
-    if signature():
+    for name in names:
         from uatr_jax.kernels import launch
 
-        launch.register()
+        launch.register(name)

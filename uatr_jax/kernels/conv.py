@@ -2,50 +2,64 @@
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uatr_jax.kernels.conv_loops import CHUNK, Plan
+from uatr_jax.kernels import endings, windows, winograd_loops
 from uatr_jax.kernels.geometry import Geometry
-from uatr_jax.kernels.launch import Kind, launch
+from uatr_jax.kernels.launch import launch
+from uatr_jax.kernels.narrow_loops import WIDTHS
+from uatr_jax.kernels.norm_loops import ACTIVATIONS
 from uatr_jax.kernels.simd import LANES, MOST_VECTORS, ROWS
+from uatr_jax.kernels.windows import Plan
 
 # Enough tasks to share out evenly, each worth waking a thread for. The number of threads plays no
 # part, so that sums are rounded alike on any number of cores.
-TASKS, TASK_MULTIPLY_ADDS = 32, 1_000_000
+TASKS, TASK_MULTIPLY_ADDS = 32, 2_000_000
+FEWEST_WINOGRAD_TASKS = 8
 # The weight gradient has a copy for each part of the pixels, and one thread adds them up.
 MOST_PARTIAL_FLOATS = 150_000
 
 
 def is_narrow(geometry: Geometry, inputs: int, outputs: int) -> bool:
     """Whether groups keep their width, and a whole number of them fill a register."""
-    width = inputs // geometry.groups
-    return geometry.groups > 1 and inputs == outputs and width <= 8 and LANES % width == 0
+    return geometry.groups > 1 and inputs == outputs and inputs // geometry.groups in WIDTHS
 
 
-def _tables(
-    geometry: Geometry, source: tuple[int, ...], target: tuple[int, ...], transposed: bool
-) -> list[np.ndarray]:
-    tables = []
-    for axis, (taps, (before, _)) in enumerate(
-        zip(geometry.size, geometry.padding, strict=True), 1
+def _by_winograd(
+    geometry: Geometry,
+    source: tuple[int, ...],
+    target: tuple[int, ...],
+    transposed: bool,
+    most_parts: int,
+    fewest_tiles: int,
+) -> tuple[str, Plan, int, list[np.ndarray]] | None:
+    """As `_prepare`, where the products that it saves outweigh its transforms."""
+    (batch, rows, columns, inputs), outputs = source, target[3]
+    tiles = batch * math.prod(-(-side // winograd_loops.SIDE) for side in (rows, columns))
+    filled = batch * rows * columns / (tiles * winograd_loops.SIDE**2)
+    if (
+        geometry != Geometry((3, 3))
+        or min(inputs, outputs) < 32
+        or tiles < fewest_tiles
+        or filled < 0.6
     ):
-        outputs, shifts = (
-            np.arange(target[axis])[:, None],
-            geometry.dilation * np.arange(taps) - before,
-        )
-        inputs, between = outputs * geometry.stride + shifts, np.array(0)
-        if transposed:
-            if axis == 2:  # Columns that use the same taps go together, so a tile skips the rest.
-                outputs = outputs[np.argsort(outputs[:, 0] % geometry.stride, kind="stable")]
-            inputs, between = np.divmod(outputs - shifts, geometry.stride)
-        inside = (between == 0) & (inputs >= 0) & (inputs < source[axis])
-        offsets = np.where(inside, inputs * math.prod(source[axis + 1 :]), -1)
-        tables.append(np.hstack([outputs * math.prod(target[axis + 1 :]), offsets]))
-    return [table.astype(np.int32) for table in tables]
+        return None
+    blocks, chunks = -(-outputs // (MOST_VECTORS * LANES)), -(-tiles // winograd_loops.TILES)
+    per_task = winograd_loops.TILES * -(-chunks // min(most_parts, TASKS))
+    parts = -(-tiles // per_task)
+    # Each share of the blocks transforms the input again, so there are few.
+    shares = min(blocks, -(-FEWEST_WINOGRAD_TASKS // parts))
+    plan = Plan(
+        tiles, rows, columns, 1, 1, 0, 0, per_task, 1, inputs, outputs, blocks, shares, transposed
+    )
+    zeros = np.zeros(max(inputs, outputs), np.float32)
+    return "winograd_loops", plan, parts, [zeros[:1], zeros[:1], zeros]
 
 
 def _prepare(
@@ -53,84 +67,129 @@ def _prepare(
     source: tuple[int, ...],
     target: tuple[int, ...],
     transposed: bool = False,
-    most_parts: int = TASKS,
-) -> tuple[Plan, int, list[np.ndarray]]:
-    """The plan, the number of parts that it cuts the pixels into, and the tables."""
-    rows, columns = _tables(geometry, source, target, transposed)
+    weights: int = 0,
+) -> tuple[str, Plan, int, list[np.ndarray]]:
+    """The loops' module, the plan, the number of parts that it cuts the pixels into, the tables.
+
+    `weights` is their number, when it is their gradient that is wanted.
+    """
+    most_parts = max(MOST_PARTIAL_FLOATS // weights, 1) if weights else TASKS
+    # A convolution must also pay for writing and reading the transformed kernel.
+    if chosen := _by_winograd(
+        geometry, source, target, transposed, most_parts, 24 if weights else 48
+    ):
+        return chosen
+    tables = windows.tables(geometry, source, target, transposed)
     narrow = is_narrow(geometry, source[3], target[3])
     groups = 1 if narrow else geometry.groups
     inputs, outputs = source[3] // geometry.groups, target[3] // groups
-    plain = geometry.groups == geometry.dilation == 1 and not transposed
-    if inputs < ROWS and plain and (columns >= 0).all():
-        # Few channels, as in a stem: the taps of a row lie side by side, so count as one.
-        inputs, columns = inputs * geometry.size[1], columns[:, :2].copy()
+    if geometry.groups == geometry.dilation == 1 and not transposed and (tables[1] >= 0).all():
+        # Without padding the taps of a row lie side by side, so count as one. Stems need this.
+        inputs, tables[1] = inputs * geometry.size[1], tables[1][:, :2].copy()
     needed = -(-outputs // LANES)
-    # The widest block, unless a narrower one would compute much less padding.
-    fits_widest = -needed % MOST_VECTORS <= max(needed // 10, -needed % (MOST_VECTORS - 1))
-    vectors = min(needed, MOST_VECTORS if fits_widest else MOST_VECTORS - 1)
-    blocks, pixels = -(-needed // vectors), math.prod(target[:3])
-    taps = rows.shape[1] - 1, columns.shape[1] - 1
-    work = pixels * groups * needed * LANES * (math.prod(taps) * inputs + 24)
-    tasks = int(np.clip(work // TASK_MULTIPLY_ADDS, 1, TASKS))
-    pixels_per_task = CHUNK * math.ceil(pixels / CHUNK / min(tasks, most_parts))
-    parts = -(-pixels // pixels_per_task)
-    plan = Plan(
-        pixels=pixels,
-        rows=target[1],
-        columns=target[2],
-        row_taps=taps[0],
-        column_taps=taps[1],
-        input_floats=math.prod(source[1:]),
-        output_floats=math.prod(target[1:]),
-        narrow=narrow,
+    blocks, pixels = 1 if narrow else -(-needed // MOST_VECTORS), math.prod(target[:3])
+    depth = (tables[0].shape[1] - 1) * (tables[1].shape[1] - 1) * inputs
+    tasks = int(
+        np.clip(pixels * groups * needed * LANES * (depth + 48) // TASK_MULTIPLY_ADDS, 1, TASKS)
+    )
+    # Each part of the pixels reads all the weights, and each share of the blocks all the input.
+    balanced = math.sqrt(2 * tasks * depth * target[3] / math.prod(source))
+    shares = min(max(round(balanced), -(-tasks // most_parts)), groups * blocks, tasks)
+    step = 3 * ROWS  # A multiple of every tile's rows.
+    pixels_per_task = step * math.ceil(pixels / step / min(tasks // shares, most_parts))
+    plan = windows.plan_for(tables, source, target, pixels_per_task)._replace(
         groups=groups,
         inputs=inputs,
         outputs=outputs,
         blocks=blocks,
-        vectors=vectors,
-        pixels_per_task=pixels_per_task,
-        block_shares=int(np.clip(tasks // parts, 1, groups * blocks)),
-        transposed=transposed and not narrow,
+        block_shares=shares,
+        transposed=transposed,
     )
-    return plan, parts, [rows, columns, np.zeros(max(source[3], inputs), np.float32)]
+    return "narrow_loops" if narrow else "conv_loops", plan, -(-pixels // pixels_per_task), tables
 
 
 def _apply(
-    geometry: Geometry, x: Array, kernel: Array, target: tuple[int, ...], transposed: bool
-) -> Array:
-    plan, parts, tables = _prepare(geometry, x.shape, target, transposed)
-    if transposed and plan.narrow:
-        by_group = kernel.reshape(*kernel.shape[:3], -1, plan.inputs)
-        kernel = by_group.swapaxes(2, 4).reshape(kernel.shape)
-    blocks = plan.groups * plan.blocks
-    shape = (blocks, plan.row_taps * plan.column_taps * plan.inputs, plan.vectors * LANES)
-    [panels] = launch(Kind.PACK, blocks, plan, [kernel], [shape])
-    return launch(Kind.CONVOLVE, parts * plan.block_shares, plan, [x, panels, *tables], [target])[0]
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _convolve(geometry: Geometry, x: Array, kernel: Array) -> Array:
-    return _apply(geometry, x, kernel, (len(x), *geometry.outputs(x.shape), kernel.shape[3]), False)
-
-
-def _gradients(geometry: Geometry, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    x, kernel = saved
-    most_parts = max(MOST_PARTIAL_FLOATS // kernel.size, 1)
-    plan, parts, tables = _prepare(geometry, x.shape, dy.shape, most_parts=most_parts)
-    shape, tasks = (parts, *kernel.shape) if parts > 1 else kernel.shape, parts * plan.block_shares
-    [dkernel] = launch(
-        Kind.WEIGHT_GRADIENT, tasks, plan, [x, dy, *tables], [shape], summed=parts > 1
+    geometry: Geometry,
+    x: Array,
+    kernel: Array,
+    ending: int = endings.PLAIN,
+    activation: str = "identity",
+    terms: Sequence[Array] = (),
+    towards: tuple[int, ...] | None = None,
+) -> list[Array]:
+    """`towards` is the shape of the input, for the transposed convolution."""
+    target = towards or (len(x), *geometry.outputs(x.shape), kernel.shape[3])
+    loops, plan, parts, tables = _prepare(geometry, x.shape, target, bool(towards))
+    plan = plan._replace(ending=ending, activation=ACTIVATIONS.index(activation))
+    packed = (kernel.size // kernel.shape[3], kernel.shape[3] + LANES)
+    sums = [(parts, target[3])] * 2 * (ending == endings.MOMENTS)
+    if loops == "winograd_loops":
+        shape = (plan.blocks, winograd_loops.PLACES, plan.inputs, MOST_VECTORS * LANES)
+        [kernel] = launch(f"{loops}.transform_kernel", plan.blocks, plan, [kernel], [shape])
+    y, _, *moments = launch(
+        f"{loops}.convolve",
+        parts * plan.block_shares,
+        plan,
+        [*tables, x, kernel, *terms],
+        [target, packed if loops == "narrow_loops" else (1,), *sums],
+        summed=len(sums),
+        divisor=math.prod(target[:3]),
     )
-    return _apply(geometry, dy, kernel, x.shape, True), dkernel
+    return [y, *moments]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _convolve(geometry: Geometry, ending: int, x: Array, kernel: Array) -> list[Array]:
+    return _apply(geometry, x, kernel, ending)
+
+
+def _gradients(
+    geometry: Geometry, _: int, saved: tuple[Array, Array], cotangents: Any
+) -> tuple[Array, Array]:
+    (x, kernel), dy = saved, cotangents[0]
+    loops, plan, parts, tables = _prepare(geometry, x.shape, dy.shape, weights=kernel.size)
+    [dkernel] = launch(
+        f"{loops}.weight_gradient",
+        parts * plan.block_shares,
+        plan,
+        [*tables, x, dy],
+        [(parts, *kernel.shape) if parts > 1 else kernel.shape],
+        summed=parts > 1,
+    )
+    return _apply(geometry, dy, kernel, towards=x.shape)[0], dkernel
 
 
 _convolve.defvjp(
-    lambda geometry, x, kernel: (_convolve(geometry, x, kernel), (x, kernel)), _gradients
+    lambda geometry, ending, x, kernel: (_convolve(geometry, ending, x, kernel), (x, kernel)),
+    _gradients,
 )
 
 
-@functools.partial(jax.jit, static_argnums=0)  # Layers of one shape are traced once.
-def convolve(geometry: Geometry, x: Array, kernel: Array) -> Array:
-    if x.shape[3] < ROWS and geometry.groups == 1:  # Padded beforehand, for the sake of `_prepare`.
-        x, geometry = jnp.pad(x, [(0, 0), *geometry.padding, (0, 0)]), geometry.unpadded()
-    return _convolve(geometry, x, kernel)
+def _stem_padded(geometry: Geometry, x: Array) -> tuple[Geometry, Array]:
+    """Few channels are padded beforehand, for the sake of `_prepare`."""
+    if x.shape[3] >= ROWS or geometry.groups > 1 or not geometry.padded:
+        return geometry, x
+    return geometry.unpadded(), jnp.pad(x, [(0, 0), *geometry.padding, (0, 0)])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))  # Layers of one shape are traced once.
+def convolve(geometry: Geometry, x: Array, kernel: Array, moments: bool = False) -> list[Array]:
+    """The output and, if asked, each channel's mean and mean square, which have no gradient."""
+    geometry, x = _stem_padded(geometry, x)
+    return _convolve(geometry, endings.MOMENTS if moments else endings.PLAIN, x, kernel)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def convolve_and_normalise(
+    geometry: Geometry,
+    activation: str,
+    x: Array,
+    kernel: Array,
+    terms: Sequence[Array],
+    plus: Array | None,
+) -> Array:
+    """With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""
+    geometry, x = _stem_padded(geometry, x)
+    if plus is None:
+        return _apply(geometry, x, kernel, endings.NORMALISE, activation, terms)[0]
+    return _apply(geometry, x, kernel, endings.NORMALISE_PLUS, activation, [*terms, plus])[0]

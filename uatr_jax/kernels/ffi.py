@@ -3,23 +3,51 @@
 That layout is a stable C ABI: later versions only add fields at the ends.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from uatr_jax.kernels.simd import Pointer, address_of, instruction, intrinsic, kernel, stack
+from uatr_jax.kernels.simd import (
+    LANES,
+    Pointer,
+    address_of,
+    at,
+    instruction,
+    intrinsic,
+    kernel,
+    load_some,
+    splat,
+    stack,
+    store_some,
+)
 
 WORDS = types.CPointer(types.int64)
 _WORD = ir.IntType(64)
 
 # XLA_FFI_CallFrame.
-_EXTENSION, _API, _CONTEXT, _OPERAND_COUNT, _OPERANDS, _RESULTS = 1, 2, 3, 7, 9, 14
+_EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS = 1, 2, 3, 9, 14
 # XLA_FFI_Api, XLA_FFI_Metadata_Extension, XLA_FFI_Metadata and XLA_FFI_Buffer.
 _SCHEDULE, _THREAD_COUNT, _METADATA, _VERSION, _TRAITS, _DATA = 17, 18, 3, 3, 4, 3
 # A job, which the threads of one call share.
-_FRAME, _TASKS, _TAKEN, _DONE, _HOLDERS, _JOB_WORDS = 0, 1, 8, 16, 17, 18
+_FRAME, _TASKS, _KERNEL, _TAKEN, _DONE, _HOLDERS, _JOB_WORDS = 0, 1, 2, 8, 16, 17, 18
+
+
+class Header(NamedTuple):
+    """The start of a call's first operand. The kernel's own plan follows."""
+
+    kernel: int
+    tasks: int
+    summed: int
+    results: int
+    parts: int
+    part_floats: int
+    divisor: int
+
+
+_HEADER_FIELDS = len(Header._fields)
 
 
 def _pointer_to(element: types.Type, llvm_element: ir.Type) -> Any:
@@ -56,38 +84,66 @@ def _invoke(builder: ir.IRBuilder, function: ir.Value, arguments: ir.Value) -> i
     return builder.call(builder.inttoptr(function, signature.as_pointer()), [arguments])
 
 
-# Linked by name, or Numba would optimise every kernel again inside each function that reaches it.
-RUN_TASK, ASSIST = "uatr_jax_run_task", "uatr_jax_assist"
-_run_task = types.ExternalFunction(RUN_TASK, types.none(WORDS, types.int64))
+@instruction(types.none)
+def _run(builder: ir.IRBuilder, function: ir.Value, frame: ir.Value, task: ir.Value) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [frame.type, _WORD])
+    builder.call(builder.inttoptr(function, signature.as_pointer()), [frame, task])
 
 
-@instruction(types.int64)
-def _assist_address(builder: ir.IRBuilder) -> ir.Value:
-    signature = ir.FunctionType(ir.VoidType(), [_WORD.as_pointer()])
-    return builder.ptrtoint(
-        cgutils.get_or_insert_function(builder.module, signature, ASSIST), _WORD
+def _address_of_symbol(name: str) -> Any:
+    """Linked by name, since an address could not be cached."""
+    unknown = ir.FunctionType(ir.VoidType(), [])
+    return instruction(types.int64)(
+        lambda builder: builder.ptrtoint(
+            cgutils.get_or_insert_function(builder.module, unknown, name), _WORD
+        )
     )
 
 
+ADDRESSES, ASSIST = "uatr_jax_kernel_addresses", "uatr_jax_assist"
+_addresses, _assist_address = map(_address_of_symbol, (ADDRESSES, ASSIST))
 _malloc: Any = types.ExternalFunction("malloc", WORDS(types.int64))
 _free = types.ExternalFunction("free", types.none(WORDS))
 _yield = types.ExternalFunction("sched_yield", types.int32())
 
 
 @kernel
-def buffer(frame: Pointer, index: int) -> int:
-    """The address of an operand. The results are numbered on from the operands."""
-    operands = frame[_OPERAND_COUNT]
-    listed = (
-        words(frame[_OPERANDS])[index]
-        if index < operands
-        else words(frame[_RESULTS])[index - operands]
-    )
-    return words(listed)[_DATA]
+def operand_address(frame: Pointer, index: int) -> int:
+    """They are numbered from the one after the header."""
+    return words(words(frame[_OPERANDS])[index + 1])[_DATA]
 
 
 @kernel
-def answer_query(frame: Pointer) -> bool:
+def operand(frame: Pointer, index: int) -> Pointer:
+    return floats(operand_address(frame, index))
+
+
+@kernel
+def result(frame: Pointer, index: int) -> Pointer:
+    return floats(words(words(frame[_RESULTS])[index])[_DATA])
+
+
+@kernel
+def plan_start(frame: Pointer) -> Pointer:
+    return at(integers(operand_address(frame, -1)), _HEADER_FIELDS)
+
+
+@kernel
+def allocate(count: int) -> Pointer:
+    """Scratch floats on a cache line's boundary, with the way back for `release` before them."""
+    block = address_of(_malloc(4 * count + 128))
+    start = (block + 72) // 64 * 64
+    words(start)[-1] = block
+    return floats(start)
+
+
+@kernel
+def release(scratch: Pointer) -> None:
+    _free(words(words(address_of(scratch))[-1]))
+
+
+@kernel
+def _answer_query(frame: Pointer) -> bool:
     """XLA first calls a handler to ask for its version. Says whether this was that call."""
     if frame[_EXTENSION] == 0 or integers(frame[_EXTENSION])[2] != 1:
         return False
@@ -106,7 +162,7 @@ def _ask_pool(frame: Pointer, request: int, first: int, second: int) -> bool:
 
 
 @kernel
-def _release(job: Pointer) -> None:
+def _let_go(job: Pointer) -> None:
     if _add_atomically(job, _HOLDERS, -1) == 1:
         _free(job)
 
@@ -115,20 +171,19 @@ def _release(job: Pointer) -> None:
 def _work(job: Pointer) -> None:
     task = _add_atomically(job, _TAKEN, 1)
     while task < job[_TASKS]:
-        _run_task(words(job[_FRAME]), task)
+        _run(job[_KERNEL], words(job[_FRAME]), task)
         _add_atomically(job, _DONE, 1)
         task = _add_atomically(job, _TAKEN, 1)
 
 
-@kernel
 def assist(job: Pointer) -> None:
     """May start after the call is over, so the last holder of the job frees it."""
     _work(job)
-    _release(job)
+    _let_go(job)
 
 
 @kernel
-def spread(frame: Pointer, tasks: int) -> None:
+def _spread(frame: Pointer, function: int, tasks: int) -> None:
     """Shares the tasks among XLA's threads.
 
     The caller works too, and waits only for tasks that have begun, so a busy pool cannot block it.
@@ -139,12 +194,35 @@ def spread(frame: Pointer, tasks: int) -> None:
         _ask_pool(frame, _THREAD_COUNT, address_of(threads), 0)
     job = _malloc(8 * _JOB_WORDS)
     job[_FRAME], job[_TASKS], job[_TAKEN], job[_DONE] = address_of(frame), tasks, 0, 0
-    job[_HOLDERS] = 1
+    job[_KERNEL], job[_HOLDERS] = function, 1
     for _ in range(min(threads[0], tasks) - 1):
         _add_atomically(job, _HOLDERS, 1)
         if not _ask_pool(frame, _SCHEDULE, _assist_address(), address_of(job)):
-            _release(job)
+            _let_go(job)
     _work(job)
     while _add_atomically(job, _DONE, 0) < tasks:
         _yield()
-    _release(job)
+    _let_go(job)
+
+
+@kernel
+def _add_up(header: Header, partials: Pointer, total: Pointer) -> None:
+    """In a fixed order, so that the result does not depend on the threads."""
+    size = header.part_floats
+    for start in range(0, size, LANES):
+        value = splat(0.0)
+        for part in range(header.parts):
+            value = value + load_some(partials, part * size + start, size - start)
+        store_some(total, start, size - start, value / splat(np.float32(header.divisor)))
+
+
+def handle(frame: Pointer) -> int:
+    """The one function that XLA calls."""
+    if not _answer_query(frame):
+        header = Header(*widened(integers(operand_address(frame, -1)), _HEADER_FIELDS))
+        function = words(_addresses())[header.kernel]
+        _run(function, frame, -1)
+        _spread(frame, function, header.tasks)
+        for index in range(header.results - header.summed, header.results):
+            _add_up(header, result(frame, index), result(frame, index + header.summed))
+    return 0

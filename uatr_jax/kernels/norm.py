@@ -1,52 +1,85 @@
-"""The passes of BatchNorm as JAX functions. `models.layers.norm` has their plain equals.
+"""The passes of BatchNorm as JAX functions. `models.layers.plain_norm` has their plain equals.
 
 Each is jitted so that layers of one shape are traced once.
 """
 
 import functools
+import math
+from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from uatr_jax.kernels.launch import Kind, launch
-from uatr_jax.kernels.norm_loops import ACTIVATIONS, Plan
+from uatr_jax.kernels.launch import launch
+from uatr_jax.kernels.norm_loops import ACTIVATIONS, DY, TERMS, Plan
+from uatr_jax.kernels.simd import LANES
 
-MOST_TASKS, TASK_FLOATS = 64, 16_384
+MOST_TASKS, TASK_FLOATS = 32, 32_768
 
 
-def _plan(x: Array, activation: str = "identity") -> tuple[int, Plan]:
-    rows = x.size // x.shape[-1]
-    rows_per_task = max(-(-rows // MOST_TASKS), TASK_FLOATS // x.shape[-1], 8)
-    plan = Plan(rows, x.shape[-1], rows_per_task, ACTIVATIONS.index(activation))
-    return -(-rows // rows_per_task), plan
+def _launch(
+    name: str, x: Array, operands: Sequence[Array], whole: int, summed: int = 0, **fields: int
+) -> list[Array]:
+    """Gives `whole` results of the shape of `x`, then `summed` with a value for each channel."""
+    channels, overwrites = x.shape[-1], fields.pop("overwrites", None)
+    period = math.lcm(channels, LANES)
+    floats_per_task = period * max(-(-x.size // period // MOST_TASKS), TASK_FLOATS // period, 8)
+    plan, tasks = (
+        Plan(x.size, channels, period, floats_per_task, **fields),
+        -(-x.size // floats_per_task),
+    )
+    shapes = [
+        x.shape if whole else (1,),
+        (TERMS, period),
+        *[(tasks * period // channels, channels)] * summed,
+    ]
+    results = launch(
+        *(f"norm_loops.{name}", tasks, plan, [x, *operands], shapes),
+        summed=summed,
+        divisor=x.size // channels if name == "moments" else 1,
+        overwrites=overwrites,
+    )
+    return [*results[:whole], *results[2:]]
 
 
 @jax.jit
-def moments(x: Array) -> Array:
-    tasks, plan = _plan(x)
-    return launch(Kind.MOMENTS, tasks, plan, [x], [(tasks, 2, plan.channels)], summed=True)[0]
+def moments(x: Array) -> list[Array]:
+    return _launch("moments", x, [], 0, 2)
 
 
-@functools.partial(jax.jit, static_argnames="activation")
-def normalise(x: Array, mean: Array, gain: Array, bias: Array, activation: str) -> Array:
-    terms = jnp.stack([mean, gain, bias])
-    return launch(Kind.NORMALISE, *_plan(x, activation), [x, terms], [x.shape])[0]
+@functools.partial(jax.jit, static_argnames=("activation", "central"))
+def normalise(
+    x: Array, terms: Sequence[Array], plus: Array | None, activation: str, central: bool = False
+) -> Array:
+    fields = dict(
+        activation=ACTIVATIONS.index(activation), adding=plus is not None, central=central
+    )
+    return _launch("normalise", x, [*terms, x if plus is None else plus], 1, **fields)[0]
 
 
 @functools.partial(jax.jit, static_argnames="activation")
 def gradient_sums(
-    x: Array, dy: Array, mean: Array, gain: Array, bias: Array, activation: str
-) -> tuple[Array, Array]:
-    tasks, plan = _plan(x, activation)
-    operands, shapes = [x, dy, jnp.stack([mean, gain, bias])], [x.shape, (tasks, 2, plan.channels)]
-    du, sums = launch(Kind.GRADIENT_SUMS, tasks, plan, operands, shapes, summed=True, overwrites=1)
-    return du, sums
+    x: Array, dy: Array, terms: Sequence[Array], plus: Array | None, activation: str
+) -> tuple[Array, Array, Array]:
+    kind = ACTIVATIONS.index(activation)
+    if plus is None or activation == "identity":
+        dbias, dscale = _launch("gradient_sums", x, [*terms, x, dy], 0, 2, activation=kind)
+    else:
+        fields = dict(activation=kind, adding=1, overwrites=DY)
+        dy, dbias, dscale = _launch("gradient_sums", x, [*terms, plus, dy], 1, 2, **fields)
+    return dy, dbias, dscale
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames=("activation", "in_place"))
 def input_gradient(
-    x: Array, du: Array, mean: Array, gain: Array, shift: Array, tilt: Array
+    x: Array,
+    dy: Array,
+    terms: Sequence[Array],
+    sums: Sequence[Array],
+    activation: str,
+    in_place: bool,
 ) -> Array:
-    terms = jnp.stack([mean, gain, shift, tilt])
-    return launch(Kind.INPUT_GRADIENT, *_plan(x), [x, du, terms], [x.shape], overwrites=1)[0]
+    fields = dict(activation=ACTIVATIONS.index(activation)) | (
+        dict(overwrites=DY) if in_place else {}
+    )
+    return _launch("input_gradient", x, [*terms, x, dy, *sums], 1, **fields)[0]

@@ -1,11 +1,15 @@
-"""The loops of BatchNorm and the activation after it, over `[rows, channels]`.
+"""The loops of BatchNorm and the activation after it.
 
-`terms` has a row for each of: the mean, the scale over the deviation, the bias, and for the
-gradient the two corrections that come from the batch's statistics.
+They run over the flat array in whole registers. The channels' terms are laid out over one
+`period`, the least run of floats that holds whole pixels and whole registers.
 """
 
 from typing import NamedTuple
 
+import numpy as np
+
+from uatr_jax.kernels import EPSILON
+from uatr_jax.kernels.ffi import operand, plan_start, result, widened
 from uatr_jax.kernels.simd import (
     LANES,
     Pointer,
@@ -14,27 +18,43 @@ from uatr_jax.kernels.simd import (
     clip,
     if_less,
     kernel,
+    load,
     load_some,
+    prefetch,
     sigmoid,
     splat,
+    square_root,
+    store,
     store_some,
 )
 
 ACTIVATIONS = ("identity", "relu", "silu", "relu6", "hard_swish")
 _IDENTITY, _RELU, _SILU, _RELU6, _HARD_SWISH = range(len(ACTIVATIONS))
-# Rows that are summed in registers, which also keeps the rounding of a long sum small.
-STRIP = 16
+# Operands. `_SPREAD` is the mean square or, in a central plan, the variance.
+_X, _MEANS, _SPREAD, _SCALE, _BIASES, _PLUS, DY, _DU_SUM, _PRODUCT_SUM = range(9)
+# Results, and the rows of the table among them.
+_WHOLE, _TABLE, _FIRST_SUM, _SECOND_SUM = range(4)
+_MEAN, _INVERSE_STD, _GAIN, _BIAS, _SHIFT, _TILT, TERMS = range(7)
+# Floats by which reading runs ahead.
+_AHEAD = 1024
 
 
 class Plan(NamedTuple):
-    rows: int
+    floats: int
     channels: int
-    rows_per_task: int
-    activation: int
+    period: int
+    floats_per_task: int
+    activation: int = 0
+    adding: int = 0
+    """Whether a shortcut is added before the activation."""
+    central: int = 0
+
+
+_FIELDS = len(Plan._fields)
 
 
 @kernel
-def _activated(u: Vector, activation: int) -> Vector:
+def activated(u: Vector, activation: int) -> Vector:
     if activation == _SILU:
         return u * sigmoid(u)
     if activation == _RELU:
@@ -63,70 +83,136 @@ def _pulled_back(dy: Vector, u: Vector, activation: int) -> Vector:
 
 
 @kernel
-def _rows(plan: Plan, task: int) -> tuple[int, int]:
-    return task * plan.rows_per_task, min((task + 1) * plan.rows_per_task, plan.rows)
+def inverse_std(variance: Vector) -> Vector:
+    return splat(1.0) / square_root(variance + splat(EPSILON))
 
 
 @kernel
-def _term(plan: Plan, terms: Pointer, row: int, channel: int) -> Vector:
-    return load_some(terms, row * plan.channels + channel, plan.channels - channel)
+def _tabulate(frame: Pointer, plan: Plan, correcting: bool) -> None:
+    table, share = result(frame, _TABLE), splat(np.float32(plan.channels / plan.floats))
+    for channel in range(0, plan.channels, LANES):
+        count = plan.channels - channel
+        mean = load_some(operand(frame, _MEANS), channel, count)
+        spread = load_some(operand(frame, _SPREAD), channel, count)
+        inverse = inverse_std(spread if plan.central else clip(spread - mean * mean, 0.0, np.inf))
+        shift = tilt = mean
+        if correcting:
+            shift = share * load_some(operand(frame, _DU_SUM), channel, count)
+            tilt = share * inverse * load_some(operand(frame, _PRODUCT_SUM), channel, count)
+        gain = inverse * load_some(operand(frame, _SCALE), channel, count)
+        terms = mean, inverse, gain, load_some(operand(frame, _BIASES), channel, count), shift, tilt
+        for row in range(TERMS):
+            for start in range(channel, plan.period, plan.channels):
+                store_some(table, row * plan.period + start, count, terms[row])
 
 
 @kernel
-def _add(plan: Plan, sums: Pointer, channel: int, fresh: bool, a: Vector, b: Vector) -> None:
-    if not fresh:
-        a, b = a + _term(plan, sums, 0, channel), b + _term(plan, sums, 1, channel)
-    store_some(sums, channel, plan.channels - channel, a)
-    store_some(sums, plan.channels + channel, plan.channels - channel, b)
+def _span(plan: Plan, task: int) -> tuple[int, int]:
+    return task * plan.floats_per_task, min((task + 1) * plan.floats_per_task, plan.floats)
 
 
 @kernel
-def moments(plan: Plan, task: int, x: Pointer, partials: Pointer) -> None:
-    """The sums of `x` and of its square."""
-    first, stop = _rows(plan, task)
-    for strip in range(first, stop, STRIP):
-        for channel in range(0, plan.channels, LANES):
-            plain = squared = splat(0.0)
-            for row in range(strip, min(strip + STRIP, stop)):
-                value = _term(plan, x, row, channel)
-                plain, squared = plain + value, squared + value * value
-            sums = at(partials, 2 * task * plan.channels)
-            _add(plan, sums, channel, strip == first, plain, squared)
+def _span_from_end(plan: Plan, task: int) -> tuple[int, int]:
+    """Starts on what the pass before left in the cache."""
+    return _span(plan, (plan.floats - 1) // plan.floats_per_task - task)
 
 
 @kernel
-def normalise(plan: Plan, task: int, x: Pointer, terms: Pointer, y: Pointer) -> None:
-    for row in range(*_rows(plan, task)):
-        for channel in range(0, plan.channels, LANES):
-            centred = _term(plan, x, row, channel) - _term(plan, terms, 0, channel)
-            u = centred * _term(plan, terms, 1, channel) + _term(plan, terms, 2, channel)
-            value = _activated(u, plan.activation)
-            store_some(y, row * plan.channels + channel, plan.channels - channel, value)
+def _read(array: Pointer, place: int, stop: int) -> Vector:
+    prefetch(array, place + _AHEAD)
+    return load(array, place) if place + LANES <= stop else load_some(array, place, stop - place)
 
 
 @kernel
-def gradient_sums(
-    plan: Plan, task: int, x: Pointer, dy: Pointer, terms: Pointer, du: Pointer, partials: Pointer
-) -> None:
-    """The gradient `du` before the activation, its sum, and that of its product with `x - mean`."""
-    first, stop = _rows(plan, task)
-    sums = at(partials, 2 * task * plan.channels)
-    for row in range(first, stop):
-        for channel in range(0, plan.channels, LANES):
-            centred = _term(plan, x, row, channel) - _term(plan, terms, 0, channel)
-            u = centred * _term(plan, terms, 1, channel) + _term(plan, terms, 2, channel)
-            value = _pulled_back(_term(plan, dy, row, channel), u, plan.activation)
-            store_some(du, row * plan.channels + channel, plan.channels - channel, value)
-            _add(plan, sums, channel, row == first, value, value * centred)
+def _next(plan: Plan, phase: int) -> int:
+    return phase + LANES if phase + LANES < plan.period else 0
 
 
 @kernel
-def input_gradient(
-    plan: Plan, task: int, x: Pointer, du: Pointer, terms: Pointer, dx: Pointer
-) -> None:
-    for row in range(*_rows(plan, task)):
-        for channel in range(0, plan.channels, LANES):
-            centred = _term(plan, x, row, channel) - _term(plan, terms, 0, channel)
-            correction = _term(plan, terms, 2, channel) + centred * _term(plan, terms, 3, channel)
-            value = (_term(plan, du, row, channel) - correction) * _term(plan, terms, 1, channel)
-            store_some(dx, row * plan.channels + channel, plan.channels - channel, value)
+def _cleared(frame: Pointer, plan: Plan, task: int, which: int) -> Pointer:
+    sums = at(result(frame, which), task * plan.period)
+    for phase in range(0, plan.period, LANES):
+        store(sums, phase, splat(0.0))
+    return sums
+
+
+def moments(frame: Pointer, task: int) -> None:
+    if task < 0:
+        return
+    plan, x, phase = Plan(*widened(plan_start(frame), _FIELDS)), operand(frame, _X), 0
+    sums, squares = (
+        _cleared(frame, plan, task, _FIRST_SUM),
+        _cleared(frame, plan, task, _SECOND_SUM),
+    )
+    first, stop = _span(plan, task)
+    for place in range(first, stop, LANES):
+        value = _read(x, place, stop)
+        store(sums, phase, load(sums, phase) + value)
+        store(squares, phase, load(squares, phase) + value * value)
+        phase = _next(plan, phase)
+
+
+def normalise(frame: Pointer, task: int) -> None:
+    plan, table, phase = Plan(*widened(plan_start(frame), _FIELDS)), result(frame, _TABLE), 0
+    if task < 0:
+        _tabulate(frame, plan, False)
+        return
+    x, plus, y = operand(frame, _X), operand(frame, _PLUS), result(frame, _WHOLE)
+    first, stop = _span_from_end(plan, task)
+    for place in range(first, stop, LANES):
+        terms = at(table, phase)
+        centred = _read(x, place, stop) - load(terms, _MEAN * plan.period)
+        u = centred * load(terms, _GAIN * plan.period) + load(terms, _BIAS * plan.period)
+        if plan.adding:
+            u = u + _read(plus, place, stop)
+        prefetch(y, place + _AHEAD)
+        store_some(y, place, stop - place, activated(u, plan.activation))
+        phase = _next(plan, phase)
+
+
+def gradient_sums(frame: Pointer, task: int) -> None:
+    """Of `du`, the gradient before the activation, and of its product with the normalised input.
+
+    `du` itself is written only for a shortcut.
+    """
+    plan, table, phase = Plan(*widened(plan_start(frame), _FIELDS)), result(frame, _TABLE), 0
+    if task < 0:
+        _tabulate(frame, plan, False)
+        return
+    x, plus, dy = operand(frame, _X), operand(frame, _PLUS), operand(frame, DY)
+    sums, products = (
+        _cleared(frame, plan, task, _FIRST_SUM),
+        _cleared(frame, plan, task, _SECOND_SUM),
+    )
+    (first, stop), out = _span(plan, task), result(frame, _WHOLE)
+    for place in range(first, stop, LANES):
+        terms = at(table, phase)
+        centred = _read(x, place, stop) - load(terms, _MEAN * plan.period)
+        u = centred * load(terms, _GAIN * plan.period) + load(terms, _BIAS * plan.period)
+        if plan.adding:
+            u = u + _read(plus, place, stop)
+        du = _pulled_back(_read(dy, place, stop), u, plan.activation)
+        if plan.adding:
+            store_some(out, place, stop - place, du)
+        normalised = centred * load(terms, _INVERSE_STD * plan.period)
+        store(sums, phase, load(sums, phase) + du)
+        store(products, phase, load(products, phase) + du * normalised)
+        phase = _next(plan, phase)
+
+
+def input_gradient(frame: Pointer, task: int) -> None:
+    plan, table, phase = Plan(*widened(plan_start(frame), _FIELDS)), result(frame, _TABLE), 0
+    if task < 0:
+        _tabulate(frame, plan, True)
+        return
+    x, dy, dx = operand(frame, _X), operand(frame, DY), result(frame, _WHOLE)
+    first, stop = _span_from_end(plan, task)
+    for place in range(first, stop, LANES):
+        terms = at(table, phase)
+        centred = _read(x, place, stop) - load(terms, _MEAN * plan.period)
+        gain = load(terms, _GAIN * plan.period)
+        u = centred * gain + load(terms, _BIAS * plan.period)
+        du = _pulled_back(_read(dy, place, stop), u, plan.activation)
+        correction = load(terms, _SHIFT * plan.period) + centred * load(terms, _TILT * plan.period)
+        store_some(dx, place, stop - place, (du - correction) * gain)
+        phase = _next(plan, phase)

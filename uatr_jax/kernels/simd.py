@@ -1,10 +1,13 @@
 """Vector registers and raw pointers for Numba, whose own vectoriser cannot tile a product."""
 
+import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -14,6 +17,7 @@ from uatr_jax.kernels import signature
 
 # Floats in a register, and the largest tile of sums that leaves registers for its operands.
 LANES, ROWS, MOST_VECTORS = (16, 8, 3) if signature() == "avx512f" else (8, 6, 2)
+_HALVINGS = LANES.bit_length() - 1
 
 _FLOATS, _INTEGERS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))
 _ALIGNMENT = ir.IntType(32)(4)
@@ -143,17 +147,46 @@ def store_some(
 
 
 @instruction(vector)
+def only_some(builder: ir.IRBuilder, value: ir.Value, count: ir.Value) -> Any:
+    """Zeros in all but the first `count` lanes."""
+    return builder.select(_first_lanes(builder, count), value, _FLOATS(None))
+
+
+@instruction(vector)
 def if_less(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, yes: ir.Value, no: ir.Value) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
 
 
 @instruction(vector)
-def within_groups(builder: ir.IRBuilder, value: ir.Value, width: ir.Value, member: ir.Value) -> Any:
-    """Fills each run of `width` lanes, a power of two, with its lane number `member`."""
-    width, member = (_repeat(builder, builder.trunc(n, ir.IntType(32))) for n in (width, member))
-    starts = builder.and_(_INTEGERS(list(range(LANES))), builder.sub(_INTEGERS(None), width))
+def exchanged(builder: ir.IRBuilder, value: ir.Value, bits: ir.Value) -> Any:
+    """Lane `l` takes the value of lane `l ^ bits`."""
+    bits = _repeat(builder, builder.trunc(bits, ir.IntType(32)))
     name = "llvm.x86.avx512.permvar.sf.512" if LANES == 16 else "llvm.x86.avx2.permps"
-    return call(builder, name, _FLOATS, value, builder.add(starts, member))
+    return call(builder, name, _FLOATS, value, builder.xor(_INTEGERS(list(range(LANES))), bits))
+
+
+@instruction(types.UniTuple(vector, 2))
+def _interleaved(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> Any:
+    order = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+    halves = [builder.shuffle_vector(a, b, _INTEGERS(order[n : n + LANES])) for n in (0, LANES)]
+    return cgutils.pack_array(builder, halves)
+
+
+@instruction(vector)
+def square_root(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, value)
+
+
+@instruction(types.none)
+def store(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value, value: ir.Value) -> None:
+    builder.store(value, _address(builder, pointer, offset), align=4)
+
+
+@instruction(types.none)
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value) -> None:
+    """Asks for a line of memory, which need not exist."""
+    address = builder.bitcast(builder.gep(pointer, [offset]), ir.IntType(8).as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(ir.IntType(32), (0, 2, 1)))
 
 
 @instruction(vector)
@@ -161,6 +194,33 @@ def _power_of_two(builder: ir.IRBuilder, biased: ir.Value) -> ir.Value:
     """Moves the low bits of each float into its exponent."""
     bits = builder.shl(builder.bitcast(biased, _INTEGERS), _INTEGERS([23] * LANES))
     return builder.bitcast(bits, _FLOATS)
+
+
+def sandwich(matrix: np.ndarray) -> Any:
+    """An instruction that replaces a square `x` of registers by `matrix @ x @ matrix.T`."""
+
+    def combine(builder: ir.IRBuilder, weights: np.ndarray, values: list[ir.Value]) -> ir.Value:
+        terms = [
+            value
+            if weight == 1
+            else builder.fmul(_FLOATS([weight] * LANES), value, "", ["contract"])
+            for weight, value in zip(weights.astype(np.float32).tolist(), values, strict=True)
+            if weight
+        ]
+        return functools.reduce(lambda a, b: builder.fadd(a, b, "", ["contract"]), terms)
+
+    def emit(builder: ir.IRBuilder, square: ir.Value) -> None:
+        def place(index: int) -> ir.Value:
+            return builder.gep(square, [ir.IntType(64)(index)])
+
+        side = matrix.shape[1]
+        rows = [[builder.load(place(i * side + j)) for j in range(side)] for i in range(side)]
+        for _ in range(2):
+            rows = [[combine(builder, weights, row) for row in rows] for weights in matrix]
+        for index, value in enumerate(itertools.chain(*rows)):
+            builder.store(value, place(index))
+
+    return instruction(types.none)(emit)
 
 
 def _define_operator(function: Callable[..., Any], name: str) -> None:
@@ -188,15 +248,50 @@ def clip(x: Vector, low: float, high: float) -> Vector:
 
 
 @kernel
-def sigmoid(x: Vector) -> Vector:
-    """`1 / (1 + 2^n e^r)` with `-x = n ln 2 + r`, to a relative 4e-7."""
-    x = clip(splat(0.0) - x, -80.0, 80.0)
-    rounding = splat(
-        1.5 * 2**23 + 127
-    )  # Adding it leaves n, plus the exponent's bias, in the bits.
+def exp(x: Vector) -> Vector:
+    """`2^n e^r` with `x = n ln 2 + r`, to a relative 4e-7, for `x` within 80 of zero."""
+    x = clip(x, -80.0, 80.0)
+    # Adding it leaves n, plus the exponent's bias, in the low bits.
+    rounding = splat(1.5 * 2**23 + 127)
     biased = x * splat(1.4426950408889634) + rounding
     n = biased - rounding
     r = x - n * splat(0.693359375) + n * splat(2.12194440e-4)
     series = ((r * splat(1 / 720) + splat(1 / 120)) * r + splat(1 / 24)) * r + splat(1 / 6)
     series = ((series * r + splat(0.5)) * r + splat(1.0)) * r + splat(1.0)
-    return splat(1.0) / (series * _power_of_two(biased) + splat(1.0))
+    return series * _power_of_two(biased)
+
+
+@kernel
+def sigmoid(x: Vector) -> Vector:
+    return splat(1.0) / (exp(splat(0.0) - x) + splat(1.0))
+
+
+@kernel
+def lane_sum(x: Vector) -> Vector:
+    """In every lane."""
+    for step in range(_HALVINGS):
+        x = x + exchanged(x, 1 << step)
+    return x
+
+
+@kernel
+def transpose(
+    source: Pointer, stride: int, rows: int, columns: int, out: Pointer, span: int
+) -> None:
+    """Writes `[columns, span]` from `[rows, columns]`, with zeros beyond the rows."""
+    tile, moved = stack(splat(0.0), LANES), stack(splat(0.0), LANES)
+    for top in range(0, span, LANES):
+        for left in range(0, columns, LANES):
+            for row in range(LANES):
+                place = (top + row) * stride + left
+                prefetch(source, place + 4 * LANES)
+                tile[row] = load_some(source, place, columns - left if top + row < rows else 0)
+            for _ in range(_HALVINGS):
+                for row in range(LANES // 2):
+                    moved[2 * row], moved[2 * row + 1] = _interleaved(
+                        tile[row], tile[row + LANES // 2]
+                    )
+                for row in range(LANES):
+                    tile[row] = moved[row]
+            for row in range(min(LANES, columns - left)):
+                store(out, (left + row) * span + top, tile[row])

@@ -2,18 +2,24 @@
 
 from typing import Any
 
+import jax
 from flax import nnx
 
 from uatr_jax.models.bahtnet import BAHTNet
-from uatr_jax.models.baselines.resnet import ResNet18
+from uatr_jax.models.baselines import densenet, efficientnet, mobilenet, resnet
+from uatr_jax.models.baselines.crnn import CRNN
 from uatr_jax.models.baselines.small_cnn import SmallCNN
+from uatr_jax.models.baselines.swin import SwinT
+from uatr_jax.models.baselines.vggish import VGGish
+from uatr_jax.models.baselines.vit import ViT
 from uatr_jax.models.cnn_lstm import CNNLSTM
 from uatr_jax.models.mgfgnet import MGFGNet
 from uatr_jax.models.mobilevit import MobileViT
 from uatr_jax.models.network import Network
 from uatr_jax.registry import Registry
+from uatr_jax.types import Outputs
 
-__all__ = ["NETWORKS", "Network", "build"]
+__all__ = ["NETWORKS", "Network", "Outputs", "build"]
 
 NETWORKS = Registry[Network](
     "model",
@@ -22,8 +28,28 @@ NETWORKS = Registry[Network](
         "cnn_lstm": CNNLSTM,
         "mgfgnet": MGFGNet,
         "mobilevit": MobileViT,
-        "resnet18": ResNet18,
+        "crnn": CRNN,
+        "csp_densenet": densenet.CSPDenseNet,
+        "csp_resnet18": resnet.CSPResNet18,
+        "densenet121": densenet.DenseNet121,
+        "efficientnet_b0": efficientnet.EfficientNetB0,
+        "efficientnet_b1": efficientnet.EfficientNetB1,
+        "efficientnet_b2": efficientnet.EfficientNetB2,
+        "efficientnet_b3": efficientnet.EfficientNetB3,
+        "mobilenet_v1": mobilenet.MobileNetV1,
+        "mobilenet_v2": mobilenet.MobileNetV2,
+        "mobilenet_v2_ca": mobilenet.MobileNetV2CA,
+        "mobilenet_v3_large": mobilenet.MobileNetV3Large,
+        "mobilenet_v3_small": mobilenet.MobileNetV3Small,
+        "resnet18": resnet.ResNet18,
+        "resnet34": resnet.ResNet34,
+        "resnet50": resnet.ResNet50,
+        "resnet101": resnet.ResNet101,
         "small_cnn": SmallCNN,
+        "swin_t": SwinT,
+        "vggish": VGGish,
+        "vit": ViT,
+        "yamnet": mobilenet.YAMNet,
     },
 )
 
@@ -31,4 +57,7 @@ NETWORKS = Registry[Network](
 def build(
     name: str, input_shape: tuple[int, ...], num_classes: int, seed: int = 0, **options: Any
 ) -> Network:
-    return NETWORKS.bind(name, **options)(input_shape, num_classes, rngs=nnx.Rngs(seed))
+    network = NETWORKS.bind(name, **options)(input_shape, num_classes, rngs=nnx.Rngs(seed))
+    # Flax's own dropout keeps a key, which a checkpoint can hold only as numbers.
+    nnx.update(network, jax.tree.map(jax.random.key_data, nnx.state(network, nnx.RngKey)))
+    return network

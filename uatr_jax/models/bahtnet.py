@@ -15,12 +15,15 @@ from uatr_jax.models.layers import (
     BatchNorm,
     Conv,
     ConvNorm,
+    ConvReLU,
     Dense,
     LayerNorm,
     ResidualBlock,
     box_blur,
+    gelu,
     global_max,
     max_pool,
+    patches,
 )
 from uatr_jax.models.layers.parameters import constant
 from uatr_jax.models.network import Network
@@ -33,10 +36,6 @@ STAGES = ((2, 1), (4, 2), (8, 2), (16, 2))
 STRIPS = (7, 11, 21)
 HEAD_WIDTHS = (64, 32)
 PATCH = 16
-
-
-def gelu(x: Array) -> Array:
-    return nnx.gelu(x, approximate=False)
 
 
 def simam(x: Map) -> Map:
@@ -86,7 +85,7 @@ class CBCARM(nnx.Module):
     def __init__(
         self, inputs: int, width: int, groups: int, cbm: bool, cpca: bool, *, rngs: nnx.Rngs
     ) -> None:
-        self.stem = ConvNorm(inputs, width, 7, stride=2, rngs=rngs)
+        self.stem = ConvReLU(inputs, width, 7, stride=2, rngs=rngs)
         self.blocks = nnx.List[ResidualBlock]()
         self.channels = width
         for multiple, stride in STAGES:
@@ -98,7 +97,7 @@ class CBCARM(nnx.Module):
         self.cpca = ChannelPriorAttention(self.channels, rngs=rngs) if cpca else None
 
     def __call__(self, x: Map) -> Map:
-        x = nnx.relu(max_pool(self.stem(x)))  # The two commute, and this order is cheaper.
+        x = max_pool(self.stem(x))
         for index, block in enumerate(self.blocks):
             x = block(x)
             if self.cbm and index == 3:
@@ -175,11 +174,7 @@ class XCAT(nnx.Module):
         self.blocks = nnx.List(blocks)
 
     def __call__(self, x: Map) -> Map:
-        batch, height, width, _ = x.shape
-        x = jnp.pad(x, [(0, 0), (0, -height % self.patch), (0, -width % self.patch), (0, 0)])
-        rows, columns = x.shape[1] // self.patch, x.shape[2] // self.patch
-        x = x.reshape(batch, rows, self.patch, columns, -1).swapaxes(2, 3)
-        x = self.embed(x.reshape(batch, rows, columns, -1))
+        x = self.embed(patches(x, self.patch))
         for block in self.blocks:
             x = block(x)
         return x

@@ -7,6 +7,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from uatr_jax.errors import UatrError
 from uatr_jax.models.network import Network
 from uatr_jax.types import Keys, Outputs
 
@@ -34,4 +35,10 @@ class Classifier(nnx.Module):
 
     def __call__(self, features: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
         scaled = (features - self.mean[...]) / self.std[...]
-        return self.network(self.resize(scaled.astype(self.precision)), keys)
+        outputs = self.network(self.resize(scaled.astype(self.precision)), keys)
+        if not isinstance(outputs, Outputs) or {part.ndim for part in outputs} != {2}:
+            raise UatrError(
+                f"{type(self.network).__name__} must return uatr_jax.models.Outputs(logits, "
+                "embedding), each with a row for each example."
+            )
+        return outputs

@@ -9,8 +9,10 @@ from flax import nnx
 from jaxtyping import Array, Float
 from pydantic import Field
 
+from uatr_jax import backend, kernels
 from uatr_jax.errors import UatrError
-from uatr_jax.models.layers import Dense, dropout
+from uatr_jax.kernels.geometry import Geometry
+from uatr_jax.models.layers import Dense, dropout, lowerings, tile_max
 from uatr_jax.models.layers.parameters import orthogonal
 from uatr_jax.models.network import Network
 from uatr_jax.types import Keys, Outputs
@@ -22,8 +24,20 @@ CONV_WIDTHS = (64, 128)
 LSTM_WIDTH = 32
 
 
+def _convolve_and_pool(x: Array, kernel: Array) -> Array:
+    if kernels.usable(x):
+        from uatr_jax.kernels import pooled_conv
+
+        if x.shape[-1] % pooled_conv.STRIP == 0:
+            return pooled_conv.convolve_and_pool(POOL, x, kernel)
+    geometry = Geometry((1, KERNEL), padded=False)
+    return tile_max(
+        lowerings.fastest(geometry, x, kernel, backend.name())(geometry, x, kernel), POOL
+    )
+
+
 class ConvPool(nnx.Module):
-    """An unpadded convolution, ReLU and max pooling, along the first axis."""
+    """An unpadded convolution, ReLU and max pooling, along a map of one row."""
 
     def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
         bound = (6 / (KERNEL * (inputs + outputs))) ** 0.5
@@ -33,13 +47,11 @@ class ConvPool(nnx.Module):
     def pooled_length(length: int) -> int:
         return (length - KERNEL + 1) // POOL
 
-    def __call__(self, x: Sequence) -> Sequence:
-        length = POOL * self.pooled_length(len(x))
-        y = self.taps(jnp.concatenate([x[tap : tap + length] for tap in range(KERNEL)], axis=-1))
-        largest = jnp.zeros((), x.dtype)  # Starting from zero is the ReLU.
-        for candidate in jnp.unstack(y.reshape(-1, POOL, *y.shape[1:]), axis=1):
-            largest = jnp.where(candidate > largest, candidate, largest)
-        return largest
+    def __call__(self, x: Float[Array, "b 1 steps inputs"]) -> Float[Array, "b 1 fewer outputs"]:
+        kernel = self.taps.kernel[...].reshape(1, KERNEL, x.shape[-1], -1).astype(x.dtype)
+        x = x[:, :, : POOL * self.pooled_length(x.shape[2]) + KERNEL - 1]
+        # The bias and the ReLU commute with the pool, after which there is a third as much.
+        return nnx.relu(_convolve_and_pool(x, kernel) + self.taps.bias[...].astype(x.dtype))  # type: ignore[index]
 
 
 class LSTM(nnx.Module):
@@ -98,13 +110,12 @@ class CNNLSTM(Network):
         self.rate = dropout
 
     def __call__(self, x: Float[Array, "b values"], keys: Keys = None) -> Outputs:
-        x = x.T[..., None]  # Steps first, so that shifting along them moves whole blocks.
+        x = x[:, None, :, None]
         for conv in self.convs:
             x = conv(x)
         if self.lstm:
-            if len(self.convs):
-                x = dropout(x.swapaxes(0, 1), self.rate, keys, salt=0).swapaxes(0, 1)
-            embedding = self.lstm(x)
+            x = dropout(x[:, 0], self.rate if len(self.convs) else 0, keys, salt=0)
+            embedding = self.lstm(x.swapaxes(0, 1))
         else:
-            embedding = jax.lax.collapse(x.swapaxes(0, 1), 1).astype(self.head.kernel.dtype)
+            embedding = jax.lax.collapse(x, 1).astype(self.head.kernel.dtype)
         return Outputs(self.head(dropout(embedding, self.rate, keys, salt=1)), embedding)

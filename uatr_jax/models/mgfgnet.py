@@ -4,6 +4,7 @@ from typing import Annotated
 
 import jax.numpy as jnp
 from flax import nnx
+from jax import lax
 from jaxtyping import Array, Float
 from pydantic import Field
 
@@ -33,13 +34,12 @@ class PooledSelfAttention(nnx.Module):
         self.project = Dense(channels, channels, bias=False, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
-        def by_head(tokens: Map) -> Float[Array, "b heads tokens d"]:
-            return tokens.reshape(len(x), -1, HEADS, x.shape[-1] // HEADS).swapaxes(1, 2)
-
         x = self.norm(x)
-        query = by_head(self.query(x))
-        key, value = map(by_head, jnp.split(self.key_value(average_pool(x, self.pool)), 2, -1))
-        return self.project(attend(query, key, value).swapaxes(1, 2).reshape(x.shape))
+        query = lax.collapse(self.query(x), 1, 3)
+        key, value = jnp.split(
+            self.key_value(lax.collapse(average_pool(x, self.pool), 1, 3)), 2, -1
+        )
+        return self.project(attend(HEADS, query, key, value).reshape(x.shape))
 
 
 class AttentiveUnit(nnx.Module):

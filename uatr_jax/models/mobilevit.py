@@ -14,6 +14,7 @@ from uatr_jax.models.layers import (
     ConvNorm,
     ConvSiLU,
     Dense,
+    InvertedResidual,
     LayerNorm,
     SqueezeExcite,
     TransformerLayer,
@@ -61,25 +62,6 @@ class Res2NetSE(nnx.Module):
         return self.gate(self.fuse(jnp.concatenate(parts, axis=-1)))
 
 
-class MV2(nnx.Module):
-    """MobileNetV2's inverted residual block (Figures 6 and 9)."""
-
-    def __init__(
-        self, inputs: int, outputs: int, stride: int, expansion: int, res2net: bool, rngs: nnx.Rngs
-    ) -> None:
-        wide = expansion * inputs
-        self.expand = (
-            Res2NetSE(inputs, wide, rngs=rngs) if res2net else ConvSiLU(inputs, wide, 1, rngs=rngs)
-        )
-        self.depthwise = ConvSiLU(wide, wide, 3, stride=stride, groups=wide, rngs=rngs)
-        self.project = ConvNorm(wide, outputs, 1, rngs=rngs)
-        self.residual = stride == 1 and inputs == outputs
-
-    def __call__(self, x: Map) -> Map:
-        y = self.project(self.depthwise(self.expand(x)))
-        return x + y if self.residual else y
-
-
 def _resized(x: Map, height: int, width: int) -> Map:
     return jax.image.resize(x, (len(x), height, width, x.shape[-1]), "linear", antialias=False)
 
@@ -125,13 +107,13 @@ def _start_gently(blocks: nnx.Module) -> None:
     Sixty random layers with few shortcuts are chaotic, and a few thousand steps do not tame them.
     """
 
-    def rescale(parameter: nnx.Param, factor: float, plus: np.ndarray | float = 0) -> None:
+    def rescale(parameter: nnx.Variable, factor: float, plus: np.ndarray | float = 0) -> None:
         parameter[...] = jax.device_put(np.float32(factor * np.asarray(parameter[...]) + plus))
 
     for _, layer in nnx.iter_modules(blocks):
         if isinstance(layer, ConvNorm):
             rescale(layer.norm.scale, 0.2)
-        elif isinstance(layer, MV2):
+        elif isinstance(layer, InvertedResidual):
             rescale(
                 layer.depthwise.conv.kernel,
                 0.3,
@@ -157,13 +139,22 @@ class MobileViT(Network):
         rngs: nnx.Rngs,
     ) -> None:
         expansion, (first, second, *later), token_widths = SIZES[size]
+
+        def mv2(inputs: int, outputs: int, stride: int) -> InvertedResidual:
+            """Figures 6 and 9."""
+            wide = expansion * inputs
+            expand = Res2NetSE(inputs, wide, rngs=rngs) if res2net else None
+            return InvertedResidual(
+                inputs, wide, outputs, 3, stride, "silu", expand=expand, rngs=rngs
+            )
+
         self.stem = ConvSiLU(input_shape[-1], STEM_WIDTH, 3, stride=2, rngs=rngs)
         self.blocks, channels = nnx.List[nnx.Module](), STEM_WIDTH
         for outputs, stride in ((first, 1), (second, 2), (second, 1), (second, 1)):
-            self.blocks.append(MV2(channels, outputs, stride, expansion, res2net, rngs))
+            self.blocks.append(mv2(channels, outputs, stride))
             channels = outputs
         for outputs, width, depth in zip(later, token_widths, DEPTHS, strict=True):
-            self.blocks.append(MV2(channels, outputs, 2, expansion, res2net, rngs))
+            self.blocks.append(mv2(channels, outputs, 2))
             self.blocks.append(MobileViTBlock(outputs, width, depth, skips, rngs))
             channels = outputs
         _start_gently(self.blocks)

@@ -12,10 +12,13 @@ class Network(nnx.Module):
     """A classifier, built as `Network(input_shape, num_classes, **options, rngs=rngs)`.
 
     Keyword-only arguments become the config's `model.*` keys, checked against their annotations.
+    The attribute `head` is what starts afresh when the rest comes from another run.
     """
 
     input_rank: ClassVar[int] = 3
     """Axes of one example: 3 for `[height, width, channels]`, 1 for a vector."""
+    imagenet_weights: ClassVar[str] = ""
+    """The repository on the Hugging Face hub that `train.start_from=imagenet` means."""
 
     def __call__(self, x: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
         raise NotImplementedError

@@ -1,11 +1,9 @@
 """The pictures in a run's report."""
 
-import base64
-import io
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubplotParams
 from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
@@ -14,14 +12,14 @@ from uatr_jax.runs import Metrics, Samples
 FEWEST_FOR_TSNE = 4
 
 
-def data_uri(figure: Figure) -> str:
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+def _figure(width: float, height: float, right: float = 0.98) -> Figure:
+    """With fixed margins: fitting them takes longer than drawing."""
+    margins = SubplotParams(left=0.07, bottom=0.15, right=right, top=0.91)
+    return Figure((width, height), layout="none", subplotpars=margins)
 
 
 def curves(history: Sequence[Metrics], best_epoch: int) -> Figure:
-    figure = Figure((9, 3))
+    figure = _figure(9, 3)
     epochs = [row["epoch"] for row in history]
     for axes, metric in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
         for part in ("train", "validation"):
@@ -30,7 +28,7 @@ def curves(history: Sequence[Metrics], best_epoch: int) -> Figure:
         axes.axvline(best_epoch, color="grey", linestyle=":", label="chosen")
         axes.set(xlabel="epoch", ylabel=metric)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend(frameon=False)
+        axes.legend(loc="upper right" if metric == "loss" else "lower right", frameon=False)
     return figure
 
 
@@ -39,9 +37,9 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
     if len(np.unique(samples.embeddings, axis=0)) < FEWEST_FOR_TSNE:
         return None
     perplexity = min(30, (len(samples.embeddings) - 1) / 3)
-    layout = TSNE(perplexity=perplexity, init="random", random_state=0, max_iter=500)
+    layout = TSNE(perplexity=perplexity, init="random", random_state=0, max_iter=400, angle=0.8)
     x, y = layout.fit_transform(samples.embeddings).T
-    figure = Figure((6.5, 4))
+    figure = _figure(7.5, 4, right=0.75)
     axes = figure.subplots()
     present = np.unique(samples.embedding_labels)
     marks = [
@@ -54,9 +52,7 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
         for label in present
     ]
     axes.set(xticks=[], yticks=[])
-    figure.legend(
-        marks, [classes[label] for label in present], loc="outside right upper", frameon=False
-    )
+    figure.legend(marks, [classes[label] for label in present], loc="upper right", frameon=False)
     return figure
 
 
@@ -65,14 +61,14 @@ def features(samples: Samples, classes: Sequence[str]) -> Figure:
 
 
 def _vectors(samples: Samples, classes: Sequence[str]) -> Figure:
-    figure = Figure((9, 3))
+    figure = _figure(9, 3, right=0.79)
     axes = figure.subplots()
     lines = axes.plot(samples.features.T, linewidth=1)
     axes.set_yscale("symlog")  # Decibels lie beside values below 1.
     axes.yaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="position in the vector", title=", ".join(samples.channel_names))
     names = [classes[label] for label in samples.feature_labels]
-    figure.legend(lines, names, loc="outside right upper", frameon=False)
+    figure.legend(lines, names, loc="upper right", frameon=False)
     return figure
 
 

@@ -4,17 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
-
 from uatr_jax.reporting import detector_figures, figures
-from uatr_jax.reporting.style import style
+from uatr_jax.reporting.style import TEMPLATES, data_uri, style
 from uatr_jax.runs import DetectorSamples, RunDir, Samples
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("uatr_jax.reporting", "."),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-)
 
 
 def _draw_classifier(run: RunDir, result: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,10 +33,8 @@ def render(run: RunDir, result: Mapping[str, Any]) -> str:
     config, detector = run.config(), "f1" in result["test"]
     with style():
         drawn = (_draw_detector if detector else _draw_classifier)(run, result)
-        pictures = {name: figure and figures.data_uri(figure) for name, figure in drawn.items()}
-    return _TEMPLATES.get_template(
-        f"{'detector' if detector else 'classifier'}_report.html"
-    ).render(
+        pictures = {name: figure and data_uri(figure) for name, figure in drawn.items()}
+    return TEMPLATES.get_template(f"{'detector' if detector else 'classifier'}_report.html").render(
         example=result["example"],
         result=result,
         test=result["test"],

@@ -1,6 +1,16 @@
 """Run folders and their checkpoints."""
 
-from uatr_jax.runs.folder import Metrics, RunDir, default_workdir
+from uatr_jax.runs.folder import Metrics, RunDir, default_workdir, find_runs, identity
 from uatr_jax.runs.samples import DetectorSamples, Samples
+from uatr_jax.runs.unwritten import Unwritten
 
-__all__ = ["DetectorSamples", "Metrics", "RunDir", "Samples", "default_workdir"]
+__all__ = [
+    "DetectorSamples",
+    "Metrics",
+    "RunDir",
+    "Samples",
+    "Unwritten",
+    "default_workdir",
+    "find_runs",
+    "identity",
+]

@@ -51,11 +51,16 @@ class Checkpoints:
             cleanup_tmp_directories=not read_only,
             create=not read_only,
             read_only=read_only,
+            # Or it would wait for the other processes, which never write.
+            multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
         )
         return ocp.CheckpointManager(self._folder, options=options)
 
     def restore(self, like: Mapping[str, Any]) -> tuple[dict[str, Any], Any] | None:
-        """The latest trees, as NumPy arrays in the structure of `like`, and their progress."""
+        """The latest trees, as NumPy arrays in the structure of `like`, and their progress.
+
+        Where `like` has None, the arrays come under their names.
+        """
         if not self._folder.is_dir():
             return None
         with self._manager(read_only=True) as manager:
@@ -74,6 +79,8 @@ class Checkpoints:
         return {name: self._fit(stored[name], like[name]) for name in like}, stored["progress"]
 
     def _fit(self, arrays: Mapping[str, np.ndarray], like: Any) -> Any:
+        if like is None:
+            return dict(arrays)
         wanted = by_name(like)
         for name in sorted(wanted.keys() | arrays.keys()):
             if name not in wanted or name not in arrays or wanted[name].shape != arrays[name].shape:

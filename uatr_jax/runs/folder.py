@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import filelock
 import numpy as np
 
 from uatr_jax import files, tables
@@ -32,8 +31,9 @@ SPLIT_COLUMNS = ["source", "start_s", "label", "group", "part"]
 _CONTENTS = (
     *("manifest.json", "split.csv", "metrics.jsonl", "checkpoints", "tensorboard"),
     *("predictions.csv", "samples.npz", "report.html", "result.json"),
-    *("confidence.npz", "seen.npz", "detector.npz", "classifier"),
+    *("confidence.npz", "seen.npz", "detector.npz", "classifier", "validation.csv", "scenes.csv"),
 )
+_PREDICTIONS = {"validation": "validation.csv", "test": "predictions.csv"}
 _MODEL = (
     "config.json",
     "manifest.json",
@@ -46,6 +46,7 @@ _MODEL = (
 # Where the data lie and how fast they are fed do not make another run; fingerprints guard the data.
 _INCIDENTAL = (
     "data.path",
+    "data.download",
     "data.skip_unreadable",
     "train.steps_per_call",
     "train.feature_memory_gb",
@@ -53,8 +54,9 @@ _INCIDENTAL = (
 # Keys that a stored config may lack. At these values they change nothing.
 _OPTIONAL = {
     "augment": AugmentSettings().model_dump(),
-    "data": {"seabed": SeabedSettings().model_dump()},
-    "train": {"balance": 0, "choose_after": 0},
+    "data": {"seabed": SeabedSettings().model_dump(), "train_share": 1, "train_per_class": None},
+    "train": dict(balance=0, group_balance=0, choose="best", choose_after=0, start_from=""),
+    "test": {"snr_db": []},
 }
 
 
@@ -136,11 +138,9 @@ class RunDir:
         """Holds the folder for this process; the system frees it however the process ends."""
         self.check(config)
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise self._refuse("is in use by a run that is still going.") from None
-        with held:
+        with files.locked(
+            self.path / ".lock", f"{self.path} is in use by a run that is still going."
+        ):
             self.check(config)  # Another run may have come and gone meanwhile.
             if not self._has("config.json"):
                 self._write("config.json", config)
@@ -193,12 +193,20 @@ class RunDir:
         return files.fingerprint([self.config(), self.manifest(), self.finished()])
 
     def owns(self, file: Path) -> bool:
-        return file.resolve() in {(self.path / name).resolve() for name in (*_CONTENTS, *_MODEL)}
+        return file.resolve() in {
+            (self.path / name).resolve() for name in (*_CONTENTS, *_MODEL, "sweep.json")
+        }
 
     def checkpoints(self) -> "Checkpoints":
         from uatr_jax.runs.checkpoints import Checkpoints
 
         return Checkpoints(self.path / "checkpoints")
+
+    def has_checkpoint(self) -> bool:
+        return any(step.name.isdigit() for step in self.path.glob("checkpoints/*"))
+
+    def best_arrays(self) -> dict[str, np.ndarray]:
+        return self.best_weights(None)
 
     def best_weights(self, like: Any) -> Any:
         if not (stored := self.checkpoints().restore({"best": like})):
@@ -220,20 +228,41 @@ class RunDir:
     def write_split(self, table: "pd.DataFrame") -> None:
         self.write_table("split.csv", table[SPLIT_COLUMNS])
 
+    def _rows(self, name: str, columns: Sequence[str]) -> list[dict[str, str]]:
+        (_, header), *rows = tables.read_rows(self.path / name, ",") or [(0, [])]
+        if set(columns) - set(header) or any(len(cells) != len(header) for _, cells in rows):
+            raise UatrError(f"{self.path / name} is not as its run wrote it.")
+        return [dict(zip(header, cells, strict=True)) for _, cells in rows]
+
     def split(self) -> list[dict[str, str]]:
-        return [
-            row
-            for _, row in tables.read_table(self.path / "split.csv", [[c] for c in SPLIT_COLUMNS])
-        ]
+        columns = [[name] for name in SPLIT_COLUMNS]
+        return [row for _, row in tables.read_table(self.path / "split.csv", columns)]
+
+    def predictions(self, part: str) -> list[dict[str, str]]:
+        if not self._has(_PREDICTIONS[part]):
+            raise UatrError(f"{self.path} has no {_PREDICTIONS[part]}.")
+        return self._rows(_PREDICTIONS[part], [*SPLIT_COLUMNS[:-1], "predicted"])
+
+    def scenes(self) -> list[dict[str, str]] | None:
+        """A detector's targets, boxes and hits in each test scene."""
+        columns = ["source", "group", "targets", "boxes", "found"]
+        return self._rows("scenes.csv", columns) if self._has("scenes.csv") else None
+
+    def place_in_sweep(self) -> dict[str, Any] | None:
+        return self._read("sweep.json") if self._has("sweep.json") else None
+
+    def write_place_in_sweep(self, place: Mapping[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._write("sweep.json", place)
 
     def write_predictions(
-        self, rows: "pd.DataFrame", classes: Sequence[str], scores: np.ndarray
+        self, part: str, rows: "pd.DataFrame", classes: Sequence[str], scores: np.ndarray
     ) -> None:
         by_class = dict(
             zip((f"p_{name}" for name in classes), scores.T.astype(float).round(6), strict=True)
         )
         self.write_table(
-            "predictions.csv", rows[[*SPLIT_COLUMNS[:-1], "predicted"]].assign(**by_class)
+            _PREDICTIONS[part], rows[[*SPLIT_COLUMNS[:-1], "predicted"]].assign(**by_class)
         )
 
     def write_table(self, name: str, table: "pd.DataFrame") -> None:
@@ -292,3 +321,18 @@ class RunDir:
             for row in history:
                 log(row)
             yield log
+
+
+def find_runs(folder: Path) -> Iterator[RunDir]:
+    """The runs in or below `folder`, finished or not."""
+    names = {path.name for path in folder.iterdir()}
+    if "sweep.json" in names or {"config.json", "manifest.json", "split.csv"} <= names:
+        yield RunDir(folder)
+        return
+    for path in sorted(folder.iterdir()):
+        if (
+            path.is_dir()
+            and not path.name.startswith(".")
+            and not folder.resolve().is_relative_to(path.resolve())
+        ):
+            yield from find_runs(path)

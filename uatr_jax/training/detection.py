@@ -19,10 +19,9 @@ from uatr_jax.detection.detector import Detector
 from uatr_jax.detection.swarm import Minimum, Swarm
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.detectors import BoxNamer
-from uatr_jax.inference.evaluation import seen_by
-from uatr_jax.inference.scenes import find_boxes, name_boxes, score_boxes, true_boxes
+from uatr_jax.inference.scenes import find_boxes, measure_cues, name_boxes, score_boxes, true_boxes
 from uatr_jax.runs import DetectorSamples, RunDir
-from uatr_jax.threads import map_ahead
+from uatr_jax.training.start import refuse_leak
 
 # The comparisons have at most six numbers to find.
 SMALL_SWARM = Swarm(particles=16, iterations=15, inertia=(0.7, 0.4))
@@ -30,46 +29,29 @@ PICTURED_SCENES = 12
 
 
 class Detection:
-    precision = "float32"
+    precision, medium = "float32", "image"
 
     def __init__(self, settings: DetectorSettings) -> None:
+        if jax.process_count() > 1:
+            raise UatrError("The detector is fitted in seconds by one process; start only one.")
         self.settings = settings
+        self.reading = {"image_size": settings.frontend.image_size, "scenes": True}
 
-    def load(self) -> sources.Source:
-        size = self.settings.frontend.image_size
-        return sources.load(self.settings.data, "image", image_size=size, scenes=True)
-
-    def prepare(self, source: sources.Source, split: Split) -> None:
+    def prepare(self, source: sources.Source, split: Split, run: RunDir) -> seen.Seen | None:
+        """Gives what the classifier that names the boxes has seen."""
         self.source, self.split = source, split
         self.given = RunDir(path) if (path := self.settings.model.classifier) else None
-        if self.given:
-            self._check_classifier(self.given)
+        if self.given and self.given.finished().get("example") != "crop":
+            raise UatrError(
+                f"model.classifier must be a run that classifies images; {self.given.path} is not."
+            )
+        return refuse_leak(self.given, source, split) if self.given else None
 
     @staticmethod
     def headline(result: Mapping[str, Any]) -> str:
         return "Test F1 {f1:.3f} (precision {precision:.3f}, recall {recall:.3f})".format(
             **result["test"]
         )
-
-    def _check_classifier(self, given: RunDir) -> None:
-        if given.finished().get("example") != "crop":
-            raise UatrError(
-                f"model.classifier must be a run that classifies images; {given.path} is not."
-            )
-        test = self.split.table.loc[self.split.rows("test")]
-        known = seen.overlap(seen_by(given), self.source, test, look_alikes=False) != ""
-        if known.any() and not self.split.leaks:
-            raise UatrError(
-                f"The classifier in {given.path} was trained on {count(known.sum(), 'image')} of "
-                f"this run's test part, such as {test['source'][known].iloc[0]}. Give both runs "
-                "the same data.split, split_seed, fractions, folds and fold."
-            )
-
-    def _measure(self, rows: np.ndarray, canny: np.ndarray) -> list[cues.Cues]:
-        def measure(row: int) -> cues.Cues:
-            return jax.device_get(cues.measure(self.source.read([row])[0], canny))
-
-        return list(progress("Cues", map_ahead(measure, rows), total=len(rows), unit="scene"))
 
     def fit_and_test(self, run: RunDir) -> dict[str, Any]:
         if self.given:  # Its own copy, so that the run works wherever it is moved.
@@ -88,7 +70,10 @@ class Detection:
         canny = fitting.fit_canny(
             self.source.read(rows["train"][few]), [truth["train"][i] for i in few], seed
         )
-        measured = {part: self._measure(own, canny) for part, own in rows.items()}
+        measured = {
+            part: list(map(jax.device_get, measure_cues(self.source, own, canny)))
+            for part, own in rows.items()
+        }
         fusion = fitting.Fusion(measured["train"], truth["train"])
 
         def fit(swarm: Swarm, chosen: Sequence[str], equal: bool) -> tuple[Detector, Minimum]:
@@ -151,7 +136,17 @@ class Detection:
         names = name_boxes(namer, self.source, table, found)
         test, boxes = score_boxes(detector, table, found, names)
         run.write_table("predictions.csv", boxes)
-        run.write_arrays("samples", self._samples(detector, table, found, boxes))
+        kept = boxes[boxes["score"] >= detector.least_score].groupby("source")["correct"]
+        tallies = table[["source", "group"]].assign(
+            targets=table["boxes"].map(len),
+            **{
+                name: table["source"].map(counts).fillna(0).astype(int)
+                for name, counts in (("boxes", kept.size()), ("found", kept.sum()))
+            },
+        )
+        run.write_table("scenes.csv", tallies)
+        flawless = tallies[["targets", "boxes", "found"]].nunique(axis=1).to_numpy() == 1
+        run.write_arrays("samples", self._samples(detector, table, found, boxes, flawless))
         comparison = {
             name: score_boxes(rival, table, own)[0]
             for (name, rival), own in zip(rivals.items(), others, strict=True)
@@ -159,14 +154,14 @@ class Detection:
         return {"test": test, "comparison": comparison}
 
     def _samples(
-        self, detector: Detector, table: pd.DataFrame, found: Sequence[Any], boxes: pd.DataFrame
+        self,
+        detector: Detector,
+        table: pd.DataFrame,
+        found: Sequence[Any],
+        boxes: pd.DataFrame,
+        flawless: np.ndarray,
     ) -> DetectorSamples:
         """Half of the pictured scenes are the detector's failures, where it has so many."""
-        kept = boxes[boxes["score"] >= detector.least_score].groupby("source")["correct"]
-        hits, drawn = (
-            table["source"].map(counts).fillna(0).to_numpy() for counts in (kept.sum(), kept.size())
-        )
-        flawless = (hits == drawn) & (hits == table["boxes"].map(len).to_numpy())
         failures = spread_sample(
             np.flatnonzero(~flawless), max(PICTURED_SCENES // 2, PICTURED_SCENES - flawless.sum())
         )

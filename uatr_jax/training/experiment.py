@@ -1,5 +1,6 @@
 """A whole run, from a config to a run folder."""
 
+import contextlib
 import importlib.metadata
 import platform
 from collections.abc import Mapping
@@ -9,16 +10,18 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from uatr_jax import runtime
-from uatr_jax.config import DetectorSettings
+from uatr_jax import hosts, runtime
+from uatr_jax.config import SPLIT_KEYS, DetectorSettings
 from uatr_jax.console import count, say
 from uatr_jax.data import seen, splits
+from uatr_jax.data import source as sources
 from uatr_jax.data.source import Source
-from uatr_jax.errors import UatrError, bullets, unknown_choice
-from uatr_jax.recipe import resolve
-from uatr_jax.runs import RunDir, default_workdir
+from uatr_jax.errors import bullets
+from uatr_jax.recipe import own_parts, resolve
+from uatr_jax.runs import RunDir, Unwritten, default_workdir, identity
 from uatr_jax.training.classification import Classification
 from uatr_jax.training.detection import Detection
+from uatr_jax.training.reuse import Reuse
 
 LIBRARIES = (
     *("uatr-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
@@ -30,45 +33,61 @@ def train_and_evaluate(
     config: ConfigDict | Mapping[str, Any], workdir: str | Path | None = None
 ) -> dict[str, Any]:
     """Trains, or resumes, the run in `workdir`, and returns what its `result.json` holds."""
-    settings = resolve(config)
-    stored_config = settings.model_dump(mode="json")
-    run = RunDir(workdir or default_workdir(stored_config))
-    run.check(stored_config)
-    splits.check_choice(settings.data)
+    return run_experiment(config, workdir, Reuse())
+
+
+def run_experiment(
+    config: ConfigDict | Mapping[str, Any], workdir: str | Path | None, reuse: Reuse
+) -> dict[str, Any]:
     runtime.reuse_freed_memory()
     runtime.cache_compilations()
+    settings = resolve(config)
+    stored_config = settings.model_dump(mode="json")
+    run = (RunDir if hosts.leading() else Unwritten)(workdir or default_workdir(stored_config))
+    hosts.from_leader(lambda: run.check(stored_config))
+    splits.check_choice(settings.data)
     task = (
-        Detection(settings) if isinstance(settings, DetectorSettings) else Classification(settings)
+        Detection(settings)
+        if isinstance(settings, DetectorSettings)
+        else Classification(settings, reuse)
     )
-
-    source = task.load()
-    for name in source.builder.catalog.not_renamed:
-        raise UatrError(f"data.rename: {unknown_choice('class', name, source.classes)}")
+    source = reuse(
+        "source",
+        (settings.data.model_dump(exclude=SPLIT_KEYS), task.reading),
+        lambda: sources.load_checked(settings.data, task.medium, **task.reading),
+    )
     title = "SIMULATED data, a demonstration" if source.simulated else source.name
     say(f"Data: {title}{bullets(source.summary, most=100)}")
     split = splits.make(source, settings.data)
     say(split.protocol + bullets([_describe_part(*item, source) for item in split.sizes().items()]))
-    task.prepare(source, split)
+    hosts.require_same("config", identity(stored_config))
+    hosts.require_same("data", (source.fingerprint, split.fingerprint))
+    inherited = task.prepare(source, split, run)
 
-    with run.claim(stored_config, _manifest(task.precision, source, split)):
-        if result := run.result():
+    with contextlib.ExitStack() as held:
+        claim = run.claim(stored_config, _manifest(task.precision, source, split, stored_config))
+        if result := hosts.from_leader(lambda: held.enter_context(claim) or run.result()):
             say("This run has already finished.")
         else:
             run.write_split(split.table)
-            run.write_arrays(
-                "seen", seen.record(source, split.table[split.table["part"] != "test"])
-            )
+            if not (run.has_checkpoint() and run.has_arrays("seen")):
+                used = split.table[split.table["part"] != "test"]
+                run.write_arrays("seen", seen.record(source, used, inherited))
             say(f"Run folder: {run.path}")
             with runtime.explaining_exhausted_memory():
                 result = _describe(settings.data.split, source, split) | task.fit_and_test(run)
-            from uatr_jax.reporting import run_report  # Slow to import, so not before training.
-
-            run.write_report(run_report.render(run, result))
-            run.write_result(result)
+            hosts.from_leader(lambda: _finish(run, result))
     tested = count(result["parts"]["test"]["examples"], source.example)
     say(f"{task.headline(result)} on {tested} of {title}; one run.")
     say(f"{result['protocol']}\nReport: {run.report}")
     return result
+
+
+def _finish(run: RunDir, result: Any) -> None:
+    from uatr_jax.reporting import run_report  # Slow to import, so not before training.
+
+    run.write_report(run_report.render(run, result))
+    run.write_result(result)
 
 
 def _describe(kind: str, source: Source, split: splits.Split) -> dict[str, Any]:
@@ -90,7 +109,9 @@ def _describe_part(part: str, size: Mapping[str, int], source: Source) -> str:
     )
 
 
-def _manifest(precision: str, source: Source, split: splits.Split) -> dict[str, Any]:
+def _manifest(
+    precision: str, source: Source, split: splits.Split, config: Mapping[str, Any]
+) -> dict[str, Any]:
     installed = {
         name: package.version
         for name in LIBRARIES
@@ -103,6 +124,8 @@ def _manifest(precision: str, source: Source, split: splits.Split) -> dict[str, 
         "simulated": source.simulated,
         "classes": source.classes,
         "data_fingerprint": source.fingerprint,
+        "contents_fingerprint": source.contents_fingerprint,
+        "own_parts": own_parts(config),
         "split_fingerprint": split.fingerprint,
         "data_summary": source.summary,
     }

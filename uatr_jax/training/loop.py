@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from uatr_jax import hosts
 from uatr_jax.config import TrainSettings
 from uatr_jax.console import count, progress, say
 from uatr_jax.errors import UatrError
@@ -38,6 +39,15 @@ def _merit(row: Metrics) -> tuple[float, float]:
     return row["validation_macro_f1"], -row["validation_loss"]
 
 
+def _blend(mean: Weights, latest: Weights, share: float) -> Weights:
+    """On the host, since XLA would take seconds to compile it."""
+
+    def one(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        return old + np.float32(share) * (new - old) if new.dtype == np.float32 else new
+
+    return parallel.replicate(jax.tree.map(one, *jax.device_get((mean, latest))))
+
+
 class Loop:
     def __init__(
         self,
@@ -48,25 +58,26 @@ class Loop:
         run: RunDir,
     ) -> None:
         self.trainer, self.validation_rows, self.classes = trainer, validation_rows, classes
-        self.epochs, self.run = settings.epochs, run
+        self.epochs, self.averaging, self.run = settings.epochs, settings.choose == "average", run
         self.first_choice = min(int(settings.choose_after * self.epochs + 1e-6) + 1, self.epochs)
         self.refit_epochs = {round(share * self.epochs) for share in settings.refit_at}
         self.checkpoints = run.checkpoints()
         self.state, self.progress = trainer.steps.initial_state(), Progress()
-        if stored := self.checkpoints.restore({"state": self.state, "best": self.state.weights}):
+        like = {"state": self.state, "best": self.state.weights}
+        if stored := hosts.from_leader(lambda: self.checkpoints.restore(like)):
             trees, self.progress = parallel.replicate(stored[0]), Progress(**stored[1])
             self.state, self.best = trees["state"], trees["best"]
             epochs, steps = len(self.progress.history), self.progress.steps
             say(f"Resuming after {count(epochs, 'epoch')} and {count(steps, 'step')}.")
         else:
-            self.best = trainer.steps.copy(self.state).weights
+            self.best = parallel.replicate(self.state.weights)
 
     @property
     def step(self) -> int:
         return len(self.progress.history) * self.trainer.steps_per_epoch + self.progress.steps
 
-    def fit(self) -> tuple[Weights, Metrics]:
-        """Runs the remaining epochs. Gives the best weights on validation, and their metrics."""
+    def fit(self) -> tuple[Weights, int]:
+        """Runs the remaining epochs. Gives the chosen weights, and their last epoch."""
         if len(self.progress.history) < self.epochs:
             say("Compiling the train step; later runs reuse it.")
             self.trainer.compile(self.state)
@@ -79,7 +90,7 @@ class Loop:
             while len(self.progress.history) < self.epochs:
                 self._train_epoch()
                 log(self._finish_epoch())
-        return self.best, self.progress.history[self.progress.best_epoch - 1]
+        return self.best, self.progress.best_epoch
 
     def _train_epoch(self) -> None:
         queued: list[tuple[int, Totals]] = []
@@ -127,21 +138,27 @@ class Loop:
             "examples_per_s": done.steps * self.trainer.batch_size / done.seconds,
         }
         earliest = epoch <= self.first_choice
-        improved = earliest or _merit(row) > _merit(done.history[done.best_epoch - 1])
-        self.progress = Progress([*done.history, row], epoch if improved else done.best_epoch)
-        self._checkpoint(is_best=improved)
+        chosen = (
+            earliest or self.averaging or _merit(row) > _merit(done.history[done.best_epoch - 1])
+        )
+        self.progress = Progress([*done.history, row], epoch if chosen else done.best_epoch)
+        if self.averaging and not earliest:
+            self.best = _blend(self.best, self.state.weights, 1 / (epoch - self.first_choice + 1))
+        elif chosen:
+            self.best = parallel.replicate(self.state.weights)
+        self._checkpoint()
         say(
             f"Epoch {epoch}/{self.epochs}: loss {row['train_loss']:.3f}, validation accuracy "
             f"{row['validation_accuracy']:.3f}, {row['examples_per_s']:,.0f} examples/s"
-            + (" (best)" if improved and epoch >= self.first_choice else "")
+            + (" (best)" if chosen and epoch >= self.first_choice and not self.averaging else "")
         )
         return row
 
-    def _checkpoint(self, is_best: bool = False) -> None:
-        state = self.trainer.steps.copy(self.state)
-        self.best = state.weights if is_best else self.best
+    def _checkpoint(self) -> None:
         self.checkpoints.offer(
-            self.step, {"state": state, "best": self.best}, vars(copy.copy(self.progress))
+            self.step,
+            {"state": parallel.replicate(self.state), "best": self.best},
+            vars(copy.copy(self.progress)),
         )
 
     def _require_finite(self, loss: float) -> None:

@@ -1,4 +1,4 @@
-"""Data parallelism: every device holds the whole state and a share of each batch."""
+"""Data parallelism: every device, on any host, holds the whole state and a share of each batch."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,7 @@ Tree = TypeVar("Tree")
 
 @functools.cache
 def _mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), (AXIS,))
+    return Mesh(np.array(jax.devices()), (AXIS,))
 
 
 def shared_axis() -> str | None:
@@ -35,11 +35,17 @@ def by_example() -> NamedSharding:
 
 
 def replicate(tree: Tree) -> Tree:
-    return jax.device_put(tree, everywhere())
+    """A copy on every device, of values that every process has."""
+    if jax.process_count() == 1:
+        return jax.device_put(tree, everywhere(), may_alias=False)
+    # `device_put` would have the hosts compare each array.
+    return jax.tree.map(
+        lambda x: jax.make_array_from_process_local_data(everywhere(), np.array(x)), tree
+    )
 
 
 def check_batch_size(batch_size: int) -> None:
-    devices = jax.local_device_count()
+    devices = jax.device_count()
     if batch_size % devices:
         below = batch_size // devices * devices
         choices = " or ".join(str(size) for size in (below, below + devices) if size)
@@ -53,14 +59,12 @@ def over_devices(step: Callable[[Any, Any], Any], *, agree: bool) -> Callable[[A
     """Maps `step(shared, batches)` over each device's share of `[steps, batch, ...]` arrays.
 
     With `agree`, every device must return the same result, and one is kept. Otherwise the
-    results are `[batch, ...]` arrays, and are joined.
+    results are `[batch, ...]` arrays, and are joined. `pmap` is this, for one host's arrays.
     """
-    devices = jax.local_device_count()
-    mapped = jax.pmap(step, AXIS, in_axes=(None, 1), out_axes=None if agree else 0)
-
-    def run(shared: Any, batches: Any) -> Any:
-        shares = jax.tree.map(lambda x: x.reshape(len(x), devices, -1, *x.shape[2:]), batches)
-        results = mapped(shared, shares)
-        return results if agree else jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), results)
-
-    return run
+    return jax.shard_map(
+        step,
+        mesh=_mesh(),
+        in_specs=(everywhere().spec, by_example().spec),
+        out_specs=PartitionSpec() if agree else PartitionSpec(AXIS),
+        check_vma=False,
+    )

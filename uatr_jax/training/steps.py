@@ -27,24 +27,19 @@ def _weights_of(model: Classifier) -> Weights:
     return Weights(*nnx.state(model, nnx.Param, ...))
 
 
-class Steps:
-    """Batches are `[steps, batch, ...]` arrays, placed as `parallel.by_example()`."""
+class Programs:
+    """Depends on no seed, split or weights, so the repeats of a sweep trace it only once."""
 
     def __init__(
         self,
         model: Classifier,
         loss: Loss,
         optimizer: Callable[[Array], optax.GradientTransformation],
-        total_steps: int,
-        seed: int = 0,
         augmentation: AugmentSettings | None = None,
     ) -> None:
         """`optimizer` makes one for a number of steps."""
-        self._loss, self._optimizer = loss, optimizer
-        self._augmentation = augmentation or AugmentSettings()
-        given = (np.asarray(value, np.int32) for value in (seed, total_steps, loss.class_counts))
-        self._constants = parallel.replicate(Constants._make(given))
-        self._initial = _weights_of(model)
+        self._loss, self.optimizer = loss, optimizer
+        self.augmentation = augmentation or AugmentSettings()
         for _, layer in nnx.iter_modules(model):
             if isinstance(layer, BatchNorm | nnx.BatchNorm):
                 layer.axis_name = parallel.shared_axis()
@@ -59,10 +54,10 @@ class Steps:
             compiler_options=runtime.compiler_options(),
         )
         train = parallel.over_devices(self._train_some, agree=True)
-        self._train = jit(
+        self.train = jit(
             lambda state, batches, *rest: train((state, *rest), batches), donate_argnums=0
         )
-        self._evaluate = {
+        self.evaluate = {
             averaged: jit(
                 parallel.over_devices(functools.partial(self._evaluate_one, averaged), agree=False)
             )
@@ -70,32 +65,8 @@ class Steps:
         }
         self.refit = jit(self._refit)
 
-    def train(self, state: TrainState, batches: Batch, count: int) -> tuple[TrainState, Totals]:
-        """Takes a step on each of the first `count` batches. `state` is used up."""
-        return self._train(state, batches, np.int32(count), self._constants)
-
-    def lower(self, state: TrainState, batches: Batch) -> jax.stages.Lowered:
-        return self._train.lower(state, batches, np.int32(1), self._constants)
-
-    def evaluate(self, weights: Weights, batches: Batch, final: bool = False) -> Evaluation[Array]:
-        """Of one batch. Views are averaged only when `final`, to keep the epochs short."""
-        averaged = final and self._augmentation.average_views
-        return self._evaluate[averaged]((weights, self._constants), batches)
-
     def _bound_loss(self, constants: Constants) -> Loss:
         return dataclasses.replace(self._loss, class_counts=constants.class_counts)
-
-    @staticmethod
-    def copy(state: TrainState) -> TrainState:
-        return jax.device_put(state, parallel.everywhere(), may_alias=False)
-
-    def initial_state(self) -> TrainState:
-        # Adam and Lion start from zeros, which JAX would compile a program for, shape by shape.
-        shapes = jax.eval_shape(
-            self._optimizer(self._constants.total_steps).init, self._initial.params
-        )
-        optimizer = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
-        return self.copy(TrainState(self._initial, optimizer, jnp.int32(0)))
 
     def _train_some(
         self, shared: tuple[TrainState, Array, Constants], batches: Batch
@@ -123,9 +94,9 @@ class Steps:
         places = lax.axis_index(parallel.AXIS) * len(batch.labels) + jnp.arange(len(batch.labels))
         key = jax.random.fold_in(jax.random.key(constants.seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
-        features = augment(self._augmentation, batch.features, keys)
+        features = augment(self.augmentation, batch.features, keys)
         targets: list[tuple[Array, Array | float]] = [(batch.labels, 1.0)]
-        if strength := self._augmentation.mixup:
+        if strength := self.augmentation.mixup:
             # With the example before it in the whole batch, whichever device holds that.
             whole = lax.all_gather((features, batch.labels), parallel.AXIS, tiled=True)
             others, other_labels = (part[places - 1] for part in whole)
@@ -145,7 +116,7 @@ class Steps:
         gradients, (stats, totals) = jax.grad(objective, has_aux=True)(params)
         if axis := parallel.shared_axis():
             gradients, totals = lax.pmean((gradients, totals), axis)
-        method = self._optimizer(constants.total_steps)
+        method = self.optimizer(constants.total_steps)
         params, optimizer = bundling.update(method, gradients, state.optimizer, params)
         return TrainState(Weights(params, stats), optimizer, state.step + 1), totals
 
@@ -155,7 +126,7 @@ class Steps:
         (weights, constants), ([features], [labels]) = shared, batches
         model = nnx.merge(self._evaluating, *weights)
         logits, embedding = (
-            over_views(self._augmentation, model, features) if averaged else model(features)
+            over_views(self.augmentation, model, features) if averaged else model(features)
         )
         return Evaluation(self._bound_loss(constants)(logits, labels), logits, embedding)
 
@@ -163,3 +134,38 @@ class Steps:
         model = nnx.merge(self._evaluating, *weights, copy=True)
         model.network.refit(embeddings)
         return _weights_of(model)
+
+
+class Steps:
+    """One run's use of `programs`. Batches are `[steps, batch, ...]` arrays."""
+
+    def __init__(
+        self,
+        programs: Programs,
+        model: Classifier,
+        class_counts: Any,
+        total_steps: int,
+        seed: int = 0,
+    ) -> None:
+        self._programs, self._initial, self.refit = programs, _weights_of(model), programs.refit
+        given = (np.asarray(value, np.int32) for value in (seed, total_steps, class_counts))
+        self._constants = parallel.replicate(Constants._make(given))
+
+    def initial_state(self) -> TrainState:
+        # Adam and Lion start from zeros, which JAX would compile a program for, shape by shape.
+        init = self._programs.optimizer(jnp.int32(1)).init
+        shapes = jax.eval_shape(init, self._initial.params)
+        optimizer = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+        return parallel.replicate(TrainState(self._initial, optimizer, jnp.int32(0)))
+
+    def train(self, state: TrainState, batches: Batch, count: int) -> tuple[TrainState, Totals]:
+        """Takes a step on each of the first `count` batches. `state` is used up."""
+        return self._programs.train(state, batches, np.int32(count), self._constants)
+
+    def lower(self, state: TrainState, batches: Batch) -> jax.stages.Lowered:
+        return self._programs.train.lower(state, batches, np.int32(1), self._constants)
+
+    def evaluate(self, weights: Weights, batches: Batch, final: bool = False) -> Evaluation[Array]:
+        """Of one batch. Views are averaged only when `final`, to keep the epochs short."""
+        averaged = final and self._programs.augmentation.average_views
+        return self._programs.evaluate[averaged]((weights, self._constants), batches)

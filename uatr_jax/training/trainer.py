@@ -9,7 +9,7 @@ import numpy as np
 
 from uatr_jax import runtime
 from uatr_jax.data.features import Features, in_rows_of, spread_sample
-from uatr_jax.training import parallel
+from uatr_jax.data.sampling import epoch_order
 from uatr_jax.training.state import Evaluation, Totals, TrainState, Weights
 from uatr_jax.training.steps import Steps
 from uatr_jax.types import Batch
@@ -36,8 +36,8 @@ class Trainer:
     batch_size: int
     seed: int
     steps_per_call: int | None = None
-    balance: float = 0.0
-    """From 0, each example once an epoch, to 1, each class equally often."""
+    weights: np.ndarray | None = None
+    """How often each of `train_rows` is drawn, if not once an epoch."""
 
     def __post_init__(self) -> None:
         on_cpu = jax.default_backend() == "cpu"
@@ -51,19 +51,12 @@ class Trainer:
 
     def order(self, epoch: int) -> np.ndarray:
         """`[steps, batch]` rows. The last batch is filled up from the first, so none is dropped."""
-        rng = np.random.default_rng([self.seed, epoch])
-        shuffled = rng.permutation(self.train_rows)
-        if self.balance:
-            # Evenly spaced draws, so that each example comes as near its due as it can.
-            labels = self.labels[shuffled]
-            due = np.cumsum(np.bincount(labels)[labels] ** -float(self.balance))
-            draws = (np.arange(len(due)) + rng.random()) * due[-1] / len(due)
-            shuffled = rng.permutation(shuffled[np.searchsorted(due, draws)])
+        shuffled = epoch_order(self.train_rows, self.weights, self.seed, epoch)
         return in_rows_of(shuffled, self.batch_size)
 
     def _batches(self, calls: list[np.ndarray]) -> Iterator[Batch]:
         for rows, features in zip(calls, self.features.prefetch(calls), strict=True):
-            yield Batch(features, jax.device_put(self.labels[rows], parallel.by_example()))
+            yield Batch(features, self.labels[rows])
 
     def compile(self, state: TrainState) -> None:
         """Compiles the train step now, so that no epoch's rate includes it."""

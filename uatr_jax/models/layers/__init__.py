@@ -4,14 +4,21 @@ Tensors are channels last. Parameters are float32 and every layer computes in th
 input, so casting a network's input to bfloat16 is all that mixed precision takes.
 """
 
-from uatr_jax.models.layers.attention import TransformerLayer, attend
+from uatr_jax.models.layers.attention import TransformerLayer, attend, gelu
 from uatr_jax.models.layers.conv import Conv, ConvNorm, ConvReLU, ConvSiLU, Dense
 from uatr_jax.models.layers.dropout import dropout
 from uatr_jax.models.layers.gates import SqueezeExcite
 from uatr_jax.models.layers.kan import KAN
 from uatr_jax.models.layers.norm import BatchNorm, LayerNorm
-from uatr_jax.models.layers.pooling import average_pool, box_blur, global_max, max_pool
-from uatr_jax.models.layers.residual import ResidualBlock
+from uatr_jax.models.layers.pooling import (
+    average_pool,
+    box_blur,
+    global_max,
+    max_pool,
+    patches,
+    tile_max,
+)
+from uatr_jax.models.layers.residual import InvertedResidual, ResidualBlock
 
 __all__ = [
     "KAN",
@@ -21,6 +28,7 @@ __all__ = [
     "ConvReLU",
     "ConvSiLU",
     "Dense",
+    "InvertedResidual",
     "LayerNorm",
     "ResidualBlock",
     "SqueezeExcite",
@@ -29,6 +37,9 @@ __all__ = [
     "average_pool",
     "box_blur",
     "dropout",
+    "gelu",
     "global_max",
     "max_pool",
+    "patches",
+    "tile_max",
 ]

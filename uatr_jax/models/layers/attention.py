@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax import backend
+from uatr_jax import backend, kernels
 from uatr_jax.models.layers.conv import Dense
 from uatr_jax.models.layers.norm import LayerNorm
 
+Tokens = Float[Array, "b tokens width"]
 Heads = Float[Array, "b heads tokens d"]
 
 
@@ -18,15 +19,20 @@ Heads = Float[Array, "b heads tokens d"]
 FEW_WEIGHTS = 10_000
 
 
-def _attend(query: Array, key: Array, value: Array) -> Array:
+def gelu(x: Array) -> Array:
+    return nnx.gelu(x, approximate=False)
+
+
+def _attend(query: Array, key: Array, value: Array, bias: Array | None = None) -> Array:
     logits = query @ (key * query.shape[-1] ** -0.5).mT
-    weights = jax.nn.softmax(logits.astype(jnp.promote_types(logits.dtype, jnp.float32)))
+    logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+    weights = jax.nn.softmax(logits if bias is None else logits + bias)
     return weights.astype(value.dtype) @ value
 
 
-def attend(query: Heads, key: Heads, value: Heads) -> Heads:
-    if query.shape[2] * key.shape[2] < FEW_WEIGHTS:
-        return _attend(query, key, value)
+def _by_head(query: Heads, key: Heads, value: Heads, bias: Array | None) -> Heads:
+    if bias is not None or query.shape[2] * key.shape[2] < FEW_WEIGHTS:
+        return _attend(query, key, value, bias)
     # The weights are the largest arrays of a network, and quick to compute again.
     forgetful = jax.checkpoint(_attend)
     if backend.name() != "cpu":
@@ -34,6 +40,20 @@ def attend(query: Heads, key: Heads, value: Heads) -> Heads:
     # One head of one example at a time stays in the cache.
     heads = tuple(jax.lax.collapse(part, 0, 2) for part in (query, key, value))
     return jax.lax.map(lambda head: forgetful(*head), heads).reshape(query.shape)
+
+
+def attend(
+    heads: int, query: Tokens, key: Tokens, value: Tokens, bias: Array | None = None
+) -> Tokens:
+    """`bias`, of shape `[b, heads, queries, keys]`, is added to the logits."""
+    if bias is None and kernels.usable(query):
+        from uatr_jax.kernels import attention
+
+        return attention.attend(heads, query, key, value)
+    query, key, value = (
+        part.reshape(*part.shape[:2], heads, -1).swapaxes(1, 2) for part in (query, key, value)
+    )
+    return jax.lax.collapse(_by_head(query, key, value, bias).swapaxes(1, 2), 2)
 
 
 class TransformerLayer(nnx.Module):
@@ -53,8 +73,10 @@ class TransformerLayer(nnx.Module):
         self.widen, self.narrow = Dense(width, hidden, rngs=rngs), Dense(hidden, width, rngs=rngs)
         self.heads, self.activation = heads, activation
 
-    def __call__(self, x: Float[Array, "b tokens width"]) -> Float[Array, "b tokens width"]:
-        qkv = self.qkv(self.attention_norm(x)).reshape(*x.shape[:2], 3, self.heads, -1)
-        attended = attend(*jnp.unstack(qkv.transpose(2, 0, 3, 1, 4)))
-        x = x + self.project(attended.swapaxes(1, 2).reshape(x.shape))
+    def mix(self, x: Float[Array, "b tokens width"], bias: Array | None = None) -> Array:
+        query, key, value = jnp.split(self.qkv(x), 3, axis=-1)
+        return self.project(attend(self.heads, query, key, value, bias))
+
+    def __call__(self, x: Float[Array, "b *tokens width"]) -> Float[Array, "b *tokens width"]:
+        x = x + self.mix(self.attention_norm(x))
         return x + self.narrow(self.activation(self.widen(self.mlp_norm(x))))

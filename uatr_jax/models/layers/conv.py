@@ -7,8 +7,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from uatr_jax import backend
-from uatr_jax.models.layers import lowerings
-from uatr_jax.models.layers.norm import Activation, BatchNorm
+from uatr_jax.models.layers import lowerings, plain_norm
+from uatr_jax.models.layers.norm import Activation, BatchNorm, with_gradient_of
 from uatr_jax.models.layers.parameters import constant, uniform
 
 
@@ -46,22 +46,22 @@ class Conv(nnx.Module):
         stride: int = 1,
         dilation: int = 1,
         groups: int = 1,
+        gain: float = 1.0,
         rngs: nnx.Rngs,
     ) -> None:
         size = (kernel, kernel) if isinstance(kernel, int) else kernel
         shape = (*size, inputs // groups, outputs)
-        self.kernel = uniform(shape, math.prod(shape[:3]) ** -0.5, rngs)
+        self.kernel = uniform(shape, gain * math.prod(shape[:3]) ** -0.5, rngs)
         self.geometry = lowerings.Geometry(size, stride, dilation, groups)
         self.native = False
 
+    def lowering(self, x: Array) -> lowerings.Lowering:
+        if self.native:
+            return lowerings.native
+        return lowerings.fastest(self.geometry, x, self.kernel[...], backend.name())
+
     def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:
-        kernel = self.kernel[...].astype(x.dtype)
-        lowering = (
-            lowerings.native
-            if self.native
-            else lowerings.fastest(self.geometry, x, kernel, backend.name())
-        )
-        return lowering(self.geometry, x, kernel)
+        return self.lowering(x)(self.geometry, x, self.kernel[...].astype(x.dtype))
 
 
 class ConvNorm(nnx.Module):
@@ -77,15 +77,34 @@ class ConvNorm(nnx.Module):
         dilation: int = 1,
         groups: int = 1,
         activation: Activation = "identity",
+        scaled: bool = True,
         rngs: nnx.Rngs,
     ) -> None:
         self.conv = Conv(
             inputs, outputs, kernel, stride=stride, dilation=dilation, groups=groups, rngs=rngs
         )
-        self.norm = BatchNorm(outputs, activation)
+        self.norm = BatchNorm(outputs, activation, scaled)
 
-    def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:
-        return self.norm(self.conv(x))
+    def __call__(
+        self, x: Float[Array, "b h w inputs"], plus: Array | None = None
+    ) -> Float[Array, "b y x outputs"]:
+        """`plus`, a shortcut, is added before the activation."""
+        if self.conv.lowering(x) is not lowerings.compiled:
+            return self.norm(self.conv(x), plus)
+        from uatr_jax.kernels import conv
+
+        geometry, x, kernel = lowerings.for_kernels(self.conv.geometry, x, self.conv.kernel[...])
+        if not self.norm.use_running_average:
+            y, *moments = conv.convolve(geometry, x, kernel, True)
+            return self.norm(y, plus, moments)
+        activation = self.norm.activation
+
+        def apart(x: Array, kernel: Array, terms: list[Array], plus: Array | None) -> Array:
+            [y] = conv.convolve(geometry, x, kernel)
+            return plain_norm.normalise(y, terms, plus, activation, central=True)
+
+        folded = functools.partial(conv.convolve_and_normalise, geometry, activation)
+        return with_gradient_of(apart, folded)(x, kernel, self.norm.stored_terms, plus)
 
 
 ConvReLU = functools.partial(ConvNorm, activation="relu")

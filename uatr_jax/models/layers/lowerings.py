@@ -36,7 +36,7 @@ def fastest(geometry: Geometry, x: Array, kernel: Array, platform: str) -> Lower
     sliceable = geometry.stride == 1 or platform == "cpu"
     if geometry.size == (1, 1) and geometry.groups == 1 and sliceable:
         return pointwise
-    if platform != "cpu":
+    if platform != "cpu" or not geometry.padded:
         return native
     same_size = geometry.stride == 1 and all(reach % 2 == 0 for reach in geometry.reach)
     if group_inputs == 1 and outputs == geometry.groups and same_size:
@@ -55,28 +55,39 @@ def native(geometry: Geometry, x: Array, kernel: Array) -> Array:
     )
 
 
-def compiled(geometry: Geometry, x: Array, kernel: Array) -> Array:
+def for_kernels(geometry: Geometry, x: Array, kernel: Array) -> tuple[Geometry, Array, Array]:
     from uatr_jax.kernels import conv  # Imports Numba, which accelerators do not need.
 
-    if conv.is_narrow(geometry, x.shape[3], kernel.shape[3]):
-        return conv.convolve(geometry, x, kernel)
-    packs, blocks = _block_diagonal(geometry, kernel)
-    return conv.convolve(packs, x, blocks)
+    if geometry.size == (1, 1):  # XLA joins this slice's gradient to the sum that follows it.
+        x, geometry = _strided(geometry, x), dataclasses.replace(geometry, stride=1)
+    if not conv.is_narrow(geometry, x.shape[3], kernel.shape[3]):
+        geometry, kernel = _block_diagonal(geometry, kernel)
+    return geometry, x, kernel
+
+
+def compiled(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    from uatr_jax.kernels import conv
+
+    return conv.convolve(*for_kernels(geometry, x, kernel))[0]
 
 
 def matmul(x: Array, kernel: Array) -> Array:
     """`x @ kernel` on two axes, which spares the weight gradient a transpose."""
     rows = x.reshape(-1, x.shape[-1])
     if kernels.usable(x) and len(rows) >= FEWEST_KERNEL_ROWS:
-        y = compiled(Geometry((1, 1)), rows[:, None, None], kernel[None, None])
+        y = compiled(Geometry((1, 1)), x.reshape(-1, 1, 1, x.shape[-1]), kernel[None, None])
     else:
         y = rows @ kernel
     return y.reshape(*x.shape[:-1], -1)
 
 
-def pointwise(geometry: Geometry, x: Array, kernel: Array) -> Array:
+def _strided(geometry: Geometry, x: Array) -> Array:
     strides = (1, geometry.stride, geometry.stride, 1)
-    return matmul(lax.slice(x, (0,) * 4, x.shape, strides), kernel[0, 0])
+    return lax.slice(x, (0,) * 4, x.shape, strides) if geometry.stride > 1 else x
+
+
+def pointwise(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    return matmul(_strided(geometry, x), kernel[0, 0])
 
 
 def packed(geometry: Geometry, x: Array, kernel: Array) -> Array:

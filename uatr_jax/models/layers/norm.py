@@ -1,6 +1,7 @@
 """Normalisation layers. Statistics are float32 whatever the type of the input."""
 
 import functools
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, Literal
 
@@ -9,13 +10,12 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
 
-from uatr_jax import kernels
+from uatr_jax import backend, kernels
 from uatr_jax.models.layers import plain_norm
 from uatr_jax.models.layers.parameters import constant
 
 Activation = Literal["identity", "relu", "silu", "relu6", "hard_swish"]
 
-EPSILON = 1e-5
 # Flax's default of 0.99 lags too far behind a short run.
 MOMENTUM = 0.9
 
@@ -26,9 +26,11 @@ class BatchNorm(nnx.Module):
     It takes the activation that follows, because one pass over memory can do both.
     """
 
-    def __init__(self, channels: int, activation: Activation = "identity") -> None:
+    def __init__(
+        self, channels: int, activation: Activation = "identity", scaled: bool = True
+    ) -> None:
         self.activation = activation
-        self.scale = nnx.Param(constant(channels, 1))
+        self.scale = (nnx.Param if scaled else nnx.BatchStat)(constant(channels, 1))
         self.bias = nnx.Param(constant(channels, 0))
         self.mean = nnx.BatchStat(constant(channels, 0))
         self.var = nnx.BatchStat(constant(channels, 1))
@@ -36,17 +38,32 @@ class BatchNorm(nnx.Module):
         self.use_running_average = False
         self.axis_name: str | None = None
 
-    def __call__(self, x: Array) -> Array:
-        scale, bias = self.scale[...], self.bias[...]
+    @property
+    def stored_terms(self) -> list[Array]:
+        return [self.mean[...], self.var[...], self.scale[...], self.bias[...]]
+
+    def __call__(
+        self, x: Array, plus: Array | None = None, moments: Sequence[Array] | None = None
+    ) -> Array:
+        """`plus` is added before the activation. `moments` are those of `x`, if already known."""
         if self.use_running_average:
-            gain = scale * lax.rsqrt(self.var[...] + EPSILON)
-            return _normalise_fixed(self.activation, x, self.mean[...], gain, bias)
-        y, *statistics = _normalise_batch(self.axis_name, self.activation, x, scale, bias)
+            fast, plain = (
+                functools.partial(passes.normalise, activation=self.activation, central=True)
+                for passes in (_passes(x), plain_norm)
+            )
+            return with_gradient_of(plain, fast)(x, self.stored_terms, plus)
+        # `_backward` accounts for how the moments depend on the input.
+        moments = _shared(
+            self.axis_name, lax.stop_gradient(moments or _passes(x).moments(lax.stop_gradient(x)))
+        )
+        terms = [*moments, self.scale[...], self.bias[...]]
+        y = _normalise_batch(self.axis_name, self.activation, x, terms, plus)
+        statistics = moments[0], plain_norm.variance(*moments)
         # A plain mean of the first batches, so that no trace of the initial values remains.
         self.batches[...] += 1
         share = jnp.maximum(1 / self.batches[...], 1 - MOMENTUM)
         for running, seen in zip((self.mean, self.var), statistics, strict=True):
-            running[...] += share * (lax.stop_gradient(seen) - running[...])
+            running[...] += share * (seen - running[...])
         return y
 
 
@@ -56,10 +73,18 @@ class LayerNorm(nnx.Module):
         self.bias = nnx.Param(constant(channels, 0))
 
     def __call__(self, x: Array) -> Array:
+        if kernels.usable(x):
+            from uatr_jax.kernels import layer_norm
+
+            return layer_norm.normalise(x, self.scale[...], self.bias[...])
         wide = x.astype(self.scale.dtype)
-        mean, var = wide.mean(-1, keepdims=True), wide.var(-1, keepdims=True)
-        gain = self.scale[...] * lax.rsqrt(var + EPSILON)
-        return plain_norm.normalise(x, mean, gain, self.bias[...], "identity")
+        terms = (
+            wide.mean(-1, keepdims=True),
+            wide.var(-1, keepdims=True),
+            self.scale[...],
+            self.bias[...],
+        )
+        return plain_norm.normalise(x, terms, None, "identity", central=True)
 
 
 def _passes(x: Array) -> ModuleType:
@@ -70,50 +95,36 @@ def _passes(x: Array) -> ModuleType:
     return norm
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _normalise_fixed(activation: str, x: Array, mean: Array, gain: Array, bias: Array) -> Array:
-    return _passes(x).normalise(x, mean, gain, bias, activation)
+def with_gradient_of(
+    plain: Callable[..., Array], fast: Callable[..., Array]
+) -> Callable[..., Array]:
+    """`fast`, which has no gradient, unless a gradient is taken."""
+    if backend.name() != "cpu":
+        return plain
+    function: Any = jax.custom_vjp(lambda *given: fast(*given))
+    function.defvjp(lambda *given: jax.vjp(plain, *given), lambda pull_back, dy: pull_back(dy))
+    return function
 
 
-@_normalise_fixed.defjvp
-def _fixed_tangents(activation: str, primals: Any, tangents: Any) -> Any:
-    plain = functools.partial(plain_norm.normalise, activation=activation)
-    return jax.jvp(plain, primals, tangents)
-
-
-def _means(axis_name: str | None, sums: Array, x: Array) -> Array:
-    means = sums / (x.size // x.shape[-1])
-    return lax.pmean(means, axis_name) if axis_name else means
+def _shared(axis_name: str | None, values: Any) -> Any:
+    return lax.pmean(values, axis_name) if axis_name else values
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _normalise_batch(
-    axis_name: str | None, activation: str, x: Array, scale: Array, bias: Array
-) -> tuple[Array, Array, Array]:
-    mean, square = _means(axis_name, _passes(x).moments(x), x)
-    var = jnp.maximum(square - mean * mean, 0)
-    gain = scale * lax.rsqrt(var + EPSILON)
-    return _passes(x).normalise(x, mean, gain, bias, activation), mean, var
+    axis_name: str | None, activation: str, x: Array, terms: list[Array], plus: Array | None
+) -> Array:
+    return _passes(x).normalise(x, terms, plus, activation)
 
 
-def _forward(
-    axis_name: str | None, activation: str, x: Array, scale: Array, bias: Array
-) -> tuple[Any, Any]:
-    y, mean, var = _normalise_batch(axis_name, activation, x, scale, bias)
-    return (y, mean, var), (x, scale, bias, mean, var)
+def _backward(axis_name: str | None, activation: str, saved: Any, dy: Array) -> tuple[Any, ...]:
+    """Two passes over the input, where automatic differentiation takes five sums."""
+    x, terms, plus = saved
+    alone = plus is None
+    dy, dbias, dscale = _passes(x).gradient_sums(x, dy, terms, plus, activation)
+    sums = _shared(axis_name, [dbias, dscale])
+    dx = _passes(x).input_gradient(x, dy, terms, sums, activation if alone else "identity", alone)
+    return dx, [None, None, dscale, dbias], None if alone else dy
 
 
-def _backward(
-    axis_name: str | None, activation: str, saved: Any, cotangents: Any
-) -> tuple[Array, Array, Array]:
-    """Two sums and one pass over the input, where automatic differentiation takes five sums."""
-    x, scale, bias, mean, var = saved
-    inverse_std = lax.rsqrt(var + EPSILON)
-    gain = scale * inverse_std
-    du, sums = _passes(x).gradient_sums(x, cotangents[0], mean, gain, bias, activation)
-    shift, tilt = _means(axis_name, sums, x)
-    dx = _passes(x).input_gradient(x, du, mean, gain, shift, tilt * inverse_std**2)
-    return dx, sums[1] * inverse_std, sums[0]
-
-
-_normalise_batch.defvjp(_forward, _backward)
+_normalise_batch.defvjp(lambda *given: (_normalise_batch(*given), given[2:]), _backward)

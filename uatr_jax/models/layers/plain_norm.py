@@ -1,39 +1,74 @@
-"""The passes of BatchNorm in plain JAX. `kernels.norm` has the same four for x86 CPUs."""
+"""The passes of BatchNorm in plain JAX. `kernels.norm` has the same four for x86 CPUs.
 
-from collections.abc import Callable
+`terms` are each channel's mean, mean square (or variance, if `central`), scale and bias.
+"""
+
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from uatr_jax.kernels import EPSILON
 
 
-def _function(activation: str) -> Callable[[Array], Array]:
-    return getattr(jax.nn, activation)
+def variance(mean: Array, square: Array) -> Array:
+    return jnp.maximum(square - mean * mean, 0)
 
 
-def _channel_sums(*arrays: Array) -> Array:
-    return jnp.stack([array.reshape(-1, array.shape[-1]).sum(0) for array in arrays])
+def _by_channel(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
 
 
-def moments(x: Array) -> Array:
-    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    return _channel_sums(wide, wide * wide)
+def _inverse_std(terms: Sequence[Array], central: bool = False) -> Array:
+    return lax.rsqrt((terms[1] if central else variance(*terms[:2])) + EPSILON)
 
 
-def normalise(x: Array, mean: Array, gain: Array, bias: Array, activation: str) -> Array:
-    return _function(activation)((x - mean) * gain + bias).astype(x.dtype)
+def _before_activation(
+    x: Array, terms: Sequence[Array], plus: Array | None, central: bool = False
+) -> Array:
+    mean, _, scale, bias = terms
+    u = (x - mean) * (scale * _inverse_std(terms, central)) + bias
+    return u if plus is None else u + plus
+
+
+def _pulled_back(dy: Array, u: Array, activation: str) -> Array:
+    return jax.vjp(getattr(jax.nn, activation), u)[1](dy.astype(u.dtype))[0]
+
+
+def moments(x: Array) -> list[Array]:
+    wide = _by_channel(x).astype(jnp.promote_types(x.dtype, jnp.float32))
+    return [wide.mean(0), (wide * wide).mean(0)]
+
+
+def normalise(
+    x: Array, terms: Sequence[Array], plus: Array | None, activation: str, central: bool = False
+) -> Array:
+    return getattr(jax.nn, activation)(_before_activation(x, terms, plus, central)).astype(x.dtype)
 
 
 def gradient_sums(
-    x: Array, dy: Array, mean: Array, gain: Array, bias: Array, activation: str
-) -> tuple[Array, Array]:
-    """The gradient before the activation, its sum, and that of its product with `x - mean`."""
-    centred = x - mean
-    [du] = jax.vjp(_function(activation), centred * gain + bias)[1](dy.astype(gain.dtype))
-    return du, _channel_sums(du, du * centred)
+    x: Array, dy: Array, terms: Sequence[Array], plus: Array | None, activation: str
+) -> tuple[Array, Array, Array]:
+    """The gradients of the shortcut (or `dy` itself, without one), the bias and the scale."""
+    du = _pulled_back(dy, _before_activation(x, terms, plus), activation)
+    products = _by_channel(du * (x - terms[0])).sum(0) * _inverse_std(terms)
+    return dy if plus is None else du.astype(x.dtype), _by_channel(du).sum(0), products
 
 
 def input_gradient(
-    x: Array, du: Array, mean: Array, gain: Array, shift: Array, tilt: Array
+    x: Array,
+    dy: Array,
+    terms: Sequence[Array],
+    sums: Sequence[Array],
+    activation: str,
+    in_place: bool,
 ) -> Array:
-    return ((du - shift - (x - mean) * tilt) * gain).astype(x.dtype)
+    du, inverse_std = (
+        _pulled_back(dy, _before_activation(x, terms, None), activation),
+        _inverse_std(terms),
+    )
+    shift, tilt = (total / (x.size // x.shape[-1]) for total in sums)
+    return ((du - shift - (x - terms[0]) * (tilt * inverse_std)) * (terms[2] * inverse_std)).astype(
+        x.dtype
+    )

@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from uatr_jax import backend
+from uatr_jax import backend, kernels
+from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.models.layers import lowerings
 
 _TAPS = list(itertools.product(range(3), range(3)))
@@ -19,7 +20,8 @@ def box_blur(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
     """The mean of each 3x3 neighbourhood, counting the zeros beyond the edge."""
     channels = x.shape[-1]
     kernel = jnp.full((3, 3, 1, channels), 1 / 9, x.dtype)
-    return lowerings.depthwise(lowerings.Geometry((3, 3), groups=channels), x, kernel)
+    geometry = Geometry((3, 3), groups=channels)
+    return (lowerings.compiled if kernels.usable(x) else lowerings.depthwise)(geometry, x, kernel)
 
 
 def average_pool(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x c"]:
@@ -50,7 +52,13 @@ def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b y x c"]:
     """ResNet's 3x3 max pool of stride 2, with a gradient that gathers: XLA's own scatters."""
     if backend.name() == "portable":  # jax2onnx makes a pool over all four axes, which cannot run.
         return functools.reduce(jnp.maximum, _windows(x))
-    return _max_pool(x)
+    return _compiled_max(Geometry((3, 3), stride=2), x) if kernels.usable(x) else _max_pool(x)
+
+
+def _compiled_max(geometry: Geometry, x: Array) -> Array:
+    from uatr_jax.kernels import pool
+
+    return pool.max_pool(geometry, x)
 
 
 @jax.custom_vjp
@@ -87,3 +95,26 @@ def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array]:
 
 
 _max_pool.defvjp(_forward, _backward)
+
+
+def tile_max(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x c"]:
+    """The largest of each `size` x `size` tile. An axis of length 1 stays, and a remainder goes."""
+    rows, columns = (size if length > 1 else 1 for length in x.shape[1:3])
+    if kernels.usable(x):
+        return _compiled_max(Geometry((rows, columns), stride=size, padded=False), x)
+    batch, height, width, channels = x.shape
+    x = x[:, : height - height % rows, : width - width % columns]
+    tiles = x.reshape(batch, height // rows, rows, width // columns, columns, channels)
+    cells = (tiles[:, :, i, :, j] for i in range(rows) for j in range(columns))
+    # Not `maximum`; see `global_max`.
+    return functools.reduce(lambda best, cell: jnp.where(cell > best, cell, best), cells)
+
+
+def patches(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x values"]:
+    """Each `size` x `size` tile as one position, with zeros beyond the far edges."""
+    batch, height, width, _ = x.shape
+    x = jnp.pad(x, [(0, 0), (0, -height % size), (0, -width % size), (0, 0)])
+    rows, columns = x.shape[1] // size, x.shape[2] // size
+    return (
+        x.reshape(batch, rows, size, columns, -1).swapaxes(2, 3).reshape(batch, rows, columns, -1)
+    )

@@ -1,0 +1,103 @@
+"""The baselines against their published sizes, and against timm where it is installed."""
+
+import numpy as np
+import pytest
+from flax import nnx
+from safetensors.numpy import save_file
+
+from tests.models.checks import count_parameters, outputs_for
+from uatr_jax import UatrError, models
+from uatr_jax.models import pretrained
+
+# With ImageNet's 1,000 classes at 224x224, as torchvision and timm count them.
+PUBLISHED = {
+    "densenet121": 7_978_856,
+    "efficientnet_b0": 5_288_548,
+    "efficientnet_b1": 7_794_184,
+    "efficientnet_b2": 9_109_994,
+    "efficientnet_b3": 12_233_232,
+    "mobilenet_v1": 4_231_976,
+    "mobilenet_v2": 3_504_872,
+    "mobilenet_v3_large": 5_483_032,
+    "mobilenet_v3_small": 2_542_856,
+    "resnet18": 11_689_512,
+    "resnet34": 21_797_672,
+    "resnet50": 25_557_032,
+    "resnet101": 44_549_160,
+    "swin_t": 28_288_354,
+    "vit": 86_567_656,
+}
+
+
+@pytest.mark.parametrize(("name", "size"), PUBLISHED.items())
+def test_a_baseline_has_its_published_size(name, size):
+    assert count_parameters(models.build(name, (224, 224, 3), 1000)) == size
+
+
+def test_the_other_sizes_are_as_published():
+    attentive = models.build("mobilenet_v2_ca", (224, 224, 3), 1000)
+    assert round(count_parameters(attentive) / 1e6, 2) == 3.95
+    assert round(count_parameters(models.build("yamnet", (64, 96, 1), 521)) / 1e6, 1) == 3.7
+    vggish = models.build("vggish", (64, 96, 1), 2)
+    assert count_parameters(vggish) - count_parameters(vggish.head) == 72_141_184
+
+
+@pytest.mark.parametrize("whole", ["resnet18", "densenet121"])
+def test_a_partial_network_is_the_smaller_and_takes_a_tiny_input(whole):
+    name = {"resnet18": "csp_resnet18", "densenet121": "csp_densenet"}[whole]
+    network = models.build(name, (5, 3, 1), 1000)
+    assert count_parameters(network) < PUBLISHED[whole]
+    assert outputs_for(network, (5, 3, 1)).logits.shape == (2, 1000)
+
+
+def test_a_stem_for_other_channels_responds_to_grey_as_before():
+    kernel = np.random.default_rng(0).standard_normal((3, 3, 3, 4))
+    for channels in (1, 2, 5):
+        adapted = pretrained.for_channels(kernel, channels)
+        assert adapted.shape[2] == channels
+        np.testing.assert_allclose(adapted.sum(2), kernel.sum(2))
+
+
+def test_weights_of_another_network_and_a_file_of_another_kind_are_refused(tmp_path):
+    save_file({"conv1.weight": np.zeros((64, 3, 7, 7), np.float32)}, path := tmp_path / "w")
+    network = models.build("resnet18", (32, 32, 3), 2)
+    with pytest.raises(UatrError, match=r"do not fit this network, at bn1\.weight"):
+        pretrained.load_timm(network, pretrained.read(path), "w")
+    path.write_text("<html>Sign in</html>")
+    with pytest.raises(UatrError, match="not a safetensors file"):
+        pretrained.read(path)
+
+
+def assert_same_logits(network, theirs, shape):
+    torch = pytest.importorskip("torch")
+    x = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    network.eval()
+    with torch.inference_mode():
+        expected = theirs.eval()(torch.from_numpy(x).permute(0, 3, 1, 2)).numpy()
+    actual = nnx.jit(lambda network: network(x).logits)(network)
+    np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, kind in models.NETWORKS.choices.items() if kind.imagenet_weights]
+)
+def test_imagenet_weights_give_timms_logits(name):
+    timm = pytest.importorskip("timm", reason="timm comes with the benchmarks extra")
+    from huggingface_hub import try_to_load_from_cache
+
+    network = models.build(name, (97, 130, 3), 1000)
+    if not try_to_load_from_cache(network.imagenet_weights, "model.safetensors"):
+        pytest.skip(f"{network.imagenet_weights} has not been downloaded")
+    path = pretrained.download(network.imagenet_weights)
+    pretrained.load_timm(network, pretrained.read(path), name, head=True)
+    theirs = timm.create_model(network.imagenet_weights.removeprefix("timm/"), checkpoint_path=path)
+    assert_same_logits(network, theirs, (97, 130, 3))
+
+
+@pytest.mark.parametrize("name", ["densenet121", "swin_t", "vit"])
+def test_a_baseline_computes_what_timms_does(name):
+    pytest.importorskip("timm", reason="timm comes with the benchmarks extra")
+    from benchmarks.twins.timm_models import twin_of
+
+    network = models.build(name, (224, 224, 3), 4, **({"depth": 2} if name == "vit" else {}))
+    assert_same_logits(network, twin_of(name, network), (224, 224, 3))

@@ -1,0 +1,108 @@
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import small_config, texture, write_image, write_noise
+from uatr_jax import UatrError, audit_dataset, load_config
+from uatr_jax.studies.lists import read_list
+
+
+def audit(config, workdir, *lists):
+    audit_dataset(config, workdir, lists)
+    return {row["check"]: row for row in json.loads((workdir / "audit.json").read_text())}
+
+
+def write_ships(root, confounded):
+    for index, label in enumerate(("high", "low")):
+        for ship in range(15):
+            day = 1 + (14 * index + ship // 2 if confounded else ship)
+            name = root / label / f"ship{ship}" / f"2020-03-{day:02}.wav"
+            write_noise(name, 1, 8000 << (confounded and index), tone_hz=2500 / (1 + 3 * index))
+    return root
+
+
+def test_sound_data_pass_every_check(tmp_path):
+    found = audit(small_config(write_ships(tmp_path / "data", False)), tmp_path)
+    assert {row["verdict"] for row in found.values()} == {"fine"}
+    assert {"shortcut: date", "shortcut: level"} < found.keys()
+
+
+def test_planted_faults_are_found(tmp_path):
+    root = write_ships(tmp_path / "data", True)
+    shutil.copy(root / "high/ship0/2020-03-01.wav", root / "low/ship1/copy.wav")
+    (tmp_path / "train.txt").write_text("path label\r\nD:\\sets\\high\\ship0\\2020-03-01.WAV 0\r\n")
+    (tmp_path / "test.txt").write_text("ship1/copy.wav,1\nlow/ship2/2020-03-16\nmissing.wav\n")
+    found = audit(
+        small_config(root, data__split="clip"),
+        tmp_path,
+        tmp_path / "train.txt",
+        tmp_path / "test.txt",
+    )
+    assert {check for check, row in found.items() if row["verdict"] == "problem"} == {
+        *("duplicates", "groups shared between parts", "groups shared in the lists"),
+        *("shortcut: date", "shortcut: sample rate"),
+        "shortcut: level",  # Resampling takes away half of the noise.
+    }
+    assert found["groups shared in the lists"]["figures"]["shared"] == 0.5
+    assert "missing.wav" in found["names in the lists"]["text"]
+
+
+def test_a_size_shortcut_and_a_split_that_cannot_be_made_are_findings(tmp_path):
+    for number in range(26):
+        label, side = ("rare", 90) if number < 2 else (("small", 30), ("large", 60))[number % 2]
+        write_image(tmp_path / f"data/{label}/{number}.png", texture(number, (side, side + number)))
+    config = load_config(
+        "configs/sonar_mobilevit.py", {"data.name": "folder", "data.path": str(tmp_path / "data")}
+    )
+    found = audit(config, tmp_path)
+    assert found["shortcut: image size"]["verdict"] == "problem"
+    assert "rare has 2 scenes" in found["groups shared between parts"]["text"]
+
+
+def test_a_list_that_does_not_name_its_part_is_refused(audio_run, tmp_path):
+    (tmp_path / "files.txt").write_text("high/ship0/a.wav\n")
+    with pytest.raises(UatrError, match="must say which part"):
+        audit(small_config(audio_run.parent / "data"), tmp_path, tmp_path / "files.txt")
+
+
+@given(
+    paths=st.lists(
+        st.from_regex(r"([a-zé0-9]{1,4}[ /]){0,3}[a-z0-9_-]{1,6}\.(wav|jpg)", fullmatch=True),
+        min_size=1,
+    ),
+    line=st.sampled_from(["{}", "{} 3", "{}\tTug", "{},1", '"{}";Tug', "  ./{} ", "7,{},Tug"]),
+    heading=st.sampled_from(["", "\ufeff", "# Split 1\n", "path,label\n", "\n"]),
+    ending=st.sampled_from(["\n", "\r\n", "\n\n"]),
+)
+def test_a_list_gives_its_paths_however_it_was_saved(paths, line, heading, ending):
+    with tempfile.TemporaryDirectory() as folder:
+        text = heading + ending.join(map(line.format, paths))
+        (file := Path(folder, "train.txt")).write_bytes(text.encode())
+        assert read_list(file) == paths
+
+
+@pytest.mark.real_data
+def test_the_known_faults_of_the_public_data_are_discovered(real_data, tmp_path):
+    def real(config, name, *lists):
+        overrides = {"data.name": name, "data.path": str(real_data / name)}
+        return audit(load_config(f"configs/{config}.py", overrides), tmp_path, *lists)
+
+    deepship = real("bahtnet", "deepship", *real_data.glob("lists/deepship_zhu_*.txt"))
+    assert deepship["groups shared in the lists"]["figures"]["shared"] == pytest.approx(
+        0.72, abs=0.03
+    )
+    assert (
+        "Cargo and Tug from Passengership and Tanker"
+        in deepship["shortcut: date, in the whole dataset"]["text"]
+    )
+    assert real("sonar_mobilevit", "sctd")["duplicates"]["figures"] == {
+        "files": 497,
+        "distinct_files": 451,
+        "groups": 313,
+    }
+    assert real("sonar_mobilevit", "marine_debris")["shortcut: image size"]["verdict"] == "problem"

@@ -1,0 +1,190 @@
+"""Reports on run folders whose predictions are made up here, so that every figure is known."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from uatr_jax import UatrError, models, summarise
+from uatr_jax.studies import cost, tallies
+
+PROTOCOL = dict(dataset="folder", classes=2, recordings=40, clip_s=0.5, test_share=0.2)
+
+
+@pytest.fixture
+def made_up(audio_run, tmp_path):
+    def write(
+        name, wrong, *, groups=range(40), clips=10, place=None, seed=0, contents="same", **changes
+    ):
+        """A run that misses every clip of the `wrong` groups."""
+        shutil.copytree(
+            audio_run, run := tmp_path / name, ignore=shutil.ignore_patterns("checkpoints")
+        )
+        rows = [
+            (
+                f"{n}.wav",
+                clip,
+                ("high", "low")[n % 2],
+                f"ship{n}",
+                ("high", "low")[(n + (n in wrong)) % 2],
+            )
+            for n in groups
+            for clip in range(clips)
+        ]
+        table = pd.DataFrame(rows, columns=["source", "start_s", "label", "group", "predicted"])
+        table.assign(part="test").to_csv(run / "split.csv", index=False)
+        table.assign(p_high=1 * (table["predicted"] == "high"), p_low=0.5).to_csv(
+            run / "predictions.csv", index=False
+        )
+        config, manifest = (
+            json.loads((run / f"{file}.json").read_text()) for file in ("config", "manifest")
+        )
+        for key, value in changes.items():
+            section, last = key.split("__")
+            config[section][last] = value
+        (run / "config.json").write_text(json.dumps(config | {"seed": seed}))
+        (run / "manifest.json").write_text(
+            json.dumps(manifest | {"contents_fingerprint": contents})
+        )
+        if place:
+            (run / "sweep.json").write_text(json.dumps({"sweep": "s", "overrides": {}} | place))
+        return table
+
+    return write
+
+
+def report(folder, **options):
+    return pd.DataFrame(summarise(folder, latency=False, **options).rows)
+
+
+def test_folds_are_pooled_before_scoring_and_draws_are_averaged(made_up, tmp_path):
+    draws = [
+        pd.concat(
+            made_up(
+                f"{draw}-{fold}",
+                wrong,
+                groups=own,
+                seed=2 * draw + fold,
+                data__folds=2,
+                data__fold=fold,
+                data__split_seed=draw,
+            )
+            for fold, own in enumerate((range(7), range(7, 40)))
+        )
+        for draw, wrong in enumerate(({0, 2, 4, 9}, {1, 20}))
+    ]
+    made_up("unfinished draw", {0, 1, 2}, groups=range(7), data__folds=2, data__split_seed=2)
+    shutil.copytree(tmp_path / "0-0", tmp_path / "a copy")
+    [row] = report(tmp_path).to_dict("records")
+    assert row["runs"] == 4
+    expected = [
+        metrics.precision_recall_fscore_support(own["label"], own["predicted"], average="macro")[:3]
+        for own in draws
+    ]
+    np.testing.assert_allclose(
+        [row[key] for key in ("precision", "recall", "f1")], np.mean(expected, 0)
+    )
+    assert row["accuracy"] == row["recording_accuracy"] == pytest.approx(1 - 3 / 40)
+    assert row["accuracy_sd"] == pytest.approx(np.std([4 / 7, 32 / 33, 6 / 7, 32 / 33], ddof=1))
+    assert "Some folds are missing" in (tmp_path / "report/report.md").read_text()
+
+
+def test_intervals_count_groups_rather_than_clips_and_differences_are_paired(made_up, tmp_path):
+    made_up("a", range(12), clips=50)
+    made_up("b", range(6), clips=50, model__width=9)
+    first, second = report(tmp_path).to_dict("records")
+    assert first["accuracy_high"] - first["accuracy_low"] == pytest.approx(
+        2 * 1.96 * np.sqrt(0.3 * 0.7 / 40), rel=0.15
+    )
+    assert second["f1_low"] < first["f1_high"]
+    assert second["f1_difference"] == pytest.approx(0.15)
+    assert second["f1_difference_low"] > 0
+    assert second["variant"] == "small_cnn (model.width=9)"
+
+
+def test_too_few_groups_have_no_interval_and_other_examples_no_difference(made_up, tmp_path):
+    made_up("a", {0}, groups=range(4))
+    made_up("b", {5}, groups=range(4, 8), model__width=9)
+    assert not {"f1_low", "f1_difference"} & set(report(tmp_path))
+
+
+def test_other_data_and_other_protocols_get_their_own_tables(made_up, tmp_path):
+    made_up("a", {})
+    made_up("b", {1}, seed=1, data__split="clip")
+    made_up("c", {1}, seed=2, contents="other")
+    made_up("d", {1}, seed=3, data__fractions=[0.8, 0.1, 0.1])
+    assert report(tmp_path)[["table", "runs"]].to_numpy().tolist() == [[n, 1] for n in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"data__split": "clip"}, None),
+        ({}, "are not split by clip"),
+        ({"data__split": "clip", "groups": range(10)}, "have 10 recordings"),
+    ],
+)
+def test_a_papers_figure_stands_only_beside_its_own_protocol(made_up, tmp_path, changes, reason):
+    made_up("a", {}, place={"variant": "ours", "paper": 0.987, "protocol": PROTOCOL}, **changes)
+    text = str(summarise(tmp_path, latency=False))
+    assert ("0.987" in text) == (reason is None)
+    assert (reason or "Paper") in text
+
+
+def test_names_stay_text_in_every_format_and_foreign_files_are_kept(made_up, tmp_path):
+    made_up("a", {}, place={"variant": r"=<b>[a](b)|50% \input{x}"})
+    report(tmp_path)
+    written = {
+        kind: (tmp_path / f"report/report.{kind}").read_text()
+        for kind in ("html", "md", "tex", "csv")
+    }
+    assert "=&lt;b&gt;" in written["html"]
+    assert r"=\<b\>[a\](b)\|50% \\input{x}" in written["md"]
+    assert r"50\% \textbackslash{}input\{x\}" in written["tex"]
+    assert ",'=<b>" in written["csv"]
+    report(tmp_path)
+    (tmp_path / "report.md").write_text("my notes")
+    with pytest.raises(UatrError, match="not from an earlier report"):
+        report(tmp_path, output=tmp_path)
+    assert (tmp_path / "report.md").read_text() == "my notes"
+
+
+def test_real_runs_report_what_their_results_say(audio_run, detector_run, tmp_path):
+    for part in ("test", "validation"):
+        audio, detector = summarise([audio_run, detector_run], tmp_path, part=part).rows
+        results = [
+            json.loads((run / "result.json").read_text())[part] for run in (audio_run, detector_run)
+        ]
+        assert (audio["f1"], detector["f1"]) == pytest.approx(
+            (results[0]["macro_f1"], results[1]["f1"])
+        )
+    assert audio["latency_ms"] > 0
+    assert audio["multiply_adds"] == 8 * 8 * 9 * 8 + 4 * 4 * 9 * 8 * 16 + 4 * 16 * 2
+
+
+def test_multiply_adds_are_the_published_ones():
+    assert (
+        round(
+            cost.multiply_adds(models.build("resnet18", (224, 224, 3), 1000), (224, 224, 3)) / 1e9,
+            2,
+        )
+        == 1.81
+    )
+    assert (
+        round(
+            cost.multiply_adds(models.build("mobilenet_v1", (224, 224, 3), 1000), (224, 224, 3))
+            / 1e6
+        )
+        == 569
+    )
+
+
+def test_a_class_that_is_absent_from_a_part_is_skipped_as_scikit_learn_does():
+    table = pd.DataFrame({"label": list("aabb"), "predicted": list("abbd"), "group": list("pqrs")})
+    actual = tallies.scores(tallies.total(tallies.tally(table, list("abcd"))))["f1"]
+    assert actual == pytest.approx(
+        metrics.f1_score(table["label"], table["predicted"], average="macro")
+    )

@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pandas as pd
+import pytest
+from flax import nnx
+
+from tests.support import assert_same_run, small_overrides, snapshot
+from uatr_jax import (
+    UatrError,
+    backend,
+    frontends,
+    load_config,
+    models,
+    run_sweep,
+    train_and_evaluate,
+)
+from uatr_jax.config import DetectorSettings
+from uatr_jax.data.features import Features
+from uatr_jax.recipe import resolve
+from uatr_jax.studies.sweeping import plan
+from uatr_jax.sweeps import load_sweeps
+
+CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.py"))
+FILE = """
+import os
+
+import uatr_jax
+from uatr_jax.sweeps import Variant
+
+
+class Aborting(uatr_jax.models.Network):
+    def __init__(self, *_, rngs):
+        os.kill(os.getpid(), 9)
+
+
+def get_config():
+    uatr_jax.register("aborting", Aborting)
+    return uatr_jax.load_config("configs/bahtnet.py")
+
+
+def get_sweeps():
+    good = [Variant("plain"), Variant("half the labels", {"data.train_share": 0.5})]
+    bad = [Variant("killed", {"model": dict(name="aborting")}), Variant("slip", {"model.dept": 1})]
+    return {"good": good, "bad": [*bad, good[0]]}
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "mine.py").write_text(FILE)
+    return tmp_path / "mine.py"
+
+
+@pytest.fixture(scope="module")
+def built():
+    return set()
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
+def test_every_variant_of_every_sweep_builds(config, built):
+    name = "sctd" if "sonar" in config.stem or "detector" in config.stem else "deepship"
+    for sweep in load_sweeps(config):
+        jobs = plan(config, sweep, Path("unused"), {"data.name": name}, repeats=1)
+        resolved = [resolve(job.config) for job in jobs]
+        assert len({one.model_dump_json() for one in resolved}) == len(jobs), sweep
+        for settings in resolved:
+            if isinstance(settings, DetectorSettings):
+                continue
+            frontend = frontends.build(**settings.frontend)
+            shape = frontend.output_shape(frontend.input_shape(settings.data))
+            # The conformance test builds every network at its defaults.
+            usual = (
+                models.NETWORKS.complete(settings.model["name"]).items() <= settings.model.items()
+            )
+            if not usual and (key := json.dumps(settings.model)) not in built:
+                built.add(key)
+                network = models.build(input_shape=shape, num_classes=4, **settings.model)
+                with backend.portable():
+                    x = jax.ShapeDtypeStruct((2, *shape), "float32")
+                    assert nnx.eval_shape(lambda own, x: own(x), network, x).logits.shape == (2, 4)
+
+
+def test_repeats_draw_new_splits_or_go_through_the_folds():
+    def places(overrides, repeats):
+        jobs = plan("configs/bahtnet.py", "xcat", Path("unused"), overrides, repeats)
+        data = [
+            (job.config["seed"], job.config["data"]["split_seed"], job.config["data"]["fold"])
+            for job in jobs
+        ]
+        assert data == data[: len(data) // 3] * 3
+        return data[: len(data) // 3]
+
+    assert places({"seed": "7"}, 2) == [(7, 0, 0), (8, 1, 0)]
+    assert places({"data.folds": "2"}, None) == [(0, 0, 0), (1, 0, 1)]
+    assert places({"data.folds": "2"}, 3) == [(0, 0, 0), (1, 0, 1), (2, 1, 0)]
+
+
+def test_shards_share_features_equal_lone_runs_and_are_not_trained_twice(
+    audio_run, file, tmp_path, monkeypatch
+):
+    overrides, computed = small_overrides(audio_run.parent / "data"), []
+    compute = Features._compute_all
+    monkeypatch.setattr(
+        Features, "_compute_all", lambda *given: computed.append(1) or compute(*given)
+    )
+    for shard, finished in (((1, 3), 2), ((1, 1), 4)):
+        assert not run_sweep(file, "good", tmp_path, overrides, repeats=2, shard=shard)
+        assert len(list(tmp_path.glob("good/*/*/result.json"))) == finished
+    before = snapshot(tmp_path / "good")
+    run_sweep(file, "good", tmp_path, overrides, repeats=2)
+    assert len(computed) == 2
+    with pytest.raises(UatrError, match="another config"):
+        run_sweep(file, "good", tmp_path, overrides | {"train.epochs": "5"})
+    assert snapshot(tmp_path / "good") == before
+
+    def tested(run):
+        return (
+            pd.read_csv(tmp_path / "good" / run / "split.csv")
+            .query("part == 'test'")["source"]
+            .tolist()
+        )
+
+    assert tested("plain/1") == tested("half-the-labels/1") != tested("plain/0")
+    second = overrides | {"seed": "1", "data.split_seed": "1", "data.train_share": "0.5"}
+    run_sweep(file, "good", tmp_path / "again", overrides, repeats=2, shard=(2, 2))
+    train_and_evaluate(load_config(file, second), tmp_path / "alone")
+    assert_same_run(tmp_path / "alone", tmp_path / "again/good/half-the-labels/1")
+
+
+def test_the_command_outlives_a_killed_variant_and_a_mistaken_one(audio_run, file, tmp_path):
+    flags = [
+        f"--config.{key}={text}" for key, text in small_overrides(audio_run.parent / "data").items()
+    ]
+    command = [sys.executable, "-m", "uatr_jax.sweep", f"--config={file}"]
+    listed = subprocess.run([*command, "--list"], capture_output=True, text=True, check=True)
+    assert "plain; half the labels" in listed.stdout
+    options = ["--sweep=bad", "--repeats=1", "--workers=2", f"--workdir={tmp_path}"]
+    done = subprocess.run([*command, *options, *flags], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "2 runs failed" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "| plain " in done.stdout
+    for cause in ("SIGKILL", "Did you mean &#39;depth&#39;"):
+        assert cause in (tmp_path / "bad/report/report.html").read_text()

@@ -1,0 +1,91 @@
+"""Two real processes on loopback against one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+from tests.support import small_config, small_overrides, stored_arrays
+from uatr_jax import train_and_evaluate
+
+# With so large an epsilon Adam is nearly SGD, which does not hide a gradient of the wrong scale.
+RECIPE = dict(
+    optimizer__name="adam",
+    optimizer__epsilon=1.0,
+    optimizer__learning_rate=0.05,
+    augment__mixup=0.4,
+)
+
+
+def start_two(data, workdirs, **changes):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    flags = [f"--config.{key}={text}" for key, text in small_overrides(data, **changes).items()]
+    command = [sys.executable, "-m", "uatr_jax.train", "--config=configs/bahtnet.py", *flags]
+    return [
+        subprocess.Popen(
+            [
+                *command,
+                f"--workdir={workdir}",
+                f"--coordinator={address}",
+                "--processes=2",
+                f"--process={n}",
+            ],
+            env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for n, workdir in enumerate(workdirs)
+    ]
+
+
+def assert_alike(first, second):
+    ours, theirs = stored_arrays(first), stored_arrays(second)
+    for name in (name for name in theirs if name.startswith("state/")):
+        np.testing.assert_allclose(ours[name], theirs[name], atol=2e-4, rtol=1e-4, err_msg=name)
+    results = [json.loads((run / "result.json").read_text()) for run in (first, second)]
+    assert results[0]["test"]["confusion"] == results[1]["test"]["confusion"]
+
+
+def test_two_processes_that_stream_match_one_and_only_the_first_writes(audio_run, tmp_path):
+    data, changes = audio_run.parent / "data", RECIPE | {"train__feature_memory_gb": 0}
+    for process in start_two(data, [tmp_path / "first", tmp_path / "second"], **changes):
+        said = process.communicate(timeout=200)[1]
+        assert process.returncode == 0, said
+        assert "on 4 CPUs" in said
+    assert not (tmp_path / "second").exists()
+    train_and_evaluate(small_config(data, **changes), tmp_path / "alone")
+    assert_alike(tmp_path / "first", tmp_path / "alone")
+
+
+def test_a_run_moves_from_two_processes_to_one_and_back(audio_run, tmp_path, capsys):
+    data, run, changes = audio_run.parent / "data", tmp_path / "run", RECIPE | {"train__epochs": 60}
+    processes = start_two(data, [run, run], **changes)
+    while not any(step.name.isdigit() for step in run.glob("checkpoints/*")):
+        assert processes[0].poll() is None, processes[0].stderr.read()
+        time.sleep(0.005)
+    for process in processes:
+        process.kill()
+        process.communicate()
+    assert not (run / "result.json").exists()
+    train_and_evaluate(small_config(data, **changes), run)
+    assert "Resuming after" in capsys.readouterr().err
+    train_and_evaluate(small_config(data, **changes), tmp_path / "alone")
+    assert_alike(run, tmp_path / "alone")
+
+    (run / "result.json").unlink()
+    for process in start_two(data, [run, tmp_path / "elsewhere"], **changes):
+        assert "Resuming after 60 epochs" in process.communicate(timeout=200)[1]
+    assert_alike(run, tmp_path / "alone")
+
+
+def test_the_first_processs_refusal_reaches_the_other(audio_run):
+    for process in start_two(audio_run.parent / "data", [audio_run, audio_run], seed=9):
+        said = process.communicate(timeout=200)[1]
+        assert "holds the run of another config" in said
+        assert "Traceback" not in said

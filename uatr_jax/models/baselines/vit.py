@@ -1,0 +1,55 @@
+"""The vision transformer (Dosovitskiy et al. 2021)."""
+
+import math
+from typing import Literal
+
+import jax.numpy as jnp
+from flax import nnx
+from pydantic import PositiveInt
+
+from uatr_jax.models.baselines.stack import Map
+from uatr_jax.models.layers import Dense, LayerNorm, TransformerLayer, gelu, patches
+from uatr_jax.models.layers.parameters import uniform
+from uatr_jax.models.network import Network
+from uatr_jax.types import Keys, Outputs
+
+WIDTHS = {"tiny": 192, "small": 384, "base": 768}
+HEAD_WIDTH = 64
+
+
+class ViT(Network):
+    """ViT-B/16 by default. It learns a position for each patch of `input_shape`."""
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        num_classes: int,
+        *,
+        size: Literal["tiny", "small", "base"] = "base",
+        patch: PositiveInt = 16,
+        depth: PositiveInt = 12,
+        rngs: nnx.Rngs,
+    ) -> None:
+        width, self.patch = WIDTHS[size], patch
+        tokens = math.prod(-(-side // patch) for side in input_shape[:2])
+        self.embed = Dense(patch * patch * input_shape[-1], width, rngs=rngs)
+        self.class_token = uniform((1, width), 0.035, rngs)
+        self.positions = uniform((1 + tokens, width), 0.035, rngs)
+        self.layers = nnx.List(
+            [
+                TransformerLayer(width, width // HEAD_WIDTH, 4 * width, gelu, rngs=rngs)
+                for _ in range(depth)
+            ]
+        )
+        self.norm = LayerNorm(width)
+        self.head = Dense(width, num_classes, rngs=rngs)
+
+    def __call__(self, x: Map, keys: Keys = None) -> Outputs:
+        x = self.embed(patches(x, self.patch))
+        x = x.reshape(len(x), -1, x.shape[-1])
+        first = jnp.broadcast_to(self.class_token[...].astype(x.dtype), x[:, :1].shape)
+        x = jnp.concatenate([first, x], axis=1) + self.positions[...].astype(x.dtype)
+        for layer in self.layers:
+            x = layer(x)
+        embedding = self.norm(x[:, 0].astype(self.head.kernel.dtype))
+        return Outputs(self.head(embedding), embedding)

@@ -1,0 +1,1 @@
+"""Work across many runs or none: sweeps, their reports, and audits of a dataset."""

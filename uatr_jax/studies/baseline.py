@@ -1,0 +1,56 @@
+"""Simple classifiers, cross-validated: what a dataset gives away without a network."""
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from uatr_jax import frontends
+from uatr_jax.console import progress
+from uatr_jax.data.features import CHUNK
+from uatr_jax.data.source import Source
+from uatr_jax.data.stratify import deal
+
+FOLDS = 5
+IMAGE_SIZE = (64, 64)
+
+
+def plain_features(source: Source, rows: np.ndarray) -> tuple[str, np.ndarray, ClassifierMixin]:
+    """The baseline's name, its features of `rows`, and its classifier."""
+    chunks = progress("Features", np.split(rows, range(CHUNK, len(rows), CHUNK)))
+    if source.example == "clip":
+        mel = frontends.build("mel_vector", sample_rate=source.builder.sample_rate)
+        levels = np.concatenate([mel(source.read(chunk)) for chunk in chunks])
+        model = make_pipeline(StandardScaler(), KNeighborsClassifier(1))
+        return "The nearest neighbour on mean log-mel", levels, model
+    from skimage.feature import hog
+
+    crops = (crop for chunk in chunks for crop in source.read(chunk).mean(-1))
+    gradients = np.stack([hog(crop, cells_per_block=(2, 2)) for crop in crops])
+    model = LogisticRegression(class_weight="balanced", max_iter=1000)
+    return "HOG with logistic regression", gradients, model
+
+
+def forest() -> ClassifierMixin:
+    return RandomForestClassifier(40, min_samples_leaf=2, class_weight="balanced", random_state=0)
+
+
+def cross_validate(
+    model: ClassifierMixin, x: np.ndarray, table: pd.DataFrame, together: list[str]
+) -> pd.DataFrame:
+    """`table` with each row `predicted` by a model that saw no row of the same `together`."""
+    units, labels = table.groupby(together).ngroup().to_numpy(), table["label"].to_numpy(str)
+    counts = pd.crosstab(units, labels).to_numpy()
+    folds = deal(counts, [1] * FOLDS, np.random.default_rng(0))[units]
+    predicted = np.full(len(table), "", object)
+    for fold in np.unique(folds):
+        known = labels[folds != fold]
+        if len(set(known)) > 1:
+            predicted[folds == fold] = model.fit(x[folds != fold], known).predict(x[folds == fold])
+        elif len(known):
+            predicted[folds == fold] = known[0]
+    return table.assign(predicted=predicted)

@@ -1,0 +1,157 @@
+"""Sorts finished runs into comparisons of one dataset and protocol, and those into variants."""
+
+import collections
+import dataclasses
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uatr_jax import files
+from uatr_jax.config import DataSettings
+from uatr_jax.data.splits import KEYS
+from uatr_jax.runs import RunDir, identity
+from uatr_jax.studies import tallies
+
+# What the repeats of one variant may differ in, and what variants on the same test part may.
+REPEATED = {"seed", "data.split_seed", "data.fold"}
+TRAINING_ONLY = {"data.train_share", "data.train_per_class"}
+
+
+@dataclasses.dataclass(eq=False)
+class Run:
+    """A finished run, as it did on one part."""
+
+    folder: RunDir
+    part: str
+
+    def __post_init__(self) -> None:
+        self.result, self.config = self.folder.finished(), self.folder.config()
+        self.place, self.manifest = self.folder.place_in_sweep() or {}, self.folder.manifest()
+        self.data = DataSettings.model_validate(self.config["data"])
+        self.is_detector = "f1" in self.result["test"]
+        self.settings = {k: v for k, v in identity(self.config).items() if k not in REPEATED}
+        self.classes = ["target"] if self.is_detector else self.result["classes"]
+
+    @functools.cached_property
+    def split(self) -> pd.DataFrame:
+        return pd.DataFrame(self.folder.split())
+
+    @functools.cached_property
+    def predictions(self) -> pd.DataFrame:
+        return pd.DataFrame(self.folder.predictions(self.part))
+
+    @functools.cached_property
+    def tested(self) -> str:
+        """Equal for runs that were scored on the same examples."""
+        scored = self.split[self.split["part"] == self.part]
+        return files.fingerprint(scored[["source", "start_s"]].to_numpy().tolist())
+
+    @property
+    def protocol(self) -> str:
+        """Runs are compared only if this is equal."""
+        data = {
+            key: value
+            for key, value in self.settings.items()
+            if key.startswith("data.") and key not in TRAINING_ONLY
+        }
+        if self.data.split not in KEYS:
+            data["data.split"] = self.tested
+        contents = self.manifest.get("contents_fingerprint", self.manifest["data_fingerprint"])
+        return json.dumps(
+            [self.place.get("sweep"), self.is_detector, contents, data], sort_keys=True
+        )
+
+    @functools.cached_property
+    def by_group(self) -> pd.DataFrame:
+        if not self.is_detector:
+            return tallies.tally(self.predictions, self.classes)
+        # Without counts by scene, the whole part is one group and has no interval.
+        scenes = self.part == "test" and self.folder.scenes()
+        table = pd.DataFrame(scenes or [self.result[self.part] | {"group": ""}])
+        return table[["found", "boxes", "targets"]].astype(int).groupby(table["group"]).sum()
+
+    @property
+    def by_recording(self) -> pd.DataFrame:
+        """Each recording's verdict is the class with the highest mean score over its clips."""
+        scores = self.predictions.filter(regex="^p_").astype(float)
+        pooled = scores.groupby(
+            [self.predictions[key] for key in ("source", "group", "label")]
+        ).mean()
+        verdicts = pooled.index.to_frame(index=False)
+        verdicts["predicted"] = np.array(self.classes)[pooled.to_numpy().argmax(1)]
+        return tallies.tally(verdicts, self.classes)
+
+
+class Variant:
+    """Runs that differ only in their seeds and folds. A draw is one split, with all its folds."""
+
+    def __init__(self, name: str, runs: Sequence[Run]) -> None:
+        self.name, self.first = name, runs[0]
+        met: collections.Counter[tuple[int, int]] = collections.Counter()
+        draws = collections.defaultdict(list)
+        for run in sorted(runs, key=lambda run: (run.data.fold, run.config["seed"])):
+            split = run.data.split_seed, run.data.fold
+            draws[run.data.split_seed, met[split]].append(run)
+            met[split] += 1
+        whole = {key: own for key, own in draws.items() if len(own) >= self.first.data.folds}
+        self.lacks_folds = len(whole) < len(draws)
+        self.draws = dict(sorted((whole or draws).items()))
+        self.runs = [run for own in self.draws.values() for run in own]
+
+    def pooled(self, unit: str = "by_group") -> dict[tuple[int, int], pd.DataFrame]:
+        return {
+            key: pd.concat(getattr(run, unit) for run in own).groupby(level=0).sum()
+            for key, own in self.draws.items()
+        }
+
+    def shared_draws(self, other: "Variant") -> list[tuple[int, int]]:
+        """Those on which the two were scored on the same examples."""
+        return [
+            key
+            for key, own in self.draws.items()
+            if [run.tested for run in own] == [run.tested for run in other.draws.get(key, ())]
+        ]
+
+
+def _grouped(runs: Sequence[Run], key: Any) -> list[list[Run]]:
+    groups = collections.defaultdict(list)
+    for run in runs:
+        groups[json.dumps(key(run), sort_keys=True)].append(run)
+    return list(groups.values())
+
+
+def _names(firsts: Sequence[Run]) -> list[str]:
+    """A variant's own name, or its network's; namesakes add the settings in which they differ."""
+    given = [run.place.get("variant") or run.settings["model.name"] for run in firsts]
+    names = []
+    for name, run in zip(given, firsts, strict=True):
+        namesakes = [
+            other.settings for own, other in zip(given, firsts, strict=True) if own == name
+        ]
+        keys = sorted(
+            {key for own in namesakes for key in own if own[key] != run.settings.get(key)}
+            | {key for key in run.settings if any(key not in own for own in namesakes)}
+        )
+        differences = [f"{key}={run.settings[key]}" for key in keys if key in run.settings]
+        names.append(f"{name} ({', '.join(differences)})" if differences else name)
+    return names
+
+
+def comparisons(runs: Sequence[Run]) -> list[list[Variant]]:
+    copies = _grouped(
+        runs, lambda run: (run.protocol, run.place.get("variant"), identity(run.config))
+    )
+    ordered = sorted((first for first, *_ in copies), key=lambda run: run.place.get("order", 0))
+    tables = []
+    for comparable in _grouped(ordered, lambda run: run.protocol):
+        variants = _grouped(
+            comparable,
+            lambda run: (run.place.get("variant"), run.settings, run.manifest["data_fingerprint"]),
+        )
+        names = _names([own[0] for own in variants])
+        tables.append([Variant(*pair) for pair in zip(names, variants, strict=True)])
+    return tables

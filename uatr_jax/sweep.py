@@ -1,0 +1,67 @@
+"""Trains every variant of one of a config's tables. Run the same command again to resume."""
+
+import argparse
+from pathlib import Path
+
+from uatr_jax import cli
+from uatr_jax.errors import UatrError
+
+
+def _shard(text: str) -> tuple[int, int]:
+    try:
+        own, of = map(int, text.split("/"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected K/N, such as 2/4, not {text!r}") from None
+    return own, of
+
+
+def main() -> None:
+    parser = cli.parser(
+        "sweep", __doc__, epilog="--config.KEY=VALUE sets any key that a variant does not."
+    )
+    cli.add_config(parser)
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument("--list", action="store_true", help="show the config's sweeps")
+    choice.add_argument("--sweep", metavar="NAME")
+    parser.add_argument(
+        "--workdir", type=cli.path, metavar="DIR", help="runs go in DIR/NAME/VARIANT/REPEAT"
+    )
+    parser.add_argument(
+        "--repeats", type=int, metavar="N", help="default: data.folds, or else the sweep's own"
+    )
+    parser.add_argument(
+        "--shard", type=_shard, default=(1, 1), metavar="K/N", help="for machine K of N, from 1"
+    )
+    parser.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="runs at once; default: 1, or on CPU with vectors one a core",
+    )
+    given, overrides = cli.parse(parser)
+
+    # Imported late, so that --help does not wait for them.
+    from uatr_jax.studies import sweeping
+    from uatr_jax.sweeps import load_sweeps
+
+    if given.list:
+        print(sweeping.describe_sweeps(load_sweeps(given.config)))
+        return
+    workdir = given.workdir or Path("runs", Path(given.config).stem)
+    failures = sweeping.run_sweep(
+        *(given.config, given.sweep, workdir, overrides),
+        repeats=given.repeats,
+        shard=given.shard,
+        workers=given.workers,
+    )
+    folder = sweeping.folder_of(workdir, given.sweep)
+    if given.shard[1] == 1 and any(folder.glob("*/*/result.json")):
+        from uatr_jax.studies.summary import summarise
+
+        print(summarise([folder], latency=False))
+    if failures:
+        raise UatrError(sweeping.describe_failures(failures))
+
+
+if __name__ == "__main__":
+    cli.run(main, when_stopped="Stopped. The same command resumes this sweep.")
