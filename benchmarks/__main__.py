@@ -14,10 +14,12 @@ from uatr_jax import runtime, threads
 BENCHMARKS = {
     **dict.fromkeys(("cm3f", "fefm", "vector"), "frontends"),
     **dict.fromkeys(("bahtnet", "mgfgnet", "cnn_lstm", "mobilevit"), "networks"),
+    **dict.fromkeys(("resnet18", "efficientnet_b0", "densenet121"), "networks"),
+    **dict.fromkeys(("prepare", "whole_job", "repeats"), "jobs"),
     **dict.fromkeys(("swarm", "detector", "near_copies"), "detector"),
     **dict.fromkeys(("predict", "predict_memory"), "prediction"),
     "gradients": "gradients",
-    **dict.fromkeys(("demo", "memory"), "commands"),
+    **dict.fromkeys(("start_up", "demo", "memory"), "commands"),
 }
 
 
@@ -27,7 +29,7 @@ def main() -> None:
     parser.add_argument("--recordings", type=Path, help="a folder of WAV files, in place of noise")
     parser.add_argument("--sizes", type=int, default=2, help="1 times only each paper's own size")
     parser.add_argument(
-        "--no-compile", dest="compile_peers", action="store_false", help="skip torch.compile"
+        "--compiled-sizes", type=int, default=2, help="at how many of those to try torch.compile"
     )
     parser.add_argument("--json", type=Path, help="also write the rows here")
     options = parser.parse_args()

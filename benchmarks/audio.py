@@ -1,8 +1,9 @@
-"""Clips for the front ends to work on."""
+"""Sound for the benchmarks to work on."""
 
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
 from uatr_jax import media
 
@@ -22,3 +23,15 @@ def clips(recordings: Path | None, count: int, seconds: float) -> np.ndarray:
     if not firsts:
         raise SystemExit(f"{recordings} has no WAV file of {seconds} s or more.")
     return np.resize(np.stack(firsts), (count, samples))
+
+
+def write_noise(
+    root: Path, recordings: int, seconds: int, rate: int, subtype: str = "PCM_16"
+) -> Path:
+    """A dataset of four classes."""
+    rng = np.random.default_rng(0)
+    for number in range(recordings):
+        path = root / f"class-{number % 4}" / f"{number}.wav"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, rng.integers(-3000, 3000, seconds * rate, np.int16), rate, subtype)
+    return root

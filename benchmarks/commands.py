@@ -2,14 +2,17 @@
 
 import argparse
 import json
+import os
+import shutil
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import soundfile
-
+from benchmarks.audio import write_noise
 from benchmarks.measure import Row, process
 
 # DeepShip's size: 33,700 clips of 5 s, from about 600 recordings at 32 kHz.
@@ -32,6 +35,38 @@ def _train(scratch: Path, config: str, *flags: str) -> tuple[float, float, dict[
     return seconds, peak, json.loads((scratch / "run" / "result.json").read_text())
 
 
+def _seconds_to_first_step(scratch: Path) -> float:
+    """Until the step has been compiled, when the progress bar appears."""
+    command = [sys.executable, "-m", "uatr_jax.train", "--config=configs/bahtnet.py"]
+    caches = {"UATR_JAX_CACHE": str(scratch / "cache"), "NUMBA_CACHE_DIR": str(scratch / "numba")}
+    shutil.rmtree(scratch / "run", ignore_errors=True)
+    start, said = time.perf_counter(), b""
+    with subprocess.Popen(
+        [*command, f"--workdir={scratch / 'run'}"], env=os.environ | caches, stderr=subprocess.PIPE
+    ) as run:
+        while b"Training:" not in said:
+            if not (more := run.stderr.read1()):
+                raise RuntimeError(said.decode()[-2000:])
+            said += more
+        seconds = time.perf_counter() - start
+        run.kill()
+    return seconds
+
+
+def start_up(_: argparse.Namespace) -> Iterator[Row]:
+    for command in ("train", "evaluate", "predict", "export", "sweep", "report", "audit"):
+        yield Row(command, "--help", process(f"uatr_jax.{command}", "--help")[0], "s", at_most=1)
+    work = "BAHTNet's demonstration, to its first step"
+    with tempfile.TemporaryDirectory() as folder:
+        yield Row(
+            work, "simulating the ships too", _seconds_to_first_step(scratch := Path(folder)), "s"
+        )
+        for compiled in ("numba", "cache/xla"):
+            shutil.rmtree(scratch / compiled, ignore_errors=True)
+        yield Row(work, "nothing compiled", _seconds_to_first_step(scratch), "s", at_most=30)
+        yield Row(work, "all cached", _seconds_to_first_step(scratch), "s", at_most=10)
+
+
 def demo(_: argparse.Namespace) -> Iterator[Row]:
     for config in ("bahtnet", "mgfgnet", "cnn_lstm", "sonar_mobilevit", "pso_detector"):
         with tempfile.TemporaryDirectory() as scratch:
@@ -43,21 +78,12 @@ def demo(_: argparse.Namespace) -> Iterator[Row]:
         yield Row(work, f"{figure} on unseen groups", result["test"][figure], at_least=2 * chance)
 
 
-def _write_noise(root: Path, recordings: int) -> None:
-    rng = np.random.default_rng(0)
-    for number in range(recordings):
-        path = root / f"class-{number % 4}" / f"{number}.wav"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        noise = rng.integers(-3000, 3000, CLIPS_PER_RECORDING * 5 * 32_000, np.int16)
-        soundfile.write(path, noise, 32_000)
-
-
 def memory(_: argparse.Namespace) -> Iterator[Row]:
     """Prepares noise and trains the small CNN on it for an epoch. Takes 26 GB of TMPDIR."""
     peaks = []
     for recordings in (DEEPSHIP_RECORDINGS // 10, DEEPSHIP_RECORDINGS):
         with tempfile.TemporaryDirectory() as scratch:
-            _write_noise(Path(scratch, "data"), recordings)
+            write_noise(Path(scratch, "data"), recordings, 5 * CLIPS_PER_RECORDING, 32_000)
             settings = {"data.name": "folder", "data.path": f"{scratch}/data"}
             settings |= {"model.name": "small_cnn", "train.epochs": 1}
             flags = [f"--config.{key}={value}" for key, value in settings.items()]

@@ -17,7 +17,7 @@ from uatr_jax.data.features import Features
 from uatr_jax.frontends import AudioFrontEnd
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.training import optimizers, parallel
-from uatr_jax.training.steps import Steps
+from uatr_jax.training.steps import Programs, Steps
 from uatr_jax.training.trainer import Trainer
 
 CLASSES = 4
@@ -52,12 +52,11 @@ def our_epoch(
     flat, frontend = stored.reshape(len(stored), -1), _Stored(stored.shape[1:])
     features = Features(flat.__getitem__, len(flat), frontend, parallel.by_example(), math.inf)
     model = Classifier(network, np.float32(0), np.float32(1), runtime.choose_precision("auto"))
-    steps = Steps(
-        model,
-        losses.build(loss, (1,) * CLASSES),
-        functools.partial(optimizers.build, optimizer),
-        10**6,
+    counts = (1,) * CLASSES
+    programs = Programs(
+        model, losses.build(loss, counts), functools.partial(optimizers.build, optimizer)
     )
+    steps = Steps(programs, model, counts, 10**6)
     trainer = Trainer(steps, features, labels, np.arange(len(flat)), batch_size, 0, steps_per_call)
     state = steps.initial_state()
 

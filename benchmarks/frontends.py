@@ -57,7 +57,7 @@ def cm3f(options: argparse.Namespace) -> Iterator[Row]:
             "nnAudio + torch": lambda waves=waves: nnaudio(waves),
         }
         yield from race(
-            f"CM3F, {count} clips of {seconds} s", jobs, items=count, item="clip", at_least=5
+            f"CM3F, {count} clips of {seconds} s", jobs, items=count, item="clip", at_least=8
         )
 
     waves = audio.clips(options.recordings, 32, 5)

@@ -10,7 +10,6 @@ from flax import nnx
 
 from benchmarks.epochs import CLASSES, random_examples
 from benchmarks.measure import Row
-from benchmarks.networks import bahtnet_objective
 from benchmarks.twins import bahtnet as bahtnet_twin
 from benchmarks.twins.weights import as_torch, copy_weights
 from uatr_jax import losses, models
@@ -42,7 +41,7 @@ def gradients(_: argparse.Namespace) -> Iterator[Row]:
             return as_torch(jax.jit(jax.grad(objective))(*inputs))
 
     batch = torch.from_numpy(x).double().permute(0, 3, 1, 2), torch.from_numpy(labels).long()
-    bahtnet_objective("cpu")(twin.double(), *batch).backward()
+    bahtnet_twin.objective(twin.double(), *batch).backward()
     references = {
         "lax.conv_general_dilated's": of_network(native=True),
         "the PyTorch twin's": {name: param.grad for name, param in twin.named_parameters()},

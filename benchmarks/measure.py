@@ -1,12 +1,15 @@
 """Timing, and the rows that benchmarks report."""
 
+import ctypes
 import dataclasses
 import os
+import platform
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 OURS = "uatr-jax"
 # Linux counts in a child's peak the memory that its parent had when it forked, so the command
@@ -25,6 +28,9 @@ class Row:
     unit: str = ""
     at_least: float | None = None
     at_most: float | None = None
+    first_call_s: float | None = None
+    """It includes compiling."""
+    peak_gb: float | None = None
 
     @property
     def missed(self) -> bool:
@@ -38,14 +44,31 @@ class Row:
         )
         verdict = f"({target}: {'MISSED' if self.missed else 'met'})" if target else ""
         rounded = float(f"{self.value:.3g}")
-        return f"{self.work:46} {self.figure:38} {rounded:9g} {self.unit} {verdict}".rstrip()
+        apart = f"first call {self.first_call_s:.1f} s " if self.first_call_s else ""
+        apart += "" if self.peak_gb is None else f"peak {self.peak_gb:.2f} GB "
+        return (
+            f"{self.work:50} {self.figure:32} {rounded:9g} {self.unit:10} {apart}{verdict}".rstrip()
+        )
 
 
 def _seconds(job: Callable[[], object]) -> float:
-    time.sleep(0.2)  # The thread pool of the job before spins for a while, and would take a core.
+    time.sleep(0.1)  # The thread pool of the job before spins for a while, and would take a core.
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
+
+
+def _extra_gigabytes(job: Callable[[], object]) -> float:
+    """How far one more call raises the host's resident memory. Linux only."""
+
+    def kilobytes(field: str) -> int:
+        return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = kilobytes("VmRSS")
+    job()
+    return (kilobytes("VmHWM") - before) / 1e6
 
 
 def race(
@@ -65,7 +88,15 @@ def race(
     times = [{name: _seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
     medians = {name: statistics.median(turn[name] for turn in times) for name in jobs}
     for name, median in medians.items():
-        yield Row(work, name, 1000 * median / items, f"ms/{item} (first call {first[name]:.1f} s)")
+        memory = _extra_gigabytes(jobs[name]) if platform.libc_ver()[0] == "glibc" else None
+        yield Row(
+            work,
+            name,
+            1000 * median / items,
+            f"ms/{item}",
+            first_call_s=first[name],
+            peak_gb=memory,
+        )
     if peers := [median for name, median in medians.items() if name != OURS]:
         yield Row(work, "speed over the fastest peer", min(peers) / medians[OURS], "x", at_least)
 
@@ -79,3 +110,17 @@ def process(module: str, *arguments: object, **environment: str) -> tuple[float,
         raise RuntimeError(done.stderr[-2000:])
     peak_bytes = int(done.stdout.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - start, peak_bytes / 1e9
+
+
+def race_processes(
+    work: str,
+    commands: Mapping[str, Callable[[], tuple[float, float]]],
+    at_least: float | None = None,
+) -> Iterator[Row]:
+    """One turn each, for jobs that take minutes."""
+    seconds = {}
+    for name, command in commands.items():
+        seconds[name], peak = command()
+        yield Row(work, name, seconds[name], "s", peak_gb=peak)
+    fastest = min(own for name, own in seconds.items() if name != OURS)
+    yield Row(work, "speed over the fastest peer", fastest / seconds[OURS], "x", at_least)

@@ -1,13 +1,16 @@
-"""Each paper's network beside its PyTorch twin: at the paper's size, then at one not tuned on."""
+"""Each network beside its PyTorch twin: at its paper's size, then at one not tuned on."""
 
 import argparse
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 import torch
-from flax import nnx
+import torch._inductor.config
 
 from benchmarks.epochs import (
     CLASSES,
@@ -22,114 +25,129 @@ from benchmarks.twins import bahtnet as bahtnet_twin
 from benchmarks.twins import cnn_lstm as cnn_lstm_twin
 from benchmarks.twins import mgfgnet as mgfgnet_twin
 from benchmarks.twins import mobilevit as mobilevit_twin
-from benchmarks.twins.training import Lion, Objective
+from benchmarks.twins.training import Lion, Objective, cross_entropy
 from benchmarks.twins.weights import copy_weights
 from uatr_jax import models, runtime
 from uatr_jax.config import OptimizerSettings
+from uatr_jax.studies.cost import forward
 
 ADAM = OptimizerSettings(name="adam", learning_rate=1e-3)
 TORCH_ADAM = functools.partial(torch.optim.Adam, fused=True, capturable=TORCH_DEVICE == "cuda")
+CM3F_SIZES = ((16, (128, 216, 3)), (40, (96, 130, 3)))
 
 
-def bahtnet_objective(device: str) -> Objective:
-    margins = torch.full((CLASSES,), 0.5, device=device)
-    return lambda twin, x, y: bahtnet_twin.lmf(twin(x), y, margins) + twin.penalty()
+@dataclasses.dataclass(frozen=True)
+class Contest:
+    """Calling it times training and inference at each size: a batch and one example's shape."""
 
+    name: str
+    sizes: tuple[tuple[int, tuple[int, ...]], ...]
+    twin: Callable[[], torch.nn.Module] | None = None
+    """By default timm's."""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    loss: tuple[str, Objective] = ("cross_entropy", cross_entropy)
+    optimizer: tuple[OptimizerSettings, Callable[..., Any]] = (ADAM, TORCH_ADAM)
+    floors: tuple[float | None, float | None] = (None, None)
+    """On CPU, for training and inference."""
 
-def bahtnet(options: argparse.Namespace) -> Iterator[Row]:
-    for batch_size, shape in ((16, (128, 216, 3)), (40, (96, 130, 3)))[: options.sizes]:
-        steps = 3 if ON_CPU else 96
-        examples = random_examples(steps * batch_size, shape)
-        network, twin = models.build("bahtnet", shape, CLASSES), bahtnet_twin.BAHTNet(CLASSES)
-        copy_weights(network, twin)
-        jobs = {OURS: our_epoch(network, "lmf", OptimizerSettings(), examples, batch_size)}
-        jobs |= torch_epochs(
-            *(twin, bahtnet_objective(TORCH_DEVICE), lambda params: Lion(params, 4e-4)),
-            *(examples, batch_size, options.compile_peers),
-        )
-        work = f"BAHTNet train step, {batch_size} of {shape[0]}x{shape[1]}"
-        yield from race(work, jobs, items=steps, item="step", at_least=0.4 if ON_CPU else None)
+    def _pair(self, shape: tuple[int, ...]) -> tuple[models.Network, torch.nn.Module]:
+        network = models.build(self.name, shape, CLASSES, **self.options)
+        if self.twin is None:
+            from benchmarks.twins.timm_models import twin_of
 
+            return network, twin_of(self.name, network)
+        copy_weights(network, twin := self.twin())
+        return network, twin
 
-def cnn_lstm(options: argparse.Namespace) -> Iterator[Row]:
-    """The paper's 3,920 examples, to a whole batch. With tanh, PyTorch can use its fused LSTM."""
-    cases = [("sigmoid", 64, 62), ("tanh", 64, 62), ("sigmoid", 200, 45)]
-    for activation, batch_size, steps in cases[: options.sizes + 1]:
-        examples = random_examples(steps * batch_size, (192,))
-        network = models.build("cnn_lstm", (192,), CLASSES, activation=activation)
-        twin = cnn_lstm_twin.CNNLSTM(CLASSES, activation)
-        twin.copy_weights(network)
-        jobs = {OURS: our_epoch(network, "cross_entropy", ADAM, examples, batch_size)}
-        jobs |= torch_epochs(
-            twin,
-            lambda twin, x, y: torch.nn.functional.cross_entropy(twin(x), y),
-            *(TORCH_ADAM, examples, batch_size, options.compile_peers),
-        )
-        work = f"CNN-LSTM epoch, {activation}, {steps} batches of {batch_size}"
-        yield from race(
-            work, jobs, items=1, item="epoch", at_least=2 if activation == "sigmoid" else None
-        )
-
-
-def mobilevit(options: argparse.Namespace) -> Iterator[Row]:
-    cases = [(True, 8, 224), (False, 8, 224), (True, 24, 80)]
-    for improved, batch_size, side in cases[: options.sizes + 1]:
-        steps, shape = 1 if ON_CPU else 64, (side, side, 3)
-        examples, flags = (
-            random_examples(steps * batch_size, shape),
-            dict(skips=improved, res2net=improved),
-        )
-        network = models.build("mobilevit", shape, CLASSES, **flags)
-        copy_weights(network, twin := mobilevit_twin.MobileViT(CLASSES, **flags))
-        jobs = {OURS: our_epoch(network, "cross_entropy", ADAM, examples, batch_size)}
-        jobs |= torch_epochs(
-            twin,
-            lambda twin, x, y: torch.nn.functional.cross_entropy(twin(x), y),
-            *(TORCH_ADAM, examples, batch_size, options.compile_peers),
-        )
-        kind = "Improved" if improved else "Plain"
-        work = f"{kind} MobileViT-XS step, {batch_size} of {side}x{side}"
-        yield from race(
-            work, jobs, items=steps, item="step", rounds=5, at_least=0.5 if ON_CPU else None
-        )
-
-
-def _inference(name: str, x: np.ndarray) -> Callable[[], object]:
-    network = models.build(name, x.shape[1:], CLASSES)
-    network.eval()
-    graph, state = nnx.split(network)
-    forward = jax.jit(
-        lambda state, x: nnx.merge(graph, state)(x).logits,
-        compiler_options=runtime.compiler_options(),
-    )
-    batch = jax.device_put(x).astype(runtime.choose_precision("auto"))
-    return lambda: jax.block_until_ready(forward(state, batch))
-
-
-def mgfgnet(options: argparse.Namespace) -> Iterator[Row]:
-    """On CPU the batches are an eighth of the paper's."""
-    for batch_size, shape in ((32, (480, 640, 3)), (64, (160, 224, 3)))[: options.sizes]:
-        batch_size, steps = (batch_size // 8, 1) if ON_CPU else (batch_size, 8)
-        examples = random_examples(steps * batch_size, shape)
-        size = f"{batch_size} of {shape[1]}x{shape[0]}"
-        networks = {name: models.build(name, shape, CLASSES) for name in ("mgfgnet", "resnet18")}
-        copy_weights(networks["mgfgnet"], twin := mgfgnet_twin.MGFGNet(CLASSES))
-        ours, resnet = (
-            our_epoch(one, "taylor_mce", ADAM, examples, batch_size) for one in networks.values()
-        )
-        twins = torch_epochs(
-            twin,
-            lambda twin, x, y: mgfgnet_twin.taylor_mce(twin(x), y),
-            *(TORCH_ADAM, examples, batch_size, options.compile_peers),
-        )
-        for peers in (twins, {"our ResNet18": resnet}):
-            yield from race(
-                f"MGFGNet train step, {size}",
-                {OURS: ours} | peers,
-                items=steps,
-                item="step",
-                rounds=5,
+    def __call__(self, given: argparse.Namespace) -> Iterator[Row]:
+        floors = self.floors if ON_CPU else (2, None)
+        for index, (batch_size, shape) in enumerate(self.sizes[: given.sizes]):
+            torch.compiler.reset()  # Or it gives up on a function that it has compiled too often.
+            steps = 1 if ON_CPU and len(shape) > 1 else 62
+            examples, compiling = (
+                random_examples(steps * batch_size, shape),
+                index < given.compiled_sizes,
             )
-        x = examples[0][:batch_size]
-        jobs = {OURS: _inference("mgfgnet", x), "our ResNet18": _inference("resnet18", x)}
-        yield from race(f"MGFGNet inference, {size}", jobs, items=batch_size, item="picture")
+            network, twin = self._pair(shape)
+            options = "".join(f", {key}={value}" for key, value in self.options.items())
+            size = f"{batch_size} of {'x'.join(map(str, shape[:2]))}{options}"
+
+            jobs = _inference(network, twin, examples[0][:batch_size], steps, compiling)
+            work = f"{self.name} inference, {size}"
+            yield from race(work, jobs, items=steps, item="batch", at_least=floors[1])
+            ours, theirs = jobs[OURS](), jobs["PyTorch"]()
+            gap = np.abs(ours - theirs).max() / np.abs(theirs).max()
+            yield Row(
+                work, "logits less the twin's, relative", gap, at_most=1e-3 if ON_CPU else 0.1
+            )
+
+            jobs = {OURS: our_epoch(network, self.loss[0], self.optimizer[0], examples, batch_size)}
+            jobs |= torch_epochs(
+                twin, self.loss[1], self.optimizer[1], examples, batch_size, compiling
+            )
+            work = f"{self.name} train step, {size}"
+            yield from race(work, jobs, items=steps, item="step", rounds=5, at_least=floors[0])
+
+
+def _inference(
+    network: models.Network, twin: torch.nn.Module, x: np.ndarray, calls: int, compiling: bool
+) -> dict[str, Callable[[], np.ndarray]]:
+    """Jobs that give the logits. Compiled, the twin's BatchNorm is folded too."""
+    ours, arrays = forward(network)
+    batch = jax.device_put(x).astype(runtime.choose_precision("auto"))
+    twin = copy.deepcopy(twin).to(TORCH_DEVICE, memory_format=torch.channels_last).eval()
+    theirs = torch.from_numpy(x).to(TORCH_DEVICE)
+    theirs = theirs.permute(0, 3, 1, 2) if x.ndim == 4 else theirs
+
+    @torch.no_grad()
+    @torch.autocast("cuda", torch.bfloat16, enabled=TORCH_DEVICE == "cuda")
+    def run(model: Any) -> np.ndarray:
+        return [model(theirs) for _ in range(calls)][-1].float().cpu().numpy()
+
+    jobs = {
+        OURS: lambda: np.asarray([ours(arrays, batch) for _ in range(calls)][-1]),
+        "PyTorch": functools.partial(run, twin),
+    }
+    if compiling:
+        frozen = torch._inductor.config.patch(freezing=True)(run)
+        jobs["PyTorch, compiled"] = functools.partial(frozen, torch.compile(twin, dynamic=False))
+    return jobs
+
+
+bahtnet = Contest(
+    "bahtnet",
+    CM3F_SIZES,
+    functools.partial(bahtnet_twin.BAHTNet, CLASSES),
+    loss=("lmf", bahtnet_twin.objective),
+    optimizer=(OptimizerSettings(), functools.partial(Lion, lr=4e-4)),
+    floors=(0.7, 1),
+)
+mgfgnet = Contest(
+    "mgfgnet",
+    # On CPU the first batch is an eighth of the paper's.
+    ((4 if ON_CPU else 32, (480, 640, 3)), (8, (160, 224, 3))),
+    functools.partial(mgfgnet_twin.MGFGNet, CLASSES),
+    loss=("taylor_mce", lambda twin, x, y: mgfgnet_twin.taylor_mce(twin(x), y)),
+    floors=(0.9, 1),
+)
+mobilevit = Contest(
+    "mobilevit",
+    ((8, (224, 224, 3)), (24, (80, 80, 3))),
+    functools.partial(mobilevit_twin.MobileViT, CLASSES),
+    floors=(0.7, 1),
+)
+resnet18 = Contest("resnet18", CM3F_SIZES, floors=(0.9, None))
+efficientnet_b0 = Contest("efficientnet_b0", CM3F_SIZES)
+densenet121 = Contest("densenet121", CM3F_SIZES)
+
+
+def cnn_lstm(given: argparse.Namespace) -> Iterator[Row]:
+    """With tanh, which is not the paper's, PyTorch can use its fused LSTM."""
+    for activation, batches in (("sigmoid", (64, 200)), ("tanh", (64,))):
+        yield from Contest(
+            "cnn_lstm",
+            tuple((batch_size, (192,)) for batch_size in batches),
+            functools.partial(cnn_lstm_twin.CNNLSTM, CLASSES, activation),
+            {"activation": activation},
+            floors=(2, 1) if activation == "sigmoid" else (None, None),
+        )(given)

@@ -61,7 +61,6 @@ def predict(options: argparse.Namespace) -> Iterator[Row]:
         yield Row("Predict, 12 s", "a run's first use", _predict(run, short)[0], "s")
         seconds = statistics.median(_predict(run, short)[0] for _ in range(ROUNDS))
         yield Row("Predict, 12 s", "compilation cached", seconds, "s", at_most=8)
-        yield Row("Predict", "--help", process("uatr_jax.predict", "--help")[0], "s", at_most=1)
 
         for minutes, rate, least in ((60, 32_000, 2), (11, 96_000, None))[: options.sizes]:
             recording, theirs = _record(scratch / "a.wav", 60 * minutes, rate), scratch / "peer.csv"

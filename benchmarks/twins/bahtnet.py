@@ -192,6 +192,11 @@ class BAHTNet(nn.Module):
         return 1e-4 * sum(layer.penalty() for layer in self.head.layers)
 
 
+def objective(twin: nn.Module, x: Tensor, labels: Tensor) -> Tensor:
+    logits = twin(x)
+    return lmf(logits, labels, logits.new_full(logits.shape[-1:], 0.5)) + twin.penalty()
+
+
 def lmf(logits: Tensor, labels: Tensor, margins: Tensor) -> Tensor:
     shifted = logits - margins * (
         labels[:, None] == torch.arange(len(margins), device=labels.device)

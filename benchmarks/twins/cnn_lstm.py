@@ -1,10 +1,7 @@
 """The CNN-LSTM in PyTorch."""
 
 import torch
-from flax import nnx
 from torch import Tensor, nn
-
-from benchmarks.twins.weights import as_torch
 
 
 class SigmoidLSTM(nn.Module):
@@ -39,19 +36,3 @@ class CNNLSTM(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.lstm(self.convs(x[:, None]).permute(2, 0, 1))[0][-1])
-
-    def copy_weights(self, network: nnx.Module) -> None:
-        ours = as_torch(nnx.state(network))
-        weights = {
-            "lstm.weight_ih_l0": ours["lstm.input.weight"],
-            "lstm.weight_hh_l0": ours["lstm.recurrent"].T,
-            "lstm.bias_ih_l0": ours["lstm.input.bias"],
-            "lstm.bias_hh_l0": torch.tensor([0.0, 1, 0, 0]).repeat_interleave(32),
-            "head.1.weight": ours["head.weight"],
-            "head.1.bias": ours["head.bias"],
-        }
-        for index in (0, 1):
-            taps = ours[f"convs.{index}.taps.weight"].unflatten(1, (3, -1)).mT
-            weights[f"convs.{3 * index}.weight"] = taps
-            weights[f"convs.{3 * index}.bias"] = ours[f"convs.{index}.taps.bias"]
-        self.load_state_dict(weights)

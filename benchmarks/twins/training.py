@@ -8,6 +8,10 @@ from torch import Tensor, nn
 Objective = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
 
+def cross_entropy(twin: nn.Module, x: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(twin(x), labels)
+
+
 class Lion(torch.optim.Optimizer):
     """Lion over all the tensors at once, as PyTorch's own optimisers work."""
 
@@ -35,7 +39,7 @@ def epoch_runner(
     *,
     compiled: bool,
     graphed: bool,
-) -> Callable[[], None]:
+) -> Callable[..., None]:
     """An epoch over features already on the device: channels last, and bfloat16 on a GPU.
 
     `graphed` replays the whole step, optimiser included, as one CUDA graph.
@@ -56,8 +60,11 @@ def epoch_runner(
 
     run_step = _as_cuda_graph(step) if graphed else step
 
-    def epoch() -> None:
-        for batch in torch.randperm(len(labels), device=features.device).split(batch_size):
+    def epoch(chosen: Tensor | None = None) -> None:
+        """Over the `chosen` rows, or all. The last batch is filled up from the first."""
+        order = torch.randperm(len(labels if chosen is None else chosen), device=features.device)
+        order = order if chosen is None else chosen[order]
+        for batch in torch.cat([order, order[: -len(order) % batch_size]]).split(batch_size):
             rows.copy_(batch)
             run_step()
         if on_gpu:

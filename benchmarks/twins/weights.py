@@ -25,9 +25,26 @@ def as_torch(tree: Any) -> dict[str, torch.Tensor]:
         tensor = torch.tensor(np.asarray(array))
         if leaf == "kernel":
             tensor = tensor.permute(3, 2, 0, 1) if tensor.ndim == 4 else tensor.T
-        tensors[f"{parent}.{_RENAMED.get(leaf, leaf)}"] = tensor
+        tensors[f"{parent}.{_RENAMED.get(leaf, leaf)}".lstrip(".")] = tensor
     return tensors
 
 
+def _for_cnn_lstm(ours: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    weights = {
+        "lstm.weight_ih_l0": ours["lstm.input.weight"],
+        "lstm.weight_hh_l0": ours["lstm.recurrent"].T,
+        "lstm.bias_ih_l0": ours["lstm.input.bias"],
+        "lstm.bias_hh_l0": torch.tensor([0.0, 1, 0, 0]).repeat_interleave(32),
+        "head.1.weight": ours["head.weight"],
+        "head.1.bias": ours["head.bias"],
+    }
+    for index in (0, 1):
+        taps = ours[f"convs.{index}.taps.weight"].unflatten(1, (3, -1)).mT
+        weights[f"convs.{3 * index}.weight"] = taps
+        weights[f"convs.{3 * index}.bias"] = ours[f"convs.{index}.taps.bias"]
+    return weights
+
+
 def copy_weights(network: nnx.Module, twin: torch.nn.Module) -> None:
-    twin.load_state_dict(as_torch(nnx.state(network)))
+    ours = as_torch(nnx.state(network))
+    twin.load_state_dict(_for_cnn_lstm(ours) if hasattr(twin, "lstm") else ours)
