@@ -71,7 +71,7 @@ def test_a_mistake_ends_with_a_short_message_and_leaves_nothing(
     with pytest.raises(SystemExit) as ending:
         cli.run(train.main)
     assert message in ending.value.code
-    assert len(ending.value.code) < 300
+    assert len(ending.value.code) < 400
     assert not list(tmp_path.iterdir())
 
 

@@ -118,3 +118,13 @@ def test_a_skeleton_of_the_full_set_keeps_every_ship_in_one_group(real_data, tmp
     assert sum(map(len, groups_of_ship.values())) == 498
     assert all(len(set(own)) == 1 for own in groups_of_ship.values())
     assert sum(group.startswith("unknown") for group in found.values()) == 11
+
+
+def test_shared_dates_keeps_the_months_in_which_every_class_was_recorded(tmp_path):
+    names = ["Tanker/20170101-1", "Tanker/20171103-2", "Tug/20171130-1", "Tug/20181101-2"]
+    for name in names:
+        write_noise(tmp_path / name / "1.wav")
+    builder = Deepship(path=tmp_path, clip_s=1, selection="shared_dates")
+    assert [entry.recording.source for entry in builder.entries] == [
+        f"{n}/1.wav" for n in names[1:3]
+    ]

@@ -59,9 +59,11 @@ def test_a_detector_is_refused(detector_run, tmp_path):
         ("fefm", (11_025,), "mgfgnet", {}),
         ("fused_vector", (11_025,), "cnn_lstm", {}),
         ("image", (40, 40, 3), "mobilevit", {"size": "xxs"}),
+        ("lofar", (11_025,), "mobilenet_v3_small", {}),
+        ("demon", (11_025,), "crnn", {}),
     ],
 )
-def test_each_papers_front_end_and_network_convert(front, shape, name, sizes):
+def test_front_ends_and_networks_convert(front, shape, name, sizes):
     frontend = frontends.build(front, image_size=40)
     network = models.build(name, frontend.output_shape(shape), 3, **sizes)
     network.eval()

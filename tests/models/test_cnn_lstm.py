@@ -1,10 +1,11 @@
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 from scipy.special import expit
 
 from tests.models.checks import count_parameters, outputs_for
-from uatr_jax import models
+from uatr_jax import kernels, models
 from uatr_jax.models.layers import dropout
 
 
@@ -54,3 +55,16 @@ def test_dropout_keeps_the_mean_and_depends_only_on_an_examples_own_key():
     assert np.mean(dropped[0] != dropped[1]) > 0.3
     assert np.mean(dropout(x, 0.25, keys, salt=1) != dropped) > 0.3
     assert dropout(x, 0.25, None, salt=0) is x
+
+
+def test_its_gradients_are_the_same_on_a_cpu_that_the_kernels_cannot_use(monkeypatch):
+    network = models.build("cnn_lstm", (50,), 3)
+    x = np.random.default_rng(0).standard_normal((4, 50), np.float32)
+
+    def gradients():
+        return nnx.jit(nnx.grad(lambda own: own(x).logits.sum()))(network)
+
+    expected = gradients()
+    monkeypatch.setattr(kernels, "signature", lambda: "")
+    for ours, theirs in zip(*map(jax.tree.leaves, (gradients(), expected)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -47,7 +47,7 @@ def made_up(audio_run, tmp_path):
             config[section][last] = value
         (run / "config.json").write_text(json.dumps(config | {"seed": seed}))
         (run / "manifest.json").write_text(
-            json.dumps(manifest | {"contents_fingerprint": contents})
+            json.dumps(manifest | {"contents_fingerprint": contents, "files": len(groups)})
         )
         if place:
             (run / "sweep.json").write_text(json.dumps({"sweep": "s", "overrides": {}} | place))

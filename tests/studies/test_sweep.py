@@ -16,6 +16,7 @@ from uatr_jax import (
     load_config,
     models,
     run_sweep,
+    summarise,
     train_and_evaluate,
 )
 from uatr_jax.config import DetectorSettings
@@ -146,3 +147,14 @@ def test_the_command_outlives_a_killed_variant_and_a_mistaken_one(audio_run, fil
     assert "| plain " in done.stdout
     for cause in ("SIGKILL", "Did you mean &#39;depth&#39;"):
         assert cause in (tmp_path / "bad/report/report.html").read_text()
+
+
+def test_accuracy_falls_to_chance_as_noise_rises_and_the_report_shows_it(audio_run, tmp_path):
+    data = audio_run.parent / "data"
+    config = load_config(
+        "configs/bahtnet.py", small_overrides(data, train__epochs=12, test__snr_db="40,-30")
+    )
+    train_and_evaluate(config, tmp_path)
+    [row] = summarise(tmp_path, latency=False).rows
+    assert row["accuracy"] == row["accuracy at 40 dB"] == 1
+    assert row["accuracy at -30 dB"] < 0.8

@@ -33,7 +33,7 @@ def signature() -> str:
 
 
 def usable(*arrays: jax.Array) -> bool:
-    plain = all(array.dtype == jnp.float32 and array.size for array in arrays)
+    plain = all(array.dtype == jnp.float32 and 0 < array.size < 2**31 for array in arrays)
     return plain and backend.name() == "cpu" and bool(signature())
 
 

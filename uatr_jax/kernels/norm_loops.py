@@ -124,6 +124,16 @@ def _read(array: Pointer, place: int, stop: int) -> Vector:
 
 
 @kernel
+def _before_activation(
+    plan: Plan, terms: Pointer, x: Pointer, plus: Pointer, place: int, stop: int
+) -> tuple[Vector, Vector]:
+    """The input less its mean, and what the activation is given."""
+    centred = _read(x, place, stop) - load(terms, _MEAN * plan.period)
+    u = centred * load(terms, _GAIN * plan.period) + load(terms, _BIAS * plan.period)
+    return centred, u + _read(plus, place, stop) if plan.adding else u
+
+
+@kernel
 def _next(plan: Plan, phase: int) -> int:
     return phase + LANES if phase + LANES < plan.period else 0
 
@@ -161,10 +171,7 @@ def normalise(frame: Pointer, task: int) -> None:
     first, stop = _span_from_end(plan, task)
     for place in range(first, stop, LANES):
         terms = at(table, phase)
-        centred = _read(x, place, stop) - load(terms, _MEAN * plan.period)
-        u = centred * load(terms, _GAIN * plan.period) + load(terms, _BIAS * plan.period)
-        if plan.adding:
-            u = u + _read(plus, place, stop)
+        _, u = _before_activation(plan, terms, x, plus, place, stop)
         prefetch(y, place + _AHEAD)
         store_some(y, place, stop - place, activated(u, plan.activation))
         phase = _next(plan, phase)
@@ -187,10 +194,7 @@ def gradient_sums(frame: Pointer, task: int) -> None:
     (first, stop), out = _span(plan, task), result(frame, _WHOLE)
     for place in range(first, stop, LANES):
         terms = at(table, phase)
-        centred = _read(x, place, stop) - load(terms, _MEAN * plan.period)
-        u = centred * load(terms, _GAIN * plan.period) + load(terms, _BIAS * plan.period)
-        if plan.adding:
-            u = u + _read(plus, place, stop)
+        centred, u = _before_activation(plan, terms, x, plus, place, stop)
         du = _pulled_back(_read(dy, place, stop), u, plan.activation)
         if plan.adding:
             store_some(out, place, stop - place, du)
@@ -209,10 +213,8 @@ def input_gradient(frame: Pointer, task: int) -> None:
     first, stop = _span_from_end(plan, task)
     for place in range(first, stop, LANES):
         terms = at(table, phase)
-        centred = _read(x, place, stop) - load(terms, _MEAN * plan.period)
-        gain = load(terms, _GAIN * plan.period)
-        u = centred * gain + load(terms, _BIAS * plan.period)
+        centred, u = _before_activation(plan, terms, x, x, place, stop)
         du = _pulled_back(_read(dy, place, stop), u, plan.activation)
         correction = load(terms, _SHIFT * plan.period) + centred * load(terms, _TILT * plan.period)
-        store_some(dx, place, stop - place, (du - correction) * gain)
+        store_some(dx, place, stop - place, (du - correction) * load(terms, _GAIN * plan.period))
         phase = _next(plan, phase)

@@ -252,8 +252,9 @@ class RunDir:
         return self._read("sweep.json") if self._has("sweep.json") else None
 
     def write_place_in_sweep(self, place: Mapping[str, Any]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._write("sweep.json", place)
+        if place != self.place_in_sweep():  # Another machine may be at work here.
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._write("sweep.json", place)
 
     def write_predictions(
         self, part: str, rows: "pd.DataFrame", classes: Sequence[str], scores: np.ndarray

@@ -1,12 +1,10 @@
 """Checks a dataset and its split for what would make a score mislead."""
 
-import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
@@ -16,29 +14,19 @@ from uatr_jax.console import count
 from uatr_jax.data import source as sources
 from uatr_jax.data import splits
 from uatr_jax.data.features import spread_sample
+from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError
 from uatr_jax.recipe import resolve
 from uatr_jax.reporting.document import Document, Section, Table
-from uatr_jax.studies import baseline, lists, tallies
-
-Source = sources.Source
+from uatr_jax.studies import baseline, lists
+from uatr_jax.studies.finding import Finding
+from uatr_jax.studies.shortcuts import shortcuts
 
 MOST_EXAMPLES = 4000
 # Groups that a class needs, in all and under test, before a score says much about it.
 ENOUGH_GROUPS, ENOUGH_TESTED = 10, 3
-# A shortcut closes this share of the gap from chance to a perfect score. Half of it is a caution.
-SHORTCUT = 0.3
 # The fall in macro-F1, from a clip split to a grouped one, that is worth a word.
 FALL = 0.05
-
-
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    check: str
-    verdict: str
-    """`fine`, `caution` or `problem`."""
-    text: str
-    figures: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 
 def _copies(source: Source) -> Iterator[Finding]:
@@ -111,16 +99,11 @@ def _few_groups(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
         yield Finding("unknown groups", "caution", text)
 
 
-def _scores(predicted: pd.DataFrame) -> tuple[dict[str, float], pd.DataFrame]:
-    groups = tallies.tally(predicted, sorted(set(predicted["label"])))
-    return {name: float(own) for name, own in tallies.scores(tallies.total(groups)).items()}, groups
-
-
 def _fall(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
     name, x, model = baseline.plain_features(source, sample.index.to_numpy())
     # As the papers split: even identical files may part.
     loose, strict = (
-        _scores(baseline.cross_validate(model, x, sample, together))[0]
+        baseline.scores(baseline.cross_validate(model, x, sample, together))[0]
         for together in (["source", "start_s"], ["group"])
     )
     text = (
@@ -138,96 +121,6 @@ def _fall(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
         text,
         figures,
     )
-
-
-def _shortcut(
-    what: str, values: pd.DataFrame, table: pd.DataFrame, scope: str
-) -> Iterator[Finding]:
-    """How well `values`, which should not matter, give the class of groups held out."""
-    known = values.notna().all(axis=1).to_numpy()
-    values, table = values[known], table[known]
-    if table["label"].nunique() < 2:
-        return
-    if (values.nunique() == 1).all():
-        yield Finding(f"shortcut: {what}", "fine", f"It is the same for {scope}.")
-        return
-    predicted = baseline.cross_validate(baseline.forest(), values.to_numpy(float), table, ["group"])
-    (scores, groups), chance = _scores(predicted), 1 / table["label"].nunique()
-    text = f"Alone it gives a balanced accuracy of {scores['recall']:.2f}"
-    gain, sure = (scores["recall"] - chance) / (1 - chance), False
-    if tallies.has_enough_groups([groups]):
-        low, high = tallies.interval(tallies.resampled([groups], "recall"))
-        text, sure = f"{text} ({low:.2f}-{high:.2f})", low > chance
-    text += f" on {scope}, with groups held out; chance is {chance:.2f}."
-    if sure and gain > SHORTCUT / 2:
-        text += _told_apart(predicted)
-    verdict = (
-        "problem"
-        if sure and gain > SHORTCUT
-        else "caution"
-        if gain > (SHORTCUT / 2 if sure else SHORTCUT)
-        else "fine"
-    )
-    figures = {
-        "balanced_accuracy": scores["recall"],
-        "accuracy": scores["accuracy"],
-        "chance": chance,
-    }
-    yield Finding(f"shortcut: {what}", verdict, text, figures)
-
-
-def _told_apart(predicted: pd.DataFrame) -> str:
-    """Names the two sets of classes that are least confused with each other."""
-    from scipy.cluster import hierarchy
-    from scipy.spatial.distance import squareform
-
-    classes = np.unique(predicted["label"])
-    if not 2 < len(classes) < 8:
-        return ""
-    confusion = pd.crosstab(predicted["label"], predicted["predicted"], normalize="index")
-    rates = confusion.reindex(columns=classes, fill_value=0).to_numpy()
-    tree = hierarchy.linkage(squareform(2 - rates - rates.T, checks=False), "average")
-    first = hierarchy.cut_tree(tree, 2)[:, 0] == 0
-    right = predicted["label"].isin(classes[first]) == predicted["predicted"].isin(classes[first])
-    one, other = (" and ".join(classes[side]) for side in (first, ~first))
-    return f" It tells {one} from {other} {right.mean():.0%} of the time."
-
-
-def _days(dates: pd.Series) -> pd.DataFrame:
-    parsed = pd.to_datetime(dates, format="%Y%m%d", errors="coerce")
-    return ((parsed - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_frame()
-
-
-def _shortcuts(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
-    entries = {entry.recording.source: entry for entry in source.builder.entries}
-    table = source.examples.drop_duplicates("source") if source.example == "clip" else sample
-    own, scope = (
-        table["source"].map(entries),
-        f"these {count(len(table), source.file if source.example == 'clip' else 'crop')}",
-    )
-    in_names = table["source"].str.extract(r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)")
-    dates = own.map(lambda entry: entry.recording.date or None).fillna(
-        in_names[0] + in_names[1] + in_names[2]
-    )
-    facts: dict[str, Any] = {"date": _days(dates)}
-    if source.example == "clip":
-        facts["duration"] = own.map(lambda entry: entry.facts.seconds)
-        facts["sample rate"] = own.map(lambda entry: entry.facts.sample_rate)
-        facts["level"] = table["source"].map(source.examples.groupby("source")["level_db"].mean())
-    else:
-        boxes = np.array(
-            [e.facts.boxes[int(n)] for e, n in zip(own, table["start_s"], strict=True)]
-        )
-        facts["image size"] = boxes[:, 2:] - boxes[:, :2]
-        facts["level"] = [source.read([row]).mean() for row in table.index]
-    for what, values in facts.items():
-        yield from _shortcut(what, pd.DataFrame(values), table, scope)
-    # A partial copy may hide what a model trained on the whole would learn.
-    whole = source.builder.from_names(source.builder.catalog.root)
-    if len(whole) > 1.1 * len(entries):
-        table = lists.describe(whole, [one.source for one in whole])
-        scope = f"all {len(whole)} published recordings, by their names"
-        yield from _shortcut("date, in the whole dataset", _days(table["date"]), table, scope)
 
 
 def _findings(source: Source, data: DataSettings, listed: Sequence[Path]) -> Iterator[Finding]:
@@ -252,7 +145,7 @@ def _findings(source: Source, data: DataSettings, listed: Sequence[Path]) -> Ite
     yield from _few_groups(source, table)
     sample = source.examples.loc[spread_sample(source.examples.index.to_numpy(), MOST_EXAMPLES)]
     yield from _fall(source, sample)
-    yield from _shortcuts(source, sample)
+    yield from shortcuts(source, sample)
 
 
 def audit_dataset(

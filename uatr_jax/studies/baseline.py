@@ -14,6 +14,7 @@ from uatr_jax.console import progress
 from uatr_jax.data.features import CHUNK
 from uatr_jax.data.source import Source
 from uatr_jax.data.stratify import deal
+from uatr_jax.studies import tallies
 
 FOLDS = 5
 IMAGE_SIZE = (64, 64)
@@ -54,3 +55,9 @@ def cross_validate(
         elif len(known):
             predicted[folds == fold] = known[0]
     return table.assign(predicted=predicted)
+
+
+def scores(predicted: pd.DataFrame) -> tuple[dict[str, float], pd.DataFrame]:
+    """And the counts by group."""
+    groups = tallies.tally(predicted, sorted(set(predicted["label"])))
+    return {name: float(own) for name, own in tallies.scores(tallies.total(groups)).items()}, groups

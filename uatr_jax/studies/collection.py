@@ -35,10 +35,9 @@ class Run:
         self.is_detector = "f1" in self.result["test"]
         self.settings = {k: v for k, v in identity(self.config).items() if k not in REPEATED}
         self.classes = ["target"] if self.is_detector else self.result["classes"]
-
-    @functools.cached_property
-    def split(self) -> pd.DataFrame:
-        return pd.DataFrame(self.folder.split())
+        split = pd.DataFrame(self.folder.split())
+        self.scored = split[split["part"] == self.part]
+        self.by_group = self._tally()
 
     @functools.cached_property
     def predictions(self) -> pd.DataFrame:
@@ -47,8 +46,7 @@ class Run:
     @functools.cached_property
     def tested(self) -> str:
         """Equal for runs that were scored on the same examples."""
-        scored = self.split[self.split["part"] == self.part]
-        return files.fingerprint(scored[["source", "start_s"]].to_numpy().tolist())
+        return files.fingerprint(self.scored[["source", "start_s"]].to_numpy().tolist())
 
     @property
     def protocol(self) -> str:
@@ -65,8 +63,7 @@ class Run:
             [self.place.get("sweep"), self.is_detector, contents, data], sort_keys=True
         )
 
-    @functools.cached_property
-    def by_group(self) -> pd.DataFrame:
+    def _tally(self) -> pd.DataFrame:
         if not self.is_detector:
             return tallies.tally(self.predictions, self.classes)
         # Without counts by scene, the whole part is one group and has no interval.

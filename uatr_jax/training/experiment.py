@@ -125,6 +125,7 @@ def _manifest(
         "classes": source.classes,
         "data_fingerprint": source.fingerprint,
         "contents_fingerprint": source.contents_fingerprint,
+        "files": len(source.builder.entries),
         "own_parts": own_parts(config),
         "split_fingerprint": split.fingerprint,
         "data_summary": source.summary,

@@ -36,9 +36,9 @@ def fastest(geometry: Geometry, x: Array, kernel: Array, platform: str) -> Lower
     sliceable = geometry.stride == 1 or platform == "cpu"
     if geometry.size == (1, 1) and geometry.groups == 1 and sliceable:
         return pointwise
-    if platform != "cpu" or not geometry.padded:
+    if platform != "cpu":
         return native
-    same_size = geometry.stride == 1 and all(reach % 2 == 0 for reach in geometry.reach)
+    same_size = geometry.stride == 1 and geometry.outputs(x.shape) == list(x.shape[1:3])
     if group_inputs == 1 and outputs == geometry.groups and same_size:
         return depthwise
     return packed
@@ -157,15 +157,15 @@ def _by_group_gradients(
     """Both gradients as plain NHWC convolutions; JAX's own are 45 times slower in a loop."""
     x, kernel = inputs
     stride, dilation = (geometry.stride,) * 2, (geometry.dilation,) * 2
-    edges = list(zip(geometry.reach, geometry.unread(x.shape), strict=True))
+    edges = list(zip(geometry.reach, geometry.padding, geometry.unread(x.shape), strict=True))
 
     def towards_input(dy: Array, kernel: Array) -> Array:
-        padding = [(reach - reach // 2, reach - reach // 2 + unread) for reach, unread in edges]
+        padding = [(reach - pad, reach - pad + unread) for reach, (pad, _), unread in edges]
         mirrored = kernel[::-1, ::-1].swapaxes(2, 3)
         return _convolve(dy, mirrored, (1, 1), padding, stride, dilation)
 
     def towards_kernel(x: Array, dy: Array) -> Array:
-        padding = [(reach // 2, reach // 2 - unread) for reach, unread in edges]
+        padding = [(pad, pad - unread) for _, (pad, _), unread in edges]
         images, taps = x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)
         return _convolve(images, taps, dilation, padding, rhs_dilation=stride)
 
