@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     config.loss = dict(name="cross_entropy")
     config.optimizer = dict(name="adamw", learning_rate=1.5e-3, weight_decay=0.05, warmup=0.1)
     config.train = dict(
-        start_from="imagenet",
+        start_from="pretrained",
         epochs=25,
         batch_size=16,
         balance=0.5,

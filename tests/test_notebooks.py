@@ -20,7 +20,7 @@ SMALL = {
     "rerun_a_table": {"SETTINGS": FEW | {"frontend.name": "mfcc_vector"}, "REPEATS": 1},
     "sonar": {
         "DATA": {"data.seabed.scenes": SEABED["scenes"]},
-        "CLASSIFIER": QUICK | {"frontend.image_size": 24, "train.epochs": 2},
+        "CLASSIFIER": QUICK | {"train.frozen": False, "frontend.image_size": 24, "train.epochs": 2},
         "DETECTOR": {
             "frontend.image_size": 96,
             "train.epochs": 8,

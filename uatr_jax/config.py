@@ -106,7 +106,8 @@ class AugmentSettings(Section):
 
     rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
     crop: Fraction = 0.0
-    flip: Literal["none", "horizontal", "both"] = "none"
+    flip: Literal["none", "horizontal", "both", "all"] = "none"
+    """`all` also swaps rows and columns, which makes every quarter turn."""
     mixup: NonNegativeFloat = 0.0
     """The parameter of the beta distribution from which two examples' shares are drawn."""
     mask: Fraction = 0.0
@@ -142,12 +143,16 @@ class TrainSettings(Section):
     choose: Literal["best", "average"] = "best"
     choose_after: Fraction = 0.0
     start_from: Text = ""
+    frozen: bool = False
+    """Whether only the head is trained."""
     refit_at: tuple[Fraction, ...] = ()
     steps_per_call: PositiveInt | None = None
     feature_memory_gb: NonNegativeFloat | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.frozen and not self.start_from:
+            raise ValueError("frozen keeps the initial weights, so it needs start_from.")
         if self.choose == "average" and max(self.refit_at, default=0) > self.choose_after:
             raise ValueError(
                 "weights cannot be averaged across an update of the grid. Set choose_after to "

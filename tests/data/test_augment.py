@@ -21,6 +21,14 @@ def test_flips_are_exact_and_horizontal_ones_leave_the_rows_alone():
     assert corners["both"] == {(0, 0), (0, 30), (20, 0), (20, 30)}
 
 
+def test_all_flips_are_the_eight_symmetries_of_a_square():
+    square = GRID[:, :, :21]
+    seen = {np.asarray(x).tobytes() for x in augment(AugmentSettings(flip="all"), square, KEYS)}
+    assert seen == {
+        np.rot90(x, n).tobytes() for x in (square[0], square[0, ::-1]) for n in range(4)
+    }
+
+
 def test_a_rotation_keeps_distances_and_spans_its_range():
     turned = np.asarray(augment(AugmentSettings(rotation=30), GRID, KEYS))
     down, across = (turned[:, 10, 20] - turned[:, 10, 15]).T

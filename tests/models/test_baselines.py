@@ -79,18 +79,23 @@ def assert_same_logits(network, theirs, shape):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, kind in models.NETWORKS.choices.items() if kind.imagenet_weights]
+    "name",
+    [
+        name
+        for name, kind in models.NETWORKS.choices.items()
+        if kind.hub_weights.startswith("timm/")
+    ],
 )
 def test_imagenet_weights_give_timms_logits(name):
     timm = pytest.importorskip("timm", reason="timm comes with the benchmarks extra")
     from huggingface_hub import try_to_load_from_cache
 
     network = models.build(name, (97, 130, 3), 1000)
-    if not try_to_load_from_cache(network.imagenet_weights, "model.safetensors"):
-        pytest.skip(f"{network.imagenet_weights} has not been downloaded")
-    path = pretrained.download(network.imagenet_weights)
+    if not try_to_load_from_cache(network.hub_weights, "model.safetensors"):
+        pytest.skip(f"{network.hub_weights} has not been downloaded")
+    path = pretrained.download(network.hub_weights)
     pretrained.load_timm(network, pretrained.read(path), name, head=True)
-    theirs = timm.create_model(network.imagenet_weights.removeprefix("timm/"), checkpoint_path=path)
+    theirs = timm.create_model(network.hub_weights.removeprefix("timm/"), checkpoint_path=path)
     assert_same_logits(network, theirs, (97, 130, 3))
 
 
@@ -101,3 +106,24 @@ def test_a_baseline_computes_what_timms_does(name):
 
     network = models.build(name, (224, 224, 3), 4, **({"depth": 2} if name == "vit" else {}))
     assert_same_logits(network, twin_of(name, network), (224, 224, 3))
+
+
+def test_dinov2s_weights_give_the_features_that_transformers_does():
+    transformers = pytest.importorskip("transformers", reason="comes with the benchmarks extra")
+    import torch
+    from huggingface_hub import try_to_load_from_cache
+
+    # At its own size, since the two resize the positions differently.
+    network = models.build("dinov2", (518, 518, 3), 2)
+    if not try_to_load_from_cache(network.hub_weights, "model.safetensors"):
+        pytest.skip(f"{network.hub_weights} has not been downloaded")
+    tensors = pretrained.read(pretrained.download(network.hub_weights))
+    pretrained.load(network, tensors, "dinov2")
+    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    stored = {name: torch.tensor(own) for name, own in tensors.items()}
+    theirs = transformers.Dinov2Model.from_pretrained(None, config=config, state_dict=stored)
+    x = np.random.default_rng(0).standard_normal((1, 518, 518, 3), np.float32)
+    with torch.inference_mode():
+        [tokens] = theirs.eval()(torch.from_numpy(x).permute(0, 3, 1, 2)).last_hidden_state.numpy()
+    [actual] = nnx.jit(lambda network: network(x).embedding)(network)
+    np.testing.assert_allclose(actual, np.hstack([tokens[0], tokens[1:].mean(0)]), atol=1e-3)

@@ -84,6 +84,7 @@ STORED = {
     "csp_densenet": "719c9657eef9c76c",
     "csp_resnet18": "d21f2a7a69c70fe1",
     "densenet121": "aceef4a03abeea24",
+    "dinov2": "1b1c6f670c3ea7f2",
     "efficientnet_b0": "a6c2161d9504d668",
     "efficientnet_b1": "39520913ebc85727",
     "efficientnet_b2": "09411668f49ce504",

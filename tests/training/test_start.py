@@ -35,7 +35,7 @@ def test_a_run_starts_from_anothers_weights_with_a_new_head_and_remembers_its_da
     [
         ({"data__split_seed": 5}, "was trained on .* of this run's test part"),
         ({"model__width": 4}, "does not fit this network, at stages.0"),
-        ({"train__start_from": "imagenet"}, "is for these networks: .*resnet18"),
+        ({"train__start_from": "pretrained"}, "is for these networks: .*resnet18"),
         ({"train__start_from": "no/such/run"}, "not a run folder, a safetensors file"),
     ],
 )
@@ -46,6 +46,25 @@ def test_a_leak_or_a_misfit_is_refused_before_anything_is_written(
     with pytest.raises(UatrError, match=message):
         train_and_evaluate(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_frozen_run_changes_only_its_head_and_predicts(audio_run, tmp_path):
+    data = audio_run.parent / "data"
+    config = small_config(
+        data, train__start_from=audio_run, train__frozen=True, optimizer__weight_decay=0.1
+    )
+    result = train_and_evaluate(config, tmp_path)
+    ours, theirs = (
+        {
+            name.partition(".")[2]: array
+            for name, array in stored_arrays(run).items()
+            if name.startswith("best/")
+        }
+        for run in (tmp_path, audio_run)
+    )
+    changed = {name for name in theirs if not np.array_equal(ours[name], theirs[name])}
+    assert changed == {"network.head.kernel", "network.head.bias"}
+    assert uatr_jax.load(tmp_path).evaluate()["test"]["confusion"] == result["test"]["confusion"]
 
 
 def test_averaged_weights_are_the_mean_of_the_last_epochs(audio_run, tmp_path):

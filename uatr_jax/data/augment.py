@@ -34,10 +34,13 @@ def _warp(settings: AugmentSettings, image: Map, key: Key[Array, ""]) -> Map:
     sides = np.array(image.shape[:2], np.float32)
     kept = 1 - settings.crop * jnp.abs(draws[:2])
     centre = (sides - 1) / 2 + draws[2:4] * sides * (1 - kept) / 2
-    mirrored = np.array([settings.flip == "both", settings.flip != "none"])
+    mirrored = np.array([settings.flip in ("both", "all"), settings.flip != "none"])
     step = jnp.where(mirrored & (draws[4:6] < 0), -kept, kept)
     down, across = np.indices(image.shape[:2], np.float32) - (sides[:, None, None] - 1) / 2
     down, across = down * step[0], across * step[1]
+    if settings.flip == "all":
+        swapped = jax.random.bernoulli(jax.random.fold_in(key, _SALT + 5))
+        down, across = jnp.where(swapped, across, down), jnp.where(swapped, down, across)
     angle = np.deg2rad(settings.rotation) * draws[6]
     cos, sin = jnp.cos(angle), jnp.sin(angle)
     return _sample(
@@ -113,9 +116,10 @@ def over_views(
     """The mean outputs over each flip, and each quarter turn if training had those too."""
     views = [features]
     if settings.average_views:
-        for axis in {"none": (), "horizontal": (2,), "both": (2, 1)}[settings.flip]:
+        for axis in {"none": (), "horizontal": (2,)}.get(settings.flip, (2, 1)):
             views += [jnp.flip(view, axis) for view in views]
-        if settings.rotation >= 90 and len(views) == 4 and features.shape[1] == features.shape[2]:
+        turns = settings.flip == "all" or (settings.flip == "both" and settings.rotation >= 90)
+        if turns and features.shape[1] == features.shape[2]:
             views += [view.swapaxes(1, 2) for view in views]
     outputs = model(jnp.concatenate(views))
     return Outputs(*(part.reshape(len(views), len(features), -1).mean(0) for part in outputs))

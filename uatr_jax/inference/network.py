@@ -60,6 +60,8 @@ def untrained(run: RunDir) -> tuple[Settings, frontends.FrontEnd, models.Network
 def restore(run: RunDir, precision: str | None = None) -> Restored:
     (settings, frontend, network), classes = untrained(run), run.finished()["classes"]
     shape = frontend.input_shape(settings.data)
+    if settings.train.frozen:
+        network.freeze()
     scaling = np.zeros(frontend.scaling_shape(shape), np.float32)
     precision = precision or runtime.choose_precision(settings.train.precision)
     model = Classifier(network, scaling, scaling, precision, frontend.resize)

@@ -8,6 +8,7 @@ from flax import nnx
 from uatr_jax.models.bahtnet import BAHTNet
 from uatr_jax.models.baselines import densenet, efficientnet, mobilenet, resnet
 from uatr_jax.models.baselines.crnn import CRNN
+from uatr_jax.models.baselines.dinov2 import DINOv2
 from uatr_jax.models.baselines.small_cnn import SmallCNN
 from uatr_jax.models.baselines.swin import SwinT
 from uatr_jax.models.baselines.vggish import VGGish
@@ -32,6 +33,7 @@ NETWORKS = Registry[Network](
         "csp_densenet": densenet.CSPDenseNet,
         "csp_resnet18": resnet.CSPResNet18,
         "densenet121": densenet.DenseNet121,
+        "dinov2": DINOv2,
         "efficientnet_b0": efficientnet.EfficientNetB0,
         "efficientnet_b1": efficientnet.EfficientNetB1,
         "efficientnet_b2": efficientnet.EfficientNetB2,

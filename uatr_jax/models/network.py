@@ -5,6 +5,8 @@ from typing import ClassVar
 from flax import nnx
 from jaxtyping import Array, Float
 
+from uatr_jax.errors import UatrError
+from uatr_jax.models.layers.parameters import Frozen
 from uatr_jax.types import Keys, Outputs
 
 
@@ -17,11 +19,20 @@ class Network(nnx.Module):
 
     input_rank: ClassVar[int] = 3
     """Axes of one example: 3 for `[height, width, channels]`, 1 for a vector."""
-    imagenet_weights: ClassVar[str] = ""
-    """The repository on the Hugging Face hub that `train.start_from=imagenet` means."""
+    hub_weights: ClassVar[str] = ""
+    """The repository on the Hugging Face hub that `train.start_from=pretrained` means."""
 
     def __call__(self, x: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
         raise NotImplementedError
+
+    def freeze(self) -> None:
+        """Leaves only the head to be trained."""
+        for path, layer in list(nnx.iter_modules(self)):
+            for name, value in list(vars(layer).items()):
+                if isinstance(value, nnx.Param) and (*path, name)[0] != "head":
+                    setattr(layer, name, Frozen(value[...]))
+        if not nnx.state(self, nnx.Param):
+            raise UatrError(f"train.frozen needs a `head`, which {type(self).__name__} lacks.")
 
     def penalty(self) -> Float[Array, ""] | float:
         """A regulariser, added to the mean loss of each batch."""

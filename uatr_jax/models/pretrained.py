@@ -1,4 +1,4 @@
-"""ImageNet weights in timm's layout, from a safetensors file or the Hugging Face hub."""
+"""Published weights, from a safetensors file or the Hugging Face hub."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from flax import nnx
 
 from uatr_jax.console import say
 from uatr_jax.errors import UatrError
+from uatr_jax.models.baselines.dinov2 import DINOv2
 from uatr_jax.models.baselines.resnet import ResNet18
 from uatr_jax.models.layers import InvertedResidual, SqueezeExcite
 
@@ -102,6 +103,30 @@ def for_channels(kernel: np.ndarray, channels: int) -> np.ndarray:
     return np.repeat(kernel.sum(2, keepdims=True) / channels, channels, axis=2)
 
 
+def _misfit(origin: str, name: str) -> UatrError:
+    return UatrError(f"The weights in {origin} do not fit this network, at {name}.")
+
+
+def _load_dinov2(network: DINOv2, tensors: Tensors, origin: str) -> None:
+    try:
+        weights = network.published(tensors)
+    except KeyError as missing:
+        raise _misfit(origin, missing.args[0]) from None
+    patch = weights["embed.kernel"]
+    patch = for_channels(patch, network.embed.kernel.shape[0] // network.patch**2)
+    weights["embed.kernel"] = patch.reshape(-1, patch.shape[-1])
+    for path, variable in nnx.iter_graph(network):
+        if (name := ".".join(map(str, path))) in weights:
+            if weights[name].shape != variable.shape:
+                raise _misfit(origin, name)
+            variable[...] = jax.device_put(weights[name].astype(np.float32))
+
+
+def load(network: Any, tensors: Tensors, origin: str) -> None:
+    """Sets every weight but the head's."""
+    (_load_dinov2 if isinstance(network, DINOv2) else load_timm)(network, tensors, origin)
+
+
 def load_timm(network: Any, tensors: Tensors, origin: str, head: bool = False) -> None:
     """Sets every weight, but for the head's unless asked."""
     if isinstance(network, ResNet18):
@@ -109,18 +134,17 @@ def load_timm(network: Any, tensors: Tensors, origin: str, head: bool = False) -
     elif any(isinstance(layer, InvertedResidual) for layer in getattr(network, "layers", ())):
         pairs, head_name = list(_inverted_residuals(network, _block_names(tensors))), "classifier"
     else:
-        raise UatrError("timm's weights load into ResNets, EfficientNets and MobileNet V2 and V3.")
+        raise UatrError(
+            "Published weights load into ResNet, EfficientNet, MobileNet V2, V3 and DINOv2."
+        )
     pairs += _dense(network.head, head_name) if head else []
-
-    def misfit(name: str) -> UatrError:
-        return UatrError(f"The weights in {origin} do not fit this network, at {name}.")
 
     unused = {name for name in tensors if not re.search(rf"^{head_name}\.|_tracked$", name)}
     for name in sorted(unused - {name for _, name in pairs}):
-        raise misfit(name)
+        raise _misfit(origin, name)
     for index, (variable, name) in enumerate(pairs):
         if name not in tensors:
-            raise misfit(name)
+            raise _misfit(origin, name)
         values = np.asarray(tensors[name], np.float32)
         if values.ndim == variable.ndim == 4:
             values = values.transpose(2, 3, 1, 0)
@@ -128,5 +152,5 @@ def load_timm(network: Any, tensors: Tensors, origin: str, head: bool = False) -
         elif values.ndim > 1:
             values = values.reshape(len(values), -1).T
         if values.shape != variable.shape:
-            raise misfit(name)
+            raise _misfit(origin, name)
         variable[...] = jax.device_put(values)

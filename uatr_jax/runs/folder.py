@@ -55,7 +55,9 @@ _INCIDENTAL = (
 _OPTIONAL = {
     "augment": AugmentSettings().model_dump(),
     "data": {"seabed": SeabedSettings().model_dump(), "train_share": 1, "train_per_class": None},
-    "train": dict(balance=0, group_balance=0, choose="best", choose_after=0, start_from=""),
+    "train": dict(
+        balance=0, group_balance=0, choose="best", choose_after=0, start_from="", frozen=False
+    ),
     "test": {"snr_db": []},
 }
 

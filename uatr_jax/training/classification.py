@@ -52,6 +52,11 @@ class Classification:
             seed=settings.seed,
             **settings.model,
         )
+        self.num_params = sum(
+            leaf.size for leaf in jax.tree.leaves(nnx.state(self.network, nnx.Param))
+        )
+        if settings.train.frozen:
+            self.network.freeze()
         counts = np.bincount(source.labels[split.rows("train")], minlength=len(source.classes))
         if settings.train.balance:  # The loss sees classes as often as they are drawn.
             drawn = counts ** (1 - settings.train.balance)
@@ -85,7 +90,7 @@ class Classification:
         run.write_arrays("confidence", {"calibration": calibrated} | limits)
         run.write_arrays("samples", self._samples(rows["test"], heard["test"]))
         result: dict[str, Any] = {
-            "num_params": sum(leaf.size for leaf in jax.tree.leaves(best.params)),
+            "num_params": self.num_params,
             "best_epoch": epoch,
         }
         for part, own in rows.items():
@@ -119,7 +124,7 @@ class Classification:
         recipe = settings.model_dump(exclude={"seed", "data", "train", "test"})
         programs = self.reuse(
             "programs",
-            (recipe, self.precision, self.shape, len(self.source.classes)),
+            (recipe, train.frozen, self.precision, self.shape, len(self.source.classes)),
             lambda: Programs(model, self.loss, optimizer, settings.augment),
         )
         total_steps = train.epochs * steps_per_epoch(len(rows), train.batch_size)

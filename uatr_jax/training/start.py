@@ -1,4 +1,4 @@
-"""Initial weights from ImageNet or from another run: `train.start_from`."""
+"""Initial weights that are published, or from another run: `train.start_from`."""
 
 from pathlib import Path
 
@@ -60,24 +60,24 @@ def _from_run(network: models.Network, other: RunDir) -> None:
 def _repository(network: models.Network, origin: str) -> str:
     if origin.startswith(HUB):
         return origin.removeprefix(HUB)
-    if not network.imagenet_weights:
-        have = [name for name, kind in models.NETWORKS.choices.items() if kind.imagenet_weights]
-        raise UatrError(f"train.start_from=imagenet is for these networks: {', '.join(have)}.")
-    return network.imagenet_weights
+    if not network.hub_weights:
+        have = [name for name, kind in models.NETWORKS.choices.items() if kind.hub_weights]
+        raise UatrError(f"train.start_from=pretrained is for these networks: {', '.join(have)}.")
+    return network.hub_weights
 
 
 def load(network: models.Network, origin: str, source: Source, split: Split) -> seen.Seen | None:
     """Sets all of `network` but its head. Gives what another run saw, if it came from one."""
     path = Path(origin).expanduser()
-    if origin == "imagenet" or origin.startswith(HUB):
+    if origin == "pretrained" or origin.startswith(HUB):
         path = pretrained.download(_repository(network, origin))
     if path.is_file():
-        pretrained.load_timm(network, pretrained.read(path), origin)
+        pretrained.load(network, pretrained.read(path), origin)
         return None
     if not path.is_dir():
         raise UatrError(
             f"train.start_from is {origin!r}, which is not a run folder, a safetensors file, "
-            f"imagenet or {HUB}OWNER/NAME."
+            f"pretrained or {HUB}OWNER/NAME."
         )
     if "best_epoch" not in (other := RunDir(path)).finished():
         raise UatrError(f"{other.path} holds a detector, which has no weights to start from.")

@@ -18,7 +18,7 @@ class EfficientNetB0(Stack):
     )
     scaling: ClassVar[tuple[float, float, float]] = (1.0, 1.0, 0.2)
     """Of width and of depth, and the rate of dropout."""
-    imagenet_weights = "timm/efficientnet_b0.ra_in1k"
+    hub_weights = "timm/efficientnet_b0.ra_in1k"
 
     def __init__(self, input_shape: tuple[int, ...], num_classes: int, *, rngs: nnx.Rngs) -> None:
         wider, deeper, rate = self.scaling
@@ -40,7 +40,7 @@ class EfficientNetB0(Stack):
 
 class EfficientNetB1(EfficientNetB0):
     scaling = (1.0, 1.1, 0.2)
-    imagenet_weights = ""
+    hub_weights = ""
 
 
 class EfficientNetB2(EfficientNetB1):

@@ -96,7 +96,7 @@ class MobileNetV3Small(Stack):
     )
     relu_blocks: ClassVar[int] = 3
     head_width: ClassVar[int] = 1024
-    imagenet_weights = "timm/mobilenetv3_small_100.lamb_in1k"
+    hub_weights = "timm/mobilenetv3_small_100.lamb_in1k"
 
     def __init__(self, input_shape: tuple[int, ...], num_classes: int, *, rngs: nnx.Rngs) -> None:
         conv = functools.partial(ConvNorm, activation="hard_swish", rngs=rngs)
@@ -127,4 +127,4 @@ class MobileNetV3Large(MobileNetV3Small):
     )
     relu_blocks = 6
     head_width = 1280
-    imagenet_weights = "timm/mobilenetv3_large_100.ra_in1k"
+    hub_weights = "timm/mobilenetv3_large_100.ra_in1k"

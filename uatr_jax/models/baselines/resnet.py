@@ -50,7 +50,7 @@ class ResNet18(Network):
     depths: ClassVar[tuple[int, ...]] = (2, 2, 2, 2)
     block: ClassVar[type[ResidualBlock | Bottleneck]] = ResidualBlock
     first_width: ClassVar[int] = STEM_WIDTH
-    imagenet_weights = "timm/resnet18.a1_in1k"
+    hub_weights = "timm/resnet18.a1_in1k"
 
     def __init__(self, input_shape: tuple[int, ...], num_classes: int, *, rngs: nnx.Rngs) -> None:
         self.stem = ConvReLU(input_shape[-1], STEM_WIDTH, 7, stride=2, rngs=rngs)
@@ -77,22 +77,22 @@ class ResNet18(Network):
 
 class ResNet34(ResNet18):
     depths = (3, 4, 6, 3)
-    imagenet_weights = "timm/resnet34.a1_in1k"
+    hub_weights = "timm/resnet34.a1_in1k"
 
 
 class ResNet50(ResNet34):
     block = Bottleneck
     first_width = 4 * STEM_WIDTH
-    imagenet_weights = "timm/resnet50.a1_in1k"
+    hub_weights = "timm/resnet50.a1_in1k"
 
 
 class ResNet101(ResNet50):
     depths = (3, 4, 23, 3)
-    imagenet_weights = "timm/resnet101.a1_in1k"
+    hub_weights = "timm/resnet101.a1_in1k"
 
 
 class CSPResNet18(ResNet18):
-    imagenet_weights = ""
+    hub_weights = ""
 
     def _stage(
         self, inputs: int, outputs: int, stride: int, depth: int, rngs: nnx.Rngs

@@ -5,6 +5,7 @@ from typing import Literal
 
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array, Float
 from pydantic import PositiveInt
 
 from uatr_jax.models.baselines.stack import Map
@@ -31,10 +32,10 @@ class ViT(Network):
         rngs: nnx.Rngs,
     ) -> None:
         width, self.patch = WIDTHS[size], patch
-        tokens = math.prod(-(-side // patch) for side in input_shape[:2])
+        self.grid = tuple(-(-side // patch) for side in input_shape[:2])
         self.embed = Dense(patch * patch * input_shape[-1], width, rngs=rngs)
         self.class_token = uniform((1, width), 0.035, rngs)
-        self.positions = uniform((1 + tokens, width), 0.035, rngs)
+        self.positions = uniform((1 + math.prod(self.grid), width), 0.035, rngs)
         self.layers = nnx.List(
             [
                 TransformerLayer(width, width // HEAD_WIDTH, 4 * width, gelu, rngs=rngs)
@@ -42,7 +43,10 @@ class ViT(Network):
             ]
         )
         self.norm = LayerNorm(width)
-        self.head = Dense(width, num_classes, rngs=rngs)
+        self.head: nnx.Module = Dense(width, num_classes, rngs=rngs)
+
+    def pool(self, x: Float[Array, "b tokens width"]) -> Float[Array, "b width"]:
+        return self.norm(x[:, 0])
 
     def __call__(self, x: Map, keys: Keys = None) -> Outputs:
         x = self.embed(patches(x, self.patch))
@@ -51,5 +55,5 @@ class ViT(Network):
         x = jnp.concatenate([first, x], axis=1) + self.positions[...].astype(x.dtype)
         for layer in self.layers:
             x = layer(x)
-        embedding = self.norm(x[:, 0].astype(self.head.kernel.dtype))
+        embedding = self.pool(x.astype(self.positions.dtype))
         return Outputs(self.head(embedding), embedding)

@@ -94,7 +94,7 @@ class ConvNorm(nnx.Module):
         from uatr_jax.kernels import conv
 
         geometry, x, kernel = lowerings.for_kernels(self.conv.geometry, x, self.conv.kernel[...])
-        if not self.norm.use_running_average:
+        if not self.norm.at_rest:
             y, *moments = conv.convolve(geometry, x, kernel, True)
             return self.norm(y, plus, moments)
         activation = self.norm.activation

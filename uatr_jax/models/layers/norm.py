@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from uatr_jax import backend, kernels
 from uatr_jax.models.layers import plain_norm
-from uatr_jax.models.layers.parameters import constant
+from uatr_jax.models.layers.parameters import Frozen, constant
 
 Activation = Literal["identity", "relu", "silu", "relu6", "hard_swish"]
 
@@ -39,6 +39,10 @@ class BatchNorm(nnx.Module):
         self.axis_name: str | None = None
 
     @property
+    def at_rest(self) -> bool:
+        return self.use_running_average or isinstance(self.bias, Frozen)
+
+    @property
     def stored_terms(self) -> list[Array]:
         return [self.mean[...], self.var[...], self.scale[...], self.bias[...]]
 
@@ -46,7 +50,7 @@ class BatchNorm(nnx.Module):
         self, x: Array, plus: Array | None = None, moments: Sequence[Array] | None = None
     ) -> Array:
         """`plus` is added before the activation. `moments` are those of `x`, if already known."""
-        if self.use_running_average:
+        if self.at_rest:
             fast, plain = (
                 functools.partial(passes.normalise, activation=self.activation, central=True)
                 for passes in (_passes(x), plain_norm)

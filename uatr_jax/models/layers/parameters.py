@@ -8,6 +8,10 @@ import numpy as np
 from flax import nnx
 
 
+class Frozen(nnx.Variable):
+    """A parameter that is not trained."""
+
+
 def _generator(rngs: nnx.Rngs) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
 
