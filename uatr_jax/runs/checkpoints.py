@@ -49,7 +49,7 @@ class Checkpoints:
             preservation_policy=ocp.checkpoint_managers.LatestN(1),
             enable_async_checkpointing=False,
             cleanup_tmp_directories=not read_only,
-            create=not read_only,
+            create=False,
             read_only=read_only,
             # Or it would wait for the other processes, which never write.
             multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
@@ -108,6 +108,7 @@ class Checkpoints:
 
     def _save(self, step: int, trees: Mapping[str, Any], progress: Any) -> None:
         start = time.monotonic()
+        self._folder.mkdir(exist_ok=True)
         items = {
             name: ocp.args.StandardSave(by_name(jax.device_get(tree)))
             for name, tree in trees.items()
