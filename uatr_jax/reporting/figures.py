@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure, SubplotParams
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
@@ -14,8 +14,9 @@ FEWEST_FOR_TSNE = 4
 
 def _figure(width: float, height: float, right: float = 0.98) -> Figure:
     """With fixed margins: fitting them takes longer than drawing."""
-    margins = SubplotParams(left=0.07, bottom=0.15, right=right, top=0.91)
-    return Figure((width, height), layout="none", subplotpars=margins)
+    figure = Figure((width, height), layout="none")
+    figure.subplots_adjust(left=0.08, bottom=0.15, right=right, top=0.9)
+    return figure
 
 
 def curves(history: Sequence[Metrics], best_epoch: int) -> Figure:
@@ -28,7 +29,7 @@ def curves(history: Sequence[Metrics], best_epoch: int) -> Figure:
         axes.axvline(best_epoch, color="grey", linestyle=":", label="chosen")
         axes.set(xlabel="epoch", ylabel=metric)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend(loc="upper right" if metric == "loss" else "lower right", frameon=False)
+    figure.legend(handles=axes.lines, loc="upper center", ncols=3, frameon=False)
     return figure
 
 

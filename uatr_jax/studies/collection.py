@@ -17,7 +17,8 @@ from uatr_jax.runs import RunDir, identity
 from uatr_jax.studies import tallies
 
 # What the repeats of one variant may differ in, and what variants on the same test part may.
-REPEATED = {"seed", "data.split_seed", "data.fold"}
+# A detector is scored without the names that its classifier gives.
+REPEATED = {"seed", "data.split_seed", "data.fold", "model.classifier"}
 TRAINING_ONLY = {"data.train_share", "data.train_per_class"}
 
 
