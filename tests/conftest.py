@@ -2,6 +2,7 @@ import os
 import socket
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
-from uatr_jax import media
+from uatr_jax import frontends, losses, media, models
 
 settings.register_profile(
     "quick",
@@ -28,6 +29,16 @@ REAL_DATA = Path(os.environ.get("UATR_JAX_REAL_DATA", Path(__file__).parents[2] 
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UATR_JAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def registries_as_they_were():
+    with (
+        mock.patch.dict(models.NETWORKS.choices),
+        mock.patch.dict(losses.LOSSES.choices),
+        mock.patch.dict(frontends.FRONTENDS.choices),
+    ):
         yield
 
 

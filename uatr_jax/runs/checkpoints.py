@@ -34,6 +34,12 @@ def by_name(tree: Any) -> dict[str, Any]:
     }
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """We handle SIGTERM ourselves, so JAX's service, which Orbax would ask, is off."""
+        return False
+
+
 class Checkpoints:
     """Saves in the background, inside a `with` block that ends by saving the last offer."""
 
@@ -54,7 +60,7 @@ class Checkpoints:
             # Or it would wait for the other processes, which never write.
             multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
         )
-        return ocp.CheckpointManager(self._folder, options=options)
+        return _Manager(self._folder, options=options)
 
     def restore(self, like: Mapping[str, Any]) -> tuple[dict[str, Any], Any] | None:
         """The latest trees, as NumPy arrays in the structure of `like`, and their progress.
