@@ -104,8 +104,9 @@ def test_a_baseline_computes_what_timms_does(name):
     pytest.importorskip("timm", reason="timm comes with the benchmarks extra")
     from benchmarks.twins.timm_models import twin_of
 
-    network = models.build(name, (224, 224, 3), 4, **({"depth": 2} if name == "vit" else {}))
-    assert_same_logits(network, twin_of(name, network), (224, 224, 3))
+    shape = (97, 130, 3) if name == "densenet121" else (224, 224, 3)
+    network = models.build(name, shape, 4, **({"depth": 2} if name == "vit" else {}))
+    assert_same_logits(network, twin_of(name, network), shape)
 
 
 def test_dinov2s_weights_give_the_features_that_transformers_does():

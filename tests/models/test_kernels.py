@@ -192,3 +192,16 @@ def test_bundling_small_parameters_changes_no_update():
     updates, expected_state = optimizer.update(gradients, state, params)
     actual = jax.jit(functools.partial(bundling.update, optimizer))(gradients, state, params)
     assert_close(actual, (optax.apply_updates(params, updates), expected_state))
+
+
+@pytest.mark.parametrize("length", [5, 40])
+def test_a_pooled_stem_and_its_gradients_equal_the_plain_ones(length):
+    assert_as_portable(cnn_lstm._convolve_and_pool, noise(37, 1, length, 1), noise(1, 3, 1, 64))
+
+
+@pytest.mark.parametrize(
+    ("activation", "steps", "width"), [("sigmoid", 9, 32), ("tanh", 9, 48), ("tanh", 1, 16)]
+)
+def test_an_lstm_and_its_gradients_equal_the_plain_ones(activation, steps, width):
+    graph, state = nnx.split(cnn_lstm.LSTM(5, width, activation, rngs=nnx.Rngs(0)))
+    assert_as_portable(lambda state, x: nnx.merge(graph, state)(x), state, 3 * noise(19, steps, 5))

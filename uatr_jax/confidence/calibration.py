@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
 
 class Calibration(NamedTuple):
@@ -18,21 +17,19 @@ class Calibration(NamedTuple):
         return self.gain * logits + self.shift
 
 
-def fit(logits: np.ndarray, labels: np.ndarray, scores: Callable[[Array], Array]) -> Calibration:
+def fit(logits: np.ndarray, labels: np.ndarray, scores: Callable[[Any], Any]) -> Calibration:
     """Minimises the log loss of the top score as a forecast that the top class is right."""
-    import jax
     from scipy import optimize
 
     right = logits.argmax(1) == labels
     # Platt's targets, or a small validation part without a mistake would license certainty.
     targets = np.where(right, (right.sum() + 1) / (right.sum() + 2), 1 / ((~right).sum() + 2))
-    top = jax.jit(lambda calibration: scores(calibration(logits)).max(1))
 
     def at(point: np.ndarray) -> Calibration:
         return Calibration(np.exp(point[0], dtype=np.float32), point[1].astype(np.float32))
 
     def loss(point: np.ndarray) -> float:
-        confidence = np.asarray(top(at(point)), float).clip(1e-6, 1 - 1e-6)
+        confidence = np.asarray(scores(at(point)(logits)), float).max(1).clip(1e-6, 1 - 1e-6)
         fit = -np.mean(targets * np.log(confidence) + (1 - targets) * np.log1p(-confidence))
         return fit + 1e-4 * point @ point
 

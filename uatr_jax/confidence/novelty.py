@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -32,9 +33,11 @@ class Neighbourhood(NamedTuple):
     """Training examples, standardised."""
     limit: Array | np.ndarray
 
-    def _squared_distances(self, points: Points) -> Array:
+    def _squared_distances(self, points: Points) -> Array | np.ndarray:
+        """NumPy's arrays stay in NumPy: JAX would compile for each fold's sizes."""
         points = (points - self.mean) / self.scale
-        shared = jnp.matmul(points, self.known.T, precision="highest")
+        with jax.default_matmul_precision("highest"):
+            shared = points @ self.known.T
         return (points**2).sum(1, keepdims=True) - 2 * shared + (self.known**2).sum(1)
 
     def __call__(self, points: Points) -> Float[Array, " n"]:
@@ -48,6 +51,6 @@ def fit(train: np.ndarray, groups: np.ndarray, validation: np.ndarray) -> Neighb
     scale = np.maximum(std, 0.1 * np.median(std) + 1e-6)
     around = Neighbourhood(mean, scale, (train - mean) / scale, np.ones((), np.float32))
     apart = np.where(groups[:, None] != groups, around._squared_distances(train), np.inf).min(1)
-    usual = [np.sqrt(apart[np.isfinite(apart)].clip(0)), np.asarray(around(validation))]
-    reach = max(np.quantile(distances, QUANTILE) for distances in usual if len(distances))
+    usual = [apart[np.isfinite(apart)], around._squared_distances(validation).min(1)]
+    reach = max(np.quantile(np.sqrt(own.clip(0)), QUANTILE) for own in usual if len(own))
     return around._replace(limit=np.asarray(MARGIN * reach + 1e-3, np.float32))

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from sklearn.linear_model import LogisticRegression
 
 from uatr_jax.blur import gaussian
 from uatr_jax.detection import blobs, cues, scoring
@@ -120,6 +119,8 @@ def fit_scores(
     truth: Truth,
 ) -> Detector:
     """Learns which candidates are right, and the least score that gives the best F1."""
+    from sklearn.linear_model import LogisticRegression  # Would delay every run's first step.
+
     found = [candidates(one, position, most_boxes) for one in measured]
     hits = scoring.hits_in([boxes for boxes, _ in found], truth)
     traits = np.vstack([own for _, own in found]).astype(float)

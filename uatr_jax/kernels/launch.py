@@ -29,6 +29,7 @@ KERNELS = (
     *("norm_loops.gradient_sums", "norm_loops.input_gradient"),
     *("layer_norm.forward", "layer_norm.backward", "pool.forward", "pool.backward"),
     *("attention.forward", "attention.backward", "pooled_conv.backward", "join.copy_pieces"),
+    *("lstm.forward", "lstm.backward", "pooled_stem.forward", "pooled_stem.weight_gradient"),
 )
 _addresses = np.zeros(len(KERNELS), np.int64)
 

@@ -17,9 +17,9 @@ from uatr_jax.kernels.launch import launch
 from uatr_jax.kernels.simd import LANES, Pointer, at, load, splat, stack, store
 
 TASKS, TASK_EXAMPLES = 16, 16
-_VECTORS = 4
+_VECTORS = 12 if LANES == 16 else 4  # Of weights and of sums, all in registers.
 STRIP = _VECTORS * LANES
-"""The input's channels must be a multiple of this."""
+"""The taps times the input's channels must be a multiple of this."""
 
 
 def backward(frame: Pointer, task: int) -> None:

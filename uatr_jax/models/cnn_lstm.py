@@ -1,6 +1,5 @@
 """The joint 1-D CNN and LSTM (its paper's Table 3), initialised as Keras would."""
 
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 import jax
@@ -17,23 +16,28 @@ from uatr_jax.models.layers.parameters import orthogonal
 from uatr_jax.models.network import Network
 from uatr_jax.types import Keys, Outputs
 
-Sequence = Float[Array, "steps b channels"]
+Activation = Literal["sigmoid", "tanh"]
 
 KERNEL = POOL = 3
 CONV_WIDTHS = (64, 128)
 LSTM_WIDTH = 32
 
 
-def _convolve_and_pool(x: Array, kernel: Array) -> Array:
-    if kernels.usable(x):
-        from uatr_jax.kernels import pooled_conv
-
-        if x.shape[-1] % pooled_conv.STRIP == 0:
-            return pooled_conv.convolve_and_pool(POOL, x, kernel)
+def _convolve_then_pool(x: Array, kernel: Array) -> Array:
     geometry = Geometry((1, KERNEL), padded=False)
     return tile_max(
         lowerings.fastest(geometry, x, kernel, backend.name())(geometry, x, kernel), POOL
     )
+
+
+def _convolve_and_pool(x: Array, kernel: Array) -> Array:
+    if not kernels.usable(x):
+        return _convolve_then_pool(x, kernel)
+    from uatr_jax.kernels import pooled_conv, pooled_stem
+
+    if x.shape[-1] == 1:
+        return pooled_stem.convolve_and_pool(_convolve_then_pool, x, kernel)
+    return pooled_conv.convolve_and_pool(POOL, x, kernel)
 
 
 class ConvPool(nnx.Module):
@@ -57,26 +61,30 @@ class ConvPool(nnx.Module):
 class LSTM(nnx.Module):
     """Gives its last output. `activation` acts on the candidate and on the cell, as in Keras."""
 
-    def __init__(
-        self, inputs: int, width: int, activation: Callable[[Array], Array], *, rngs: nnx.Rngs
-    ) -> None:
+    def __init__(self, inputs: int, width: int, activation: Activation, *, rngs: nnx.Rngs) -> None:
         self.input = Dense(inputs, 4 * width, bound=(6 / (inputs + 4 * width)) ** 0.5, rngs=rngs)
         self.recurrent = orthogonal((width, 4 * width), rngs)
-        self.activation = activation
+        self.tanh = activation == "tanh"
 
-    def __call__(self, x: Sequence) -> Float[Array, "b width"]:
-        recurrent = self.recurrent[...]
+    def __call__(self, x: Float[Array, "b steps channels"]) -> Float[Array, "b width"]:
+        # The state stays in float32: bfloat16 would lose what each step adds to the cell.
+        recurrent, squash = self.recurrent[...], jnp.tanh if self.tanh else nnx.sigmoid
+        drives = self.input(x).astype(recurrent.dtype)
+        if kernels.usable(drives):
+            from uatr_jax.kernels import lstm
+
+            if len(recurrent) % lstm.LANES == 0:
+                return lstm.last_output(self.tanh, drives, recurrent)
 
         def step(carry: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], None]:
             hidden, cell = carry
             admit, forget, candidate, emit = jnp.split(drive + hidden @ recurrent, 4, axis=-1)
             # The 1 starts the forget gate open.
-            cell = nnx.sigmoid(forget + 1) * cell + nnx.sigmoid(admit) * self.activation(candidate)
-            return (nnx.sigmoid(emit) * self.activation(cell), cell), None
+            cell = nnx.sigmoid(forget + 1) * cell + nnx.sigmoid(admit) * squash(candidate)
+            return (nnx.sigmoid(emit) * squash(cell), cell), None
 
-        # The state stays in float32: bfloat16 would lose what each step adds to the cell.
-        start = jnp.zeros((x.shape[1], len(recurrent)), recurrent.dtype)
-        (hidden, _), _ = jax.lax.scan(step, (start, start), self.input(x).astype(recurrent.dtype))
+        start = jnp.zeros((len(x), len(recurrent)), recurrent.dtype)
+        (hidden, _), _ = jax.lax.scan(step, (start, start), drives.swapaxes(0, 1))
         return hidden
 
 
@@ -92,7 +100,7 @@ class CNNLSTM(Network):
         *,
         cnn: bool = True,
         lstm: bool = True,
-        activation: Literal["sigmoid", "tanh"] = "sigmoid",
+        activation: Activation = "sigmoid",
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.25,
         rngs: nnx.Rngs,
     ) -> None:
@@ -103,8 +111,7 @@ class CNNLSTM(Network):
         for width in CONV_WIDTHS if cnn else ():
             self.convs.append(ConvPool(channels, width, rngs=rngs))
             length, channels = ConvPool.pooled_length(length), width
-        squash = nnx.sigmoid if activation == "sigmoid" else jnp.tanh
-        self.lstm = LSTM(channels, LSTM_WIDTH, squash, rngs=rngs) if lstm else None
+        self.lstm = LSTM(channels, LSTM_WIDTH, activation, rngs=rngs) if lstm else None
         width = LSTM_WIDTH if lstm else length * channels
         self.head = Dense(width, num_classes, bound=(6 / (width + num_classes)) ** 0.5, rngs=rngs)
         self.rate = dropout
@@ -115,7 +122,7 @@ class CNNLSTM(Network):
             x = conv(x)
         if self.lstm:
             x = dropout(x[:, 0], self.rate if len(self.convs) else 0, keys, salt=0)
-            embedding = self.lstm(x.swapaxes(0, 1))
+            embedding = self.lstm(x)
         else:
             embedding = jax.lax.collapse(x, 1).astype(self.head.kernel.dtype)
         return Outputs(self.head(dropout(embedding, self.rate, keys, salt=1)), embedding)

@@ -15,7 +15,7 @@ from uatr_jax.config import Settings
 from uatr_jax.console import count, say
 from uatr_jax.data import sampling, seen
 from uatr_jax.data import source as sources
-from uatr_jax.data.features import Features, memory_budget, spread_sample
+from uatr_jax.data.features import Features, in_rows_of, memory_budget, spread_sample
 from uatr_jax.data.noise import with_noise
 from uatr_jax.data.splits import Split
 from uatr_jax.metrics import classification_scores
@@ -31,7 +31,7 @@ from uatr_jax.training.trainer import Trainer, steps_per_epoch
 EMBEDDINGS_KEPT, PICTURED_CLASSES = 1000, 8
 # How many examples stand for a part in what confidence is fitted to.
 NOVELTY_SAMPLE, BAND_SAMPLE = 1024, 64
-SCORED_PARTS = ("validation", "test")
+SCORED_PARTS, SCORED_AT_ONCE = ("validation", "test"), 1024
 
 
 class Classification:
@@ -84,7 +84,7 @@ class Classification:
         best, epoch = Loop(trainer, rows["validation"], classes, self.settings.train, run).fit()
         heard = {part: trainer.evaluate(best, own, final=True) for part, own in rows.items()}
         calibrated = calibration.fit(
-            heard["validation"].logits, trainer.labels[rows["validation"]], self.loss.scores
+            heard["validation"].logits, trainer.labels[rows["validation"]], self._scores
         )
         limits = self._fit_limits(trainer, best, heard["validation"].embedding)
         run.write_arrays("confidence", {"calibration": calibrated} | limits)
@@ -94,7 +94,7 @@ class Classification:
             "best_epoch": epoch,
         }
         for part, own in rows.items():
-            scores = np.asarray(self.loss.scores(calibrated(heard[part].logits)))
+            scores = self._scores(calibrated(heard[part].logits))
             predicted = heard[part].predicted
             table = self.split.table.loc[own].assign(predicted=np.array(classes)[predicted])
             run.write_predictions(part, table, classes, scores)
@@ -102,6 +102,11 @@ class Classification:
         for snr_db in self.settings.test.snr_db:
             result.setdefault("noise", []).append(self._in_noise(trainer, best, snr_db))
         return result
+
+    def _scores(self, logits: np.ndarray) -> np.ndarray:
+        """In blocks of one size, or each fold would compile them again."""
+        blocks = logits[in_rows_of(np.arange(len(logits)), SCORED_AT_ONCE)]
+        return np.concatenate([self.loss.scores(block) for block in blocks])[: len(logits)]
 
     def _features(self, read: Any, budget_bytes: float) -> Features:
         examples = len(self.source.examples)

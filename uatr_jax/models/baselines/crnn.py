@@ -1,6 +1,5 @@
 """A convolutional recurrent network: convolutions over the map, then an LSTM along time."""
 
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -23,8 +22,8 @@ class CRNN(Stack):
     def __init__(self, input_shape: tuple[int, ...], num_classes: int, *, rngs: nnx.Rngs) -> None:
         pairs = zip((input_shape[-1], *WIDTHS), WIDTHS, strict=False)
         rows = max(input_shape[0] >> len(WIDTHS), 1)
-        self.lstm = LSTM(rows * WIDTHS[-1], LSTM_WIDTH, jnp.tanh, rngs=rngs)
+        self.lstm = LSTM(rows * WIDTHS[-1], LSTM_WIDTH, "tanh", rngs=rngs)
         super().__init__([Stage(*pair, rngs) for pair in pairs], LSTM_WIDTH, num_classes, 0.2, rngs)
 
     def pool(self, x: Map) -> Float[Array, "b width"]:
-        return self.lstm(x.transpose(2, 0, 1, 3).reshape(x.shape[2], len(x), -1))
+        return self.lstm(x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1))

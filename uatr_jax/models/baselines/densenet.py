@@ -38,7 +38,9 @@ class Transition(nnx.Module):
         self.pool = pool
 
     def __call__(self, x: Map) -> Map:
-        return self.conv(average_pool(self.norm(x), self.pool))
+        # The published pool drops an odd row or column. We keep one that is all there is.
+        rows, columns = (max(side - side % self.pool, 1) for side in x.shape[1:3])
+        return self.conv(average_pool(self.norm(x)[:, :rows, :columns], self.pool))
 
 
 class DenseBlock(nnx.Module):
