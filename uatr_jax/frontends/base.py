@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Annotated, Any, ClassVar, Literal
 
 import jax
@@ -70,11 +71,8 @@ class FrontEnd:
         # On CPU a clip at a time stays in the cache, and XLA shares so little work badly.
         if isinstance(batch, jax.core.Tracer) or len(batch) == 0:
             return jax.lax.map(functools.partial(_transform, self), batch)
-        waves, features = (
-            np.asarray(batch),
-            np.empty((len(batch), *self.compact_shape(batch.shape[1:])), np.float32),
-        )
-        transform = _on_one_thread()
+        waves, transform = np.asarray(batch), _on_one_thread()
+        features = _aligned((len(waves), *self.compact_shape(waves.shape[1:])))
 
         def fill(index: int) -> None:
             features[index] = transform(self, waves[index])
@@ -117,6 +115,12 @@ class AudioFrontEnd(FrontEnd):
 
     def input_shape(self, data: DataSettings) -> tuple[int, ...]:
         return (data.clip_samples(self.sample_rate),)
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which JAX takes over without a copy."""
+    room = np.empty(math.prod(shape) + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 @functools.partial(jax.jit, static_argnums=1)

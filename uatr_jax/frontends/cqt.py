@@ -5,6 +5,7 @@ filters, so each becomes a matrix product.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -40,13 +41,31 @@ def _short_halving_filter() -> Float[np.ndarray, "taps 1"]:
     return np.sqrt(2) * response[:, None] / response.sum()
 
 
+def _wavelet_spectra(cycles: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Of Hann-windowed tones, at `cycles` a sample, as `librosa.filters.wavelet` makes them.
+
+    That function spends ten seconds compiling on its first use in an installation.
+    """
+    taps = 2 ** math.ceil(math.log2(lengths.max()))
+    wavelets = np.zeros((len(cycles), taps), complex)
+    for wavelet, frequency, length in zip(wavelets, cycles, lengths, strict=True):
+        times = np.arange(-length // 2, length // 2)
+        window, start = np.hanning(len(times) + 1)[:-1], (taps - len(times)) // 2
+        tone = np.exp(2j * np.pi * frequency * times)
+        wavelet[start : start + len(times)] = tone * window / window.sum() * length / taps
+    # librosa keeps only the main lobes of the positive frequencies; so must we, to match it.
+    spectra = np.fft.fft(wavelets)[:, : taps // 2 + 1]
+    ranked = np.sort(np.abs(spectra))
+    kept = ranked.cumsum(1) >= 0.01 * ranked.sum(1, keepdims=True)
+    return spectra * (np.abs(spectra) >= ranked.min(1, keepdims=True, where=kept, initial=np.inf))
+
+
 @functools.cache
 def _octaves(sample_rate: int, hop: int, fmin: float, bins: int, per_octave: int) -> list[Octave]:
     frequencies = fmin * 2.0 ** (np.arange(bins) / per_octave)
     ratio = 2.0 ** (2 / per_octave)
-    bandwidth = (ratio - 1) / (ratio + 1)
     lengths, cutoff = librosa.filters.wavelet_lengths(
-        freqs=frequencies, sr=sample_rate, alpha=bandwidth
+        freqs=frequencies, sr=sample_rate, alpha=(ratio - 1) / (ratio + 1)
     )
     if cutoff > sample_rate / 2:
         raise UatrError(
@@ -55,15 +74,10 @@ def _octaves(sample_rate: int, hop: int, fmin: float, bins: int, per_octave: int
         )
     octaves, halvings = [], 0
     for top in range(bins, 0, -per_octave):
-        band = slice(max(top - per_octave, 0), top)
-        wavelets, local_lengths = librosa.filters.wavelet(
-            freqs=frequencies[band], sr=sample_rate / 2**halvings, alpha=bandwidth, pad_fft=True
-        )
-        taps = wavelets.shape[1]
-        # librosa keeps only the main lobes of the positive frequencies; so must we, to match it.
-        spectra = np.fft.fft(wavelets * local_lengths[:, None] / taps)[:, : taps // 2 + 1]
-        spectra = librosa.util.sparsify_rows(spectra, quantile=0.01).toarray()
-        filters = np.fft.fft(spectra, taps).T * np.sqrt(2**halvings / lengths[band])
+        band, slower = slice(max(top - per_octave, 0), top), 2**halvings
+        spectra = _wavelet_spectra(frequencies[band] * slower / sample_rate, lengths[band] / slower)
+        taps = 2 * (spectra.shape[1] - 1)
+        filters = np.fft.fft(spectra, taps).T * np.sqrt(slower / lengths[band])
         octaves.append(
             Octave(halvings, frequencies[top - 1], np.hstack([filters.real, filters.imag]))
         )

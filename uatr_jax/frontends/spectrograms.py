@@ -11,7 +11,7 @@ from uatr_jax.frontends.base import AudioFrontEnd, ImageSize
 from uatr_jax.frontends.colour import colours, summed_colours
 from uatr_jax.frontends.cqt import constant_q_power
 from uatr_jax.frontends.dsp import decibels
-from uatr_jax.frontends.mel import cepstra, delta, mel_power, power_spectrum
+from uatr_jax.frontends.mel import cepstra, delta, mel_spectrogram
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Spectrogram(AudioFrontEnd):
     def transform(self, wave: Float[Array, " samples"]) -> Float[Array, "bins frames channels"]:
         rate, hop, bins = self.sample_rate, self.hop_length, self.n_bins
         # Whatever no map uses is dropped by the compiler.
-        fbank = decibels(mel_power(power_spectrum(wave, self.n_fft, hop), rate, self.n_fft, bins))
+        fbank = decibels(mel_spectrogram(wave, rate, self.n_fft, hop, bins))
         mfcc = cepstra(fbank)
         makers = {
             "CQT": lambda: decibels(

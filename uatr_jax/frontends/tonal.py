@@ -38,21 +38,18 @@ def chroma(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "12 fr
 def _mean_of_extremes(power: Spectrum, count: int, sign: int) -> Float[Array, " frames"]:
     """The mean magnitude of each frame's `count` largest bins, or smallest if `sign` is -1.
 
-    Taking the next extreme `count` times is three times as fast on CPU as `lax.top_k`.
+    On CPU, inserting bin after bin into every frame's ranking is far faster than `lax.top_k`.
     """
-    if backend.name() != "cpu":
-        return jnp.sqrt(jnp.maximum(sign * jax.lax.top_k(sign * power, count)[0], 1e-30)).mean(1)
-    # Equal bins would count once, so each has its index in place of its last few bits.
-    index_mask = np.int32(2 ** power.shape[1].bit_length() - 1)
-    bits = jnp.maximum(power, 1e-30).view(jnp.int32) & ~index_mask
-    distinct = sign * (bits | np.arange(power.shape[1], dtype=np.int32)).view(jnp.float32)
 
-    def take_next(last: Array, _: None) -> tuple[Array, Array]:
-        extreme = jnp.where(distinct < last[:, None], distinct, -jnp.inf).max(1)
-        return extreme, extreme
+    def insert(ranked: Array, row: Array) -> tuple[Array, None]:
+        above = jnp.pad(ranked[:-1], [(1, 0), (0, 0)], constant_values=jnp.inf)
+        return jnp.maximum(ranked, jnp.minimum(above, row)), None
 
-    _, extremes = jax.lax.scan(take_next, jnp.full(len(power), jnp.inf), length=count)
-    return jnp.sqrt(sign * extremes).mean(0)
+    if backend.name() == "cpu":
+        ranked, _ = jax.lax.scan(insert, jnp.full((count, len(power)), -jnp.inf), sign * power.T)
+    else:
+        ranked = jax.lax.top_k(sign * power, count)[0].T
+    return jnp.sqrt(jnp.maximum(sign * ranked, 1e-30)).mean(0)
 
 
 def contrast(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "6 frames"]:

@@ -5,7 +5,6 @@ import dataclasses
 import inspect
 import json
 import shutil
-import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 from uatr_jax import files, tables
 from uatr_jax.config import AugmentSettings, SeabedSettings
 from uatr_jax.errors import UatrError, bullets
+from uatr_jax.runs import logs
 
 if TYPE_CHECKING:  # Slow to import, and prediction needs neither.
     import pandas as pd
@@ -296,34 +296,11 @@ class RunDir:
         lines = (self.path / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
         return [json.loads(line) for line in lines]
 
-    @contextlib.contextmanager
-    def metrics_log(self, history: Sequence[Metrics]) -> Iterator[Callable[[Metrics], None]]:
+    def metrics_log(
+        self, history: Sequence[Metrics]
+    ) -> contextlib.AbstractContextManager[Callable[[Metrics], None]]:
         """Logs epochs after `history`. Any beyond the checkpoint go: they will be run again."""
-        # Slow to import, and only training needs it. Its `SummaryWriter` feeds a thread, and
-        # never closes if Ctrl-C lands in the hand-over.
-        from tensorboardX.event_file_writer import EventsWriter
-        from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.summary import scalar
-
-        shutil.rmtree(board := self.path / "tensorboard", ignore_errors=True)
-        board.mkdir()
-        with (
-            (self.path / "metrics.jsonl").open("w", encoding="utf-8", buffering=1) as lines,
-            contextlib.closing(EventsWriter(str(board / "events"))) as events,
-        ):
-
-            def log(row: Metrics) -> None:
-                lines.write(json.dumps(row) + "\n")
-                for name in row.keys() - {"epoch"}:
-                    summary = scalar(name, row[name])
-                    events.write_event(
-                        Event(wall_time=time.time(), step=row["epoch"], summary=summary)
-                    )
-                events.flush()
-
-            for row in history:
-                log(row)
-            yield log
+        return logs.rewritten(self.path / "metrics.jsonl", self.path / "tensorboard", history)
 
 
 def find_runs(folder: Path) -> Iterator[RunDir]:
