@@ -205,3 +205,15 @@ def test_a_pooled_stem_and_its_gradients_equal_the_plain_ones(length):
 def test_an_lstm_and_its_gradients_equal_the_plain_ones(activation, steps, width):
     graph, state = nnx.split(cnn_lstm.LSTM(5, width, activation, rngs=nnx.Rngs(0)))
     assert_as_portable(lambda state, x: nnx.merge(graph, state)(x), state, 3 * noise(19, steps, 5))
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(8, 8), (16, 24), (12, 11)])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_thin_convolution_on_joined_pixels_equals_the_plain_one(inputs, outputs, training):
+    layer = ConvNorm(inputs, outputs, 3, activation="silu", rngs=nnx.Rngs(0))
+    set_terms(layer.norm, noise(outputs), noise(outputs, seed=1), training)
+    graph, params, stats = nnx.split(layer, nnx.Param, ...)
+    assert_as_portable(
+        lambda params, *given: nnx.merge(graph, params, stats, copy=True)(*given),
+        *(params, noise(3, 41, 36, inputs), noise(3, 41, 36, outputs, seed=2)),
+    )

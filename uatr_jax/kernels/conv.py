@@ -24,6 +24,7 @@ TASKS, TASK_MULTIPLY_ADDS = 32, 2_000_000
 FEWEST_WINOGRAD_TASKS = 8
 # The weight gradient has a copy for each part of the pixels, and one thread adds them up.
 MOST_PARTIAL_FLOATS = 150_000
+FEWEST_WINOGRAD_CHANNELS, FEWEST_JOINED_PIXELS = 32, 4096
 
 
 def is_narrow(geometry: Geometry, inputs: int, outputs: int) -> bool:
@@ -45,7 +46,7 @@ def _by_winograd(
     filled = batch * rows * columns / (tiles * winograd_loops.SIDE**2)
     if (
         geometry != Geometry((3, 3))
-        or min(inputs, outputs) < 32
+        or min(inputs, outputs) < FEWEST_WINOGRAD_CHANNELS
         or tiles < fewest_tiles
         or filled < 0.6
     ):
@@ -172,11 +173,42 @@ def _stem_padded(geometry: Geometry, x: Array) -> tuple[Geometry, Array]:
     return geometry.unpadded(), jnp.pad(x, [(0, 0), *geometry.padding, (0, 0)])
 
 
+def _pixels_joined(geometry: Geometry, x: Array, kernel: Array) -> tuple[int, Array, Array]:
+    """Neighbours in a row as one pixel with more channels, which then suits Winograd's method."""
+    *_, inputs, outputs = kernel.shape
+    count = -(-FEWEST_WINOGRAD_CHANNELS // min(inputs, outputs))
+    if (
+        geometry != Geometry((3, 3))
+        or max(inputs, outputs) >= FEWEST_WINOGRAD_CHANNELS
+        or not 1 < count <= 4
+        or x.shape[2] % count
+        or x.size // inputs < FEWEST_JOINED_PIXELS
+    ):
+        return 1, x, kernel
+    # The old tap that links each joined input to each joined output, for each new tap.
+    tap, source, target = np.ogrid[:3, :count, :count]
+    links = np.float32((count * (tap - 1) + source - target + 1)[..., None] == np.arange(3))
+    joined = jnp.einsum("xstk,ykio->yxsito", links, kernel)
+    return (
+        count,
+        x.reshape(*x.shape[:2], -1, count * inputs),
+        joined.reshape(3, 3, count * inputs, count * outputs),
+    )
+
+
+def _parted(y: Array, count: int) -> Array:
+    return y.reshape(*y.shape[:2], count * y.shape[2], -1)
+
+
 @functools.partial(jax.jit, static_argnums=(0, 3))  # Layers of one shape are traced once.
 def convolve(geometry: Geometry, x: Array, kernel: Array, moments: bool = False) -> list[Array]:
     """The output and, if asked, each channel's mean and mean square, which have no gradient."""
+    count, x, kernel = _pixels_joined(geometry, x, kernel)
     geometry, x = _stem_padded(geometry, x)
-    return _convolve(geometry, endings.MOMENTS if moments else endings.PLAIN, x, kernel)
+    y, *means = _convolve(geometry, endings.MOMENTS if moments else endings.PLAIN, x, kernel)
+    if count > 1:
+        means = [own.reshape(count, -1).mean(0) for own in means]
+    return [_parted(y, count), *means]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -189,7 +221,8 @@ def convolve_and_normalise(
     plus: Array | None,
 ) -> Array:
     """With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""
+    count, x, kernel = _pixels_joined(geometry, x, kernel)
     geometry, x = _stem_padded(geometry, x)
-    if plus is None:
-        return _apply(geometry, x, kernel, endings.NORMALISE, activation, terms)[0]
-    return _apply(geometry, x, kernel, endings.NORMALISE_PLUS, activation, [*terms, plus])[0]
+    terms = [jnp.tile(term, count) for term in terms] + ([] if plus is None else [plus])
+    ending = endings.NORMALISE if plus is None else endings.NORMALISE_PLUS
+    return _parted(_apply(geometry, x, kernel, ending, activation, terms)[0], count)

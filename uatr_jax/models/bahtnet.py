@@ -43,7 +43,7 @@ def simam(x: Map) -> Map:
     wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     deviation = jnp.square(wide - wide.mean((1, 2), keepdims=True))
     variance = deviation.sum((1, 2), keepdims=True) / max(x.shape[1] * x.shape[2] - 1, 1)
-    return x * nnx.sigmoid(deviation / (4 * (variance + 1e-4)) + 0.5).astype(x.dtype)
+    return x * nnx.sigmoid(deviation * (0.25 / (variance + 1e-4)) + 0.5).astype(x.dtype)
 
 
 class BoundaryGate(nnx.Module):

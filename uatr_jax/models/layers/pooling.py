@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from uatr_jax import backend, kernels
 from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.models.layers import lowerings
+from uatr_jax.models.layers.norm import with_gradient_of
 
 _TAPS = list(itertools.product(range(3), range(3)))
 
@@ -35,8 +36,13 @@ def average_pool(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x c
 
 def global_max(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
     """`x.max((1, 2))`, whose own gradient needs an equality that XLA's rounding can break."""
-    x = lax.collapse(x, 1, 3)
-    return jnp.where(jnp.arange(x.shape[1])[:, None] == x.argmax(1, keepdims=True), x, 0).sum(1)
+
+    def by_place(x: Array) -> Array:
+        x = lax.collapse(x, 1, 3)
+        first = jnp.arange(x.shape[1])[:, None] == x.argmax(1, keepdims=True)
+        return jnp.where(first, x, 0).sum(1)
+
+    return with_gradient_of(by_place, lambda x: x.max((1, 2)))(x)
 
 
 def _windows(x: Array) -> list[Array]:
