@@ -61,6 +61,7 @@ def test_a_detector_is_refused(detector_run, tmp_path):
         ("image", (40, 40, 3), "mobilevit", {"size": "xxs"}),
         ("lofar", (11_025,), "mobilenet_v3_small", {}),
         ("demon", (11_025,), "crnn", {}),
+        ("image", (40, 40, 3), "dinov2", {}),
     ],
 )
 def test_front_ends_and_networks_convert(front, shape, name, sizes):
