@@ -2,9 +2,12 @@
 
 import inspect
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+import filelock
 import numpy as np
 import soundfile
 from PIL import Image
@@ -58,13 +61,20 @@ def write_seabed(root: Path, settings: SeabedSettings) -> None:
         with files.replacing(root / f"{number:05}.png") as partial:
             Image.fromarray(pixels).save(partial, "PNG", compress_level=1)
 
-    files.write_text(root / "classes.txt", "\n".join(labels))
+    if not (root / "classes.txt").exists():
+        files.write_text(root / "classes.txt", "\n".join(labels))
     missing = [n for n in range(settings.scenes) if not (root / f"{n:05}.png").exists()]
     for _ in progress("Simulating", map_ahead(write, missing), total=len(missing), unit="scene"):
         pass
 
 
-def _home(data: DataSettings, simulator: ModuleType, settings: Section, real: str) -> Path:
+def _written(
+    data: DataSettings,
+    simulator: ModuleType,
+    write: Callable[[Path, Any], None],
+    settings: Section,
+    real: str,
+) -> Path:
     if data.path:
         raise UatrError(
             f"data.path is {data.path}, but data.name is 'simulated', which reads no files. "
@@ -72,7 +82,10 @@ def _home(data: DataSettings, simulator: ModuleType, settings: Section, real: st
         )
     # The simulator's own text is part of the name, so a changed one never meets old files.
     text = inspect.getsource(simulator)
-    return files.cache_dir("simulated", files.fingerprint([text, dict(settings)]))
+    root = files.cache_dir("simulated", files.fingerprint([text, dict(settings)]))
+    with filelock.FileLock(root.with_suffix(".lock")):  # Or a worker replaces what another reads.
+        write(root, settings)
+    return root
 
 
 class SimulatedSonar(ImageFolder):
@@ -80,8 +93,7 @@ class SimulatedSonar(ImageFolder):
 
     @classmethod
     def locate(cls, data: DataSettings) -> Path:
-        write_seabed(root := _home(data, seabed, data.seabed, "sctd, marine_debris"), data.seabed)
-        return root
+        return _written(data, seabed, write_seabed, data.seabed, "sctd, marine_debris")
 
 
 class Simulated(AudioClips):
@@ -89,8 +101,7 @@ class Simulated(AudioClips):
 
     @classmethod
     def locate(cls, data: DataSettings) -> Path:
-        write_fleet(root := _home(data, fleet, data.fleet, "deepship, shipsear"), data.fleet)
-        return root
+        return _written(data, fleet, write_fleet, data.fleet, "deepship, shipsear")
 
     @classmethod
     def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:

@@ -1,4 +1,6 @@
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import scipy.stats
 
 from tfds_builders import Simulated, fleet
 from uatr_jax import UatrError
+from uatr_jax.config import DataSettings
 
 
 def test_the_fleet_is_seeded_and_has_several_vessels_and_passes(tmp_path, monkeypatch):
@@ -18,6 +21,15 @@ def test_the_fleet_is_seeded_and_has_several_vessels_and_passes(tmp_path, monkey
     assert first.fingerprint == build("b", 0).fingerprint != build("b", 1).fingerprint
     assert len({entry.facts.digest for entry in first.entries}) == 4 * 3 * 2
     assert len({entry.group for entry in first.entries}) == 4 * 3
+
+
+def test_workers_that_start_together_write_each_pass_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("UATR_JAX_CACHE", str(tmp_path))
+    monkeypatch.setattr(fleet, "record_pass", recorded := mock.Mock(wraps=fleet.record_pass))
+    data = DataSettings(fleet={"vessels": 3, "passes": 1, "seconds": 2})
+    with ThreadPoolExecutor(3) as pool:
+        assert len(set(pool.map(Simulated.locate, [data] * 3))) == 1
+    assert recorded.call_count == 4 * 3
 
 
 def test_level_does_not_give_the_class_away():
