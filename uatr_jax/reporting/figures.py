@@ -14,7 +14,7 @@ FEWEST_FOR_TSNE = 4
 
 def _figure(width: float, height: float, right: float = 0.98) -> Figure:
     """With fixed margins: fitting them takes longer than drawing."""
-    figure = Figure((width, height), layout="none")
+    figure = Figure((width, height), layout="none")  # type: ignore[arg-type]
     figure.subplots_adjust(left=0.08, bottom=0.15, right=right, top=0.9)
     return figure
 
