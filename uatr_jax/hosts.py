@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,6 +11,9 @@ from jax.experimental import multihost_utils
 from uatr_jax.errors import UatrError
 
 Result = TypeVar("Result")
+
+# They end together, so a process waits for the others only if it has failed alone.
+PARTING_WAIT_S = 15
 
 
 def join(
@@ -30,6 +33,7 @@ def join(
             processes,
             process,
             cluster_detection_method="deactivate" if coordinator else None,
+            shutdown_timeout_seconds=PARTING_WAIT_S,
             coordinator_bind_address=coordinator,  # Or it would listen on every interface.
         )
     except (ValueError, RuntimeError) as error:
@@ -44,32 +48,48 @@ def leading() -> bool:
     return jax.process_index() == 0
 
 
-def _broadcast(data: bytes, source: bool) -> bytes:
+def _broadcast(value: Result, source: bool) -> Result:
+    data = np.frombuffer(pickle.dumps(value), np.uint8)
     size = int(multihost_utils.broadcast_one_to_all(np.int32(len(data)), source))
-    sent = np.frombuffer(data, np.uint8) if source else np.zeros(size, np.uint8)
-    return np.asarray(multihost_utils.broadcast_one_to_all(sent, source), np.uint8).tobytes()
+    heard = multihost_utils.broadcast_one_to_all(np.resize(data, size), source)
+    return pickle.loads(np.asarray(heard, np.uint8).tobytes())
 
 
-def _outcome(work: Callable[[], Result]) -> bytes:
+def _first_with(fault: bool) -> int | None:
+    faults = multihost_utils.process_allgather(np.bool_(fault))
+    return int(faults.argmax()) if faults.any() else None
+
+
+def _attempt(work: Callable[[], Any]) -> tuple[Any, str | None]:
+    """The result, or the refusal."""
     try:
-        return pickle.dumps((work(), None))
+        return work(), None
     except (UatrError, OSError) as error:
-        return pickle.dumps((None, str(error)))
+        return None, str(error)
 
 
 def from_leader(work: Callable[[], Result]) -> Result:
     """Only the leader does `work`. Every process gets its result, or its refusal."""
     if jax.process_count() == 1:
         return work()
-    result, refusal = pickle.loads(_broadcast(_outcome(work) if leading() else b"", leading()))
+    result, refusal = _broadcast(_attempt(work) if leading() else (None, None), leading())
     if refusal is not None:
         raise UatrError(refusal)
+    return result
+
+
+def on_each(work: Callable[[], Result]) -> Result:
+    """Every process does `work`. One's refusal reaches them all."""
+    if jax.process_count() == 1:
+        return work()
+    result, refusal = _attempt(work)
+    if (first := _first_with(refusal is not None)) is not None:
+        raise UatrError(f"Process {first}: {_broadcast(refusal, jax.process_index() == first)}")
     return result
 
 
 def require_same(what: str, value: object) -> None:
     if jax.process_count() == 1:
         return
-    differs = multihost_utils.process_allgather(np.bool_(from_leader(lambda: value) != value))
-    if differs.any():
-        raise UatrError(f"Process {differs.argmax()} does not have the same {what} as process 0.")
+    if (first := _first_with(from_leader(lambda: value) != value)) is not None:
+        raise UatrError(f"Process {first} does not have the same {what} as process 0.")

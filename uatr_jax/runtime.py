@@ -51,8 +51,12 @@ def reuse_freed_memory(scratch_bytes: int = 0) -> None:
 
 
 def cache_compilations() -> None:
-    """Keeps compiled programs between processes, unless the user has a cache of their own."""
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    """Keeps compiled programs between runs, unless the user has a cache of their own."""
+    if jax.distributed.is_initialized():
+        # Only process 0 writes a cache, and CPU hosts hang if one loads what another compiles.
+        if jax.default_backend() == "cpu":
+            jax.config.update("jax_enable_compilation_cache", False)
+    elif not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

@@ -21,7 +21,8 @@ RECIPE = dict(
 )
 
 
-def start_two(data, workdirs, **changes):
+def start_two(data, workdirs, second=(), **changes):
+    """`second` holds flags for process 1 alone."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -35,6 +36,7 @@ def start_two(data, workdirs, **changes):
                 f"--coordinator={address}",
                 "--processes=2",
                 f"--process={n}",
+                *(second if n else ()),
             ],
             env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
             stderr=subprocess.PIPE,
@@ -52,13 +54,19 @@ def assert_alike(first, second):
     assert results[0]["test"]["confusion"] == results[1]["test"]["confusion"]
 
 
-def test_two_processes_that_stream_match_one_and_only_the_first_writes(audio_run, tmp_path):
+def test_two_processes_that_stream_match_one_and_only_the_first_writes(
+    audio_run, tmp_path, monkeypatch
+):
     data, changes = audio_run.parent / "data", RECIPE | {"train__feature_memory_gb": 0}
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     for process in start_two(data, [tmp_path / "first", tmp_path / "second"], **changes):
         said = process.communicate(timeout=200)[1]
         assert process.returncode == 0, said
         assert "on 4 CPUs" in said
     assert not (tmp_path / "second").exists()
+    # A program that only one of them could load would hang their next run.
+    assert not list(tmp_path.glob("compiled/*"))
     train_and_evaluate(small_config(data, **changes), tmp_path / "alone")
     assert_alike(tmp_path / "first", tmp_path / "alone")
 
@@ -66,8 +74,10 @@ def test_two_processes_that_stream_match_one_and_only_the_first_writes(audio_run
 def test_a_run_moves_from_two_processes_to_one_and_back(audio_run, tmp_path, capsys):
     data, run, changes = audio_run.parent / "data", tmp_path / "run", RECIPE | {"train__epochs": 60}
     processes = start_two(data, [run, run], **changes)
+    deadline = time.monotonic() + 200
     while not any(step.name.isdigit() for step in run.glob("checkpoints/*")):
         assert processes[0].poll() is None, processes[0].stderr.read()
+        assert time.monotonic() < deadline
         time.sleep(0.005)
     for process in processes:
         process.kill()
@@ -89,3 +99,11 @@ def test_the_first_processs_refusal_reaches_the_other(audio_run):
         said = process.communicate(timeout=200)[1]
         assert "holds the run of another config" in said
         assert "Traceback" not in said
+
+
+def test_data_that_the_second_process_lacks_stops_both_with_the_cause(audio_run, tmp_path):
+    lacking = [f"--config.data.path={tmp_path / 'absent'}"]
+    for process in start_two(audio_run.parent / "data", [tmp_path / "run"] * 2, lacking):
+        said = process.communicate(timeout=200)[1]
+        assert process.returncode == 1, said
+        assert "Error: Process 1: data.path does not exist" in said

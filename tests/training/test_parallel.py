@@ -4,9 +4,6 @@ import sys
 
 import numpy as np
 
-from uatr_jax.training import parallel, steps
-from uatr_jax.types import Batch
-
 
 def test_four_devices_train_and_evaluate_as_one_does(tmp_path):
     processes = [
@@ -26,13 +23,3 @@ def test_four_devices_train_and_evaluate_as_one_does(tmp_path):
     assert len(one) == len(four) > 20
     for name in one:
         np.testing.assert_allclose(four[name], one[name], atol=2e-5, err_msg=name)
-
-
-def test_mixup_pairs_each_example_with_the_one_before():
-    batch = Batch(np.arange(24, dtype=np.float32).reshape(1, 4, 2, 3), np.int32([[3, 0, 700, 1]]))
-    paired = parallel.over_devices(
-        lambda _, batches: steps._examples_before(Batch(*(part[0] for part in batches))),
-        agree=False,
-    )(None, batch)
-    for actual, [given] in zip(paired, batch, strict=True):
-        np.testing.assert_array_equal(actual, np.roll(given, 1, axis=0))

@@ -45,6 +45,7 @@ def run_experiment(
     stored_config = settings.model_dump(mode="json")
     run = (RunDir if hosts.leading() else Unwritten)(workdir or default_workdir(stored_config))
     hosts.from_leader(lambda: run.check(stored_config))
+    hosts.require_same("config", identity(stored_config))
     splits.check_choice(settings.data)
     task = (
         Detection(settings)
@@ -54,13 +55,14 @@ def run_experiment(
     source = reuse(
         "source",
         (settings.data.model_dump(exclude=SPLIT_KEYS), task.reading),
-        lambda: sources.load_checked(settings.data, task.medium, **task.reading),
+        lambda: hosts.on_each(
+            lambda: sources.load_checked(settings.data, task.medium, **task.reading)
+        ),
     )
     title = "SIMULATED data, a demonstration" if source.simulated else source.name
     say(f"Data: {title}{bullets(source.summary, most=100)}")
-    split = splits.make(source, settings.data)
+    split = hosts.on_each(lambda: splits.make(source, settings.data))
     say(split.protocol + bullets([_describe_part(*item, source) for item in split.sizes().items()]))
-    hosts.require_same("config", identity(stored_config))
     hosts.require_same("data", (source.fingerprint, split.fingerprint))
     inherited = task.prepare(source, split, run)
 
@@ -79,7 +81,8 @@ def run_experiment(
             hosts.from_leader(lambda: _finish(run, result))
     tested = count(result["parts"]["test"]["examples"], source.example)
     say(f"{task.headline(result)} on {tested} of {title}; one run.")
-    say(f"{result['protocol']}\nReport: {run.report}")
+    say(result["protocol"])
+    say(f"Report: {run.report}" if hosts.leading() else "Process 0 has the report.")
     return result
 
 

@@ -27,19 +27,6 @@ def _weights_of(model: Classifier) -> Weights:
     return Weights(*nnx.state(model, nnx.Param, ...))
 
 
-def _examples_before(batch: Batch) -> Batch:
-    """For each example the one before it in the whole batch, whichever device holds that."""
-    features, labels = batch
-    # In one message: between CPU hosts, two at once can deadlock.
-    last = jnp.append(features[-1], jnp.float32(labels[-1]))
-    passed = lax.all_gather(last, parallel.AXIS)[lax.axis_index(parallel.AXIS) - 1]
-    first = passed[:-1].reshape(1, *features.shape[1:]).astype(features.dtype)
-    return Batch(
-        jnp.concatenate([first, features[:-1]]),
-        jnp.append(passed[-1].astype(labels.dtype), labels[:-1]),
-    )
-
-
 class Programs:
     """Depends on no seed, split or weights, so the repeats of a sweep trace it only once."""
 
@@ -110,7 +97,9 @@ class Programs:
         features = augment(self.augmentation, batch.features, keys)
         targets: list[tuple[Array, Array | float]] = [(batch.labels, 1.0)]
         if strength := self.augmentation.mixup:
-            others, other_labels = _examples_before(Batch(features, batch.labels))
+            # With the example before it in the whole batch, whichever device holds that.
+            whole = lax.all_gather((features, batch.labels), parallel.AXIS, tiled=True)
+            others, other_labels = (part[places - 1] for part in whole)
             features, share = mix(strength, features, others, keys)
             targets = [(batch.labels, share), (other_labels, 1 - share)]
         done = (state.step + 0.5) / constants.total_steps
