@@ -72,7 +72,7 @@ def from_leader(work: Callable[[], Result]) -> Result:
     """Only the leader does `work`. Every process gets its result, or its refusal."""
     if jax.process_count() == 1:
         return work()
-    result, refusal = _broadcast(_attempt(work) if leading() else (None, None), leading())
+    result, refusal = _broadcast(_attempt(work if leading() else lambda: None), leading())
     if refusal is not None:
         raise UatrError(refusal)
     return result
