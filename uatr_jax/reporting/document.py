@@ -21,6 +21,7 @@ _LATEX = {
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
     **{"±": r"$\pm$", "Δ": r"$\Delta$", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "},
 }
+_SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 def _markdown(text: str) -> str:
@@ -49,9 +50,9 @@ class Table:
     def latex(self, caption: str) -> str:
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
         columns = "l" + "lr"[self.numeric] * (len(self.header) - 1)
-        opening = [r"\begin{table}\centering", rf"\caption{{{_latex(caption)}}}"]
+        opening = [r"\begin{table}\centering", rf"\caption{{{_latex(caption)}}}", _SHRUNK_TO_FIT]
         body = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
-        return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"])
+        return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}"])
 
 
 @dataclasses.dataclass
@@ -99,7 +100,7 @@ class Document:
         return {
             "html": self._repr_html_(whole_page=True),
             "md": "\n\n".join(self._blocks(pictures=True)) + "\n",
-            "tex": "\n\n".join(["% Needs \\usepackage{booktabs}.", *latex]) + "\n",
+            "tex": "\n\n".join(["% Needs \\usepackage{booktabs,graphicx}.", *latex]) + "\n",
             "csv": tables.as_text([list(numbers), *numbers.itertuples(index=False)]),
             "json": json.dumps(numbers.to_dict("records"), indent=1, ensure_ascii=False) + "\n",
         }
