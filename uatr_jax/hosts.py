@@ -51,7 +51,8 @@ def leading() -> bool:
 def _broadcast(value: Result, source: bool) -> Result:
     data = np.frombuffer(pickle.dumps(value), np.uint8)
     size = int(multihost_utils.broadcast_one_to_all(np.int32(len(data)), source))
-    heard = multihost_utils.broadcast_one_to_all(np.resize(data, size), source)
+    sent = data if source else np.zeros(size, np.uint8)
+    heard = multihost_utils.broadcast_one_to_all(sent, source)
     return pickle.loads(np.asarray(heard, np.uint8).tobytes())
 
 

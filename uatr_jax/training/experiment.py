@@ -11,7 +11,7 @@ import jax
 from ml_collections import ConfigDict
 
 from uatr_jax import hosts, runtime
-from uatr_jax.config import SPLIT_KEYS, DetectorSettings
+from uatr_jax.config import SPLIT_KEYS, DataSettings, DetectorSettings
 from uatr_jax.console import count, say
 from uatr_jax.data import seen, splits
 from uatr_jax.data import source as sources
@@ -52,17 +52,7 @@ def run_experiment(
         if isinstance(settings, DetectorSettings)
         else Classification(settings, reuse)
     )
-    source = reuse(
-        "source",
-        (settings.data.model_dump(exclude=SPLIT_KEYS), task.reading),
-        lambda: hosts.on_each(
-            lambda: sources.load_checked(settings.data, task.medium, **task.reading)
-        ),
-    )
-    title = "SIMULATED data, a demonstration" if source.simulated else source.name
-    say(f"Data: {title}{bullets(source.summary, most=100)}")
-    split = hosts.on_each(lambda: splits.make(source, settings.data))
-    say(split.protocol + bullets([_describe_part(*item, source) for item in split.sizes().items()]))
+    source, split = hosts.on_each(lambda: _load_and_split(settings.data, task, reuse))
     hosts.require_same("data", (source.fingerprint, split.fingerprint))
     inherited = task.prepare(source, split, run)
 
@@ -80,10 +70,28 @@ def run_experiment(
                 result = _describe(settings.data.split, source, split) | task.fit_and_test(run)
             hosts.from_leader(lambda: _finish(run, result))
     tested = count(result["parts"]["test"]["examples"], source.example)
-    say(f"{task.headline(result)} on {tested} of {title}; one run.")
+    say(f"{task.headline(result)} on {tested} of {_title(source)}; one run.")
     say(result["protocol"])
     say(f"Report: {run.report}" if hosts.leading() else "Process 0 has the report.")
     return result
+
+
+def _title(source: Source) -> str:
+    return "SIMULATED data, a demonstration" if source.simulated else source.name
+
+
+def _load_and_split(
+    data: DataSettings, task: Classification | Detection, reuse: Reuse
+) -> tuple[Source, splits.Split]:
+    source = reuse(
+        "source",
+        (data.model_dump(exclude=SPLIT_KEYS), task.reading),
+        lambda: sources.load_checked(data, task.medium, **task.reading),
+    )
+    say(f"Data: {_title(source)}{bullets(source.summary, most=100)}")
+    split = splits.make(source, data)
+    say(split.protocol + bullets([_describe_part(*item, source) for item in split.sizes().items()]))
+    return source, split
 
 
 def _finish(run: RunDir, result: Any) -> None:
