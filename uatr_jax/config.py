@@ -137,7 +137,9 @@ class OptimizerSettings(Section):
 class TrainSettings(Section):
     epochs: PositiveInt
     batch_size: PositiveInt
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    deterministic: bool = False
+    """Whether a GPU uses only kernels that repeat to the bit, and takes them untimed."""
     balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     group_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     choose: Literal["best", "average"] = "best"
@@ -148,6 +150,9 @@ class TrainSettings(Section):
     refit_at: tuple[Fraction, ...] = ()
     steps_per_call: PositiveInt | None = None
     feature_memory_gb: NonNegativeFloat | None = None
+    """The most that features may take of each device's memory."""
+    host_memory_gb: NonNegativeFloat | None = None
+    """The most that they may take of the host's, if they do not fit the devices."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,6 +1,7 @@
 """Run folders and their checkpoints."""
 
-from uatr_jax.runs.folder import Metrics, RunDir, default_workdir, find_runs, identity
+from uatr_jax.runs.folder import Metrics, RunDir, find_runs
+from uatr_jax.runs.naming import default_workdir, identity
 from uatr_jax.runs.samples import DetectorSamples, Samples
 from uatr_jax.runs.unwritten import Unwritten
 

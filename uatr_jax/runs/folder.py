@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from uatr_jax import files, tables
-from uatr_jax.config import AugmentSettings, SeabedSettings
 from uatr_jax.errors import UatrError, bullets
-from uatr_jax.runs import logs
+from uatr_jax.runs import logs, saved
+from uatr_jax.runs.naming import flatten, identity
 
 if TYPE_CHECKING:  # Slow to import, and prediction needs neither.
     import pandas as pd
@@ -43,47 +43,6 @@ _MODEL = (
     "checkpoints",
     "classifier",
 )
-# Where the data lie and how fast they are fed do not make another run; fingerprints guard the data.
-_INCIDENTAL = (
-    "data.path",
-    "data.download",
-    "data.skip_unreadable",
-    "train.steps_per_call",
-    "train.feature_memory_gb",
-)
-# Keys that a stored config may lack. At these values they change nothing.
-_OPTIONAL = {
-    "augment": AugmentSettings().model_dump(),
-    "data": {"seabed": SeabedSettings().model_dump(), "train_share": 1, "train_per_class": None},
-    "train": dict(
-        balance=0, group_balance=0, choose="best", choose_after=0, start_from="", frozen=False
-    ),
-    "test": {"snr_db": []},
-}
-
-
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in config.items():
-        nested = isinstance(value, Mapping)
-        flat.update(_flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value})
-    return flat
-
-
-def identity(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that decide a run's result, under dotted keys."""
-    unset = _flatten(_OPTIONAL)
-    return {
-        key: value
-        for key, value in _flatten(config).items()
-        if key not in _INCIDENTAL and not (key in unset and value == unset[key])
-    }
-
-
-def default_workdir(config: Mapping[str, Any]) -> Path:
-    """The same command comes back to the same folder, and any other gets its own."""
-    tag = files.fingerprint([identity(config), config["data"]["path"]])
-    return Path("runs", f"{config['model']['name']}-{config['data']['name']}-{tag[:6]}")
 
 
 def _fields(record: Any) -> Any:
@@ -161,6 +120,10 @@ class RunDir:
     def manifest(self) -> dict[str, Any]:
         return self._read("manifest.json")
 
+    def update_manifest(self, changes: Mapping[str, Any]) -> None:
+        if (updated := self.manifest() | dict(changes)) != self.manifest():
+            self._write("manifest.json", updated)
+
     def result(self) -> dict[str, Any] | None:
         """The result, which exists only once everything else is written."""
         return self._read("result.json") if self._has("result.json") else None
@@ -205,7 +168,7 @@ class RunDir:
         return Checkpoints(self.path / "checkpoints")
 
     def has_checkpoint(self) -> bool:
-        return any(step.name.isdigit() for step in self.path.glob("checkpoints/*"))
+        return saved.any_saved(self.path / "checkpoints")
 
     def best_arrays(self) -> dict[str, np.ndarray]:
         return self.best_weights(None)
@@ -273,7 +236,7 @@ class RunDir:
 
     def write_arrays(self, name: str, record: Any) -> None:
         with files.replacing(self.path / f"{name}.npz") as partial, partial.open("wb") as file:
-            np.savez(file, allow_pickle=False, **_flatten(_fields(record)))
+            np.savez(file, allow_pickle=False, **flatten(_fields(record)))
 
     def has_arrays(self, name: str) -> bool:
         return self._has(f"{name}.npz")

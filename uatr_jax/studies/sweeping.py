@@ -4,23 +4,20 @@ import collections
 import copy
 import dataclasses
 import functools
-import importlib.metadata
-import importlib.util
 import re
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uatr_jax import threads
 from uatr_jax.config import check, load_config
 from uatr_jax.console import count, say
 from uatr_jax.errors import Busy, UatrError, bullets, unknown_choice
 from uatr_jax.runs import RunDir
-from uatr_jax.studies.workers import map_in_workers
+from uatr_jax.studies.workers import default_workers, map_in_workers
 from uatr_jax.sweeps import Sweep, load_sweeps
 
-MOST_REPEATS, MOST_WORKERS = 1000, 8
+MOST_REPEATS = 1000
 
 
 class Job(NamedTuple):
@@ -131,12 +128,6 @@ def _refuse_early(jobs: list[Job], config: Any) -> bool:
     return frontends.FRONTENDS.choices[dict(settings.frontend)["name"]].rank == 1
 
 
-def _has_accelerator_plugin() -> bool:
-    """Asking JAX would take the device from the workers."""
-    plugins = importlib.metadata.entry_points(group="jax_plugins")
-    return bool(plugins or importlib.util.find_spec("libtpu"))
-
-
 def run_sweep(
     config: str | Path,
     sweep: str,
@@ -160,7 +151,7 @@ def run_sweep(
     jobs = plan(config, sweep, Path(workdir), texts, repeats)[shard[0] - 1 :: shard[1]]
     small = _refuse_early(jobs, load_config(config, texts))
     if workers is None:
-        workers = min(threads.CORES, MOST_WORKERS) if small and not _has_accelerator_plugin() else 1
+        workers = default_workers(small)
     for job in jobs:
         job.run.write_place_in_sweep(job.place)
     finished = sum(job.run.result() is not None for job in jobs)

@@ -1,6 +1,8 @@
 """Jobs in other processes, so that one that aborts or runs out of memory takes no others along."""
 
 import contextlib
+import importlib.metadata
+import importlib.util
 import multiprocessing
 import os
 import signal
@@ -13,13 +15,25 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
-from uatr_jax import cli
+from uatr_jax import cli, threads
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 # Time for a stopped worker to write its checkpoint.
 GRACE_S = 25
+MOST_WORKERS = 8
+
+
+def _has_accelerator_plugin() -> bool:
+    """Asking JAX would take the device from the workers."""
+    plugins = importlib.metadata.entry_points(group="jax_plugins")
+    return bool(plugins or importlib.util.find_spec("libtpu"))
+
+
+def default_workers(small: bool) -> int:
+    """`small` says whether a network needs no more than one core."""
+    return min(threads.CORES, MOST_WORKERS) if small and not _has_accelerator_plugin() else 1
 
 
 def _serve(make_work: Callable[[], Callable[[Any], Any]], pipe: Connection, quiet: bool) -> None:

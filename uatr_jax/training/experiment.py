@@ -1,13 +1,10 @@
 """A whole run, from a config to a run folder."""
 
 import contextlib
-import importlib.metadata
-import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from uatr_jax import hosts, runtime
@@ -17,16 +14,12 @@ from uatr_jax.data import seen, splits
 from uatr_jax.data import source as sources
 from uatr_jax.data.source import Source
 from uatr_jax.errors import bullets
-from uatr_jax.recipe import own_parts, resolve
-from uatr_jax.runs import RunDir, Unwritten, default_workdir, identity
+from uatr_jax.runs import RunDir, identity
+from uatr_jax.training import manifest
 from uatr_jax.training.classification import Classification
 from uatr_jax.training.detection import Detection
 from uatr_jax.training.reuse import Reuse
-
-LIBRARIES = (
-    *("uatr-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
-    *("tensorflow-datasets", "librosa", "numpy", "soundfile", "soxr", "pillow"),
-)
+from uatr_jax.training.workdir import settings_and_folder
 
 
 def train_and_evaluate(
@@ -41,10 +34,8 @@ def run_experiment(
 ) -> dict[str, Any]:
     runtime.reuse_freed_memory()
     runtime.cache_compilations()
-    settings = resolve(config)
+    settings, run = settings_and_folder(config, workdir)
     stored_config = settings.model_dump(mode="json")
-    run = (RunDir if hosts.leading() else Unwritten)(workdir or default_workdir(stored_config))
-    hosts.from_leader(lambda: run.check(stored_config))
     hosts.require_same("config", identity(stored_config))
     splits.check_choice(settings.data)
     task = (
@@ -57,7 +48,8 @@ def run_experiment(
     inherited = task.prepare(source, split, run)
 
     with contextlib.ExitStack() as held:
-        claim = run.claim(stored_config, _manifest(task.precision, source, split, stored_config))
+        described = manifest.describe(task.precision, source, split, stored_config)
+        claim = run.claim(stored_config, described)
         if result := hosts.from_leader(lambda: held.enter_context(claim) or run.result()):
             say("This run has already finished.")
         else:
@@ -118,26 +110,3 @@ def _describe_part(part: str, size: Mapping[str, int], source: Source) -> str:
     return (
         f"{part}: {count(size['examples'], source.example)}, {count(size['groups'], source.unit)}"
     )
-
-
-def _manifest(
-    precision: str, source: Source, split: splits.Split, config: Mapping[str, Any]
-) -> dict[str, Any]:
-    installed = {
-        name: package.version
-        for name in LIBRARIES
-        for package in importlib.metadata.distributions(name=name)
-    }
-    return {
-        "versions": {"python": platform.python_version(), **installed},
-        "devices": [device.device_kind for device in jax.devices()],
-        "precision": precision,
-        "simulated": source.simulated,
-        "classes": source.classes,
-        "data_fingerprint": source.fingerprint,
-        "contents_fingerprint": source.contents_fingerprint,
-        "files": len(source.builder.entries),
-        "own_parts": own_parts(config),
-        "split_fingerprint": split.fingerprint,
-        "data_summary": source.summary,
-    }
