@@ -11,7 +11,7 @@ import scipy.fft
 import torch
 from nnAudio.features import CQT2010v2
 
-from benchmarks import audio, references
+from benchmarks import agreement, audio, references
 from benchmarks.measure import OURS, Row, race
 from uatr_jax import frontends
 
@@ -60,14 +60,7 @@ def cm3f(options: argparse.Namespace) -> Iterator[Row]:
             f"CM3F, {count} clips of {seconds} s", jobs, items=count, item="clip", at_least=8
         )
 
-    waves = audio.clips(options.recordings, 32, 5)
-    cqt, mfcc, fbank = np.moveaxis(np.abs(np.asarray(ours(waves)) - references.cm3f(waves)), -1, 0)
-    work = f"CM3F less librosa's, on {'recordings' if options.recordings else 'noise'}"
-    yield Row(work, "log-mel, largest", fbank.max(), "dB", at_most=0.01)
-    yield Row(work, "MFCC, largest", mfcc.max(), at_most=0.01)
-    yield Row(work, "CQT, median", np.median(cqt), "dB", at_most=0.2)
-    yield Row(work, "CQT, 95th percentile", np.percentile(cqt, 95), "dB", at_most=1.2)
-    yield Row(work, "CQT, largest", cqt.max(), "dB")
+    yield from agreement.cm3f(audio.clips(options.recordings, 32, 5))
 
 
 def fefm(options: argparse.Namespace) -> Iterator[Row]:
@@ -80,8 +73,7 @@ def fefm(options: argparse.Namespace) -> Iterator[Row]:
         }
         work = f"FEFM at 640x480, {count} clips of {seconds} s"
         yield from race(work, jobs, items=count, item="clip", at_least=5)
-    errors = np.abs(np.asarray(ours(waves)) - references.fefm(waves))
-    yield Row("FEFM less librosa's", "pixels of another shade", 100 * np.mean(errors > 0.01), "%")
+    yield from agreement.fefm(waves)
 
 
 def vector(options: argparse.Namespace) -> Iterator[Row]:
@@ -101,9 +93,4 @@ def vector(options: argparse.Namespace) -> Iterator[Row]:
         }
         yield from race(work, jobs, items=count, item="clip", rounds=5)
 
-    waves = audio.clips(options.recordings, 32, 3)
-    expected = [references.vector_parts(wave) for wave in waves]
-    actual = np.split(np.asarray(ours(waves)), [128, 168, 180, 186], axis=1)
-    for name, part in zip(expected[0], actual, strict=True):
-        error = np.abs(part - [parts[name] for parts in expected]).max()
-        yield Row("192-value vector less librosa's", f"{name}, largest", error)
+    yield from agreement.vector(audio.clips(options.recordings, 32, 3))

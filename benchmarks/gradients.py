@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from flax import nnx
 
-from benchmarks.epochs import CLASSES, random_examples
+from benchmarks.epochs import random_examples
 from benchmarks.measure import Row
+from benchmarks.papers import CLASSES
 from benchmarks.twins import bahtnet as bahtnet_twin
 from benchmarks.twins.weights import as_torch, copy_weights
 from uatr_jax import losses, models

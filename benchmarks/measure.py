@@ -1,5 +1,6 @@
 """Timing, and the rows that benchmarks report."""
 
+import contextlib
 import ctypes
 import dataclasses
 import os
@@ -7,6 +8,7 @@ import platform
 import statistics
 import subprocess
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -24,20 +26,29 @@ _LAUNCHER = (
 class Row:
     work: str
     figure: str
-    value: float
+    value: float | None
     unit: str = ""
     at_least: float | None = None
     at_most: float | None = None
     first_call_s: float | None = None
     """It includes compiling."""
     peak_gb: float | None = None
+    error: str = ""
+
+    @classmethod
+    def failed(cls, work: str, error: str) -> "Row":
+        return cls(work, "FAILED", None, error=error)
 
     @property
     def missed(self) -> bool:
+        if self.value is None:
+            return True
         too_low = self.at_least is not None and not self.value >= self.at_least
         return too_low or (self.at_most is not None and not self.value <= self.at_most)
 
     def __str__(self) -> str:
+        if self.value is None:
+            return f"{self.work:50} {self.figure}\n{textwrap.indent(self.error, '    ')}"
         bounds = {"at least": self.at_least, "at most": self.at_most}
         target = ", ".join(
             f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None
@@ -51,6 +62,10 @@ class Row:
         )
 
 
+def peer_name(compiled: bool, graphed: bool) -> str:
+    return "PyTorch" + ", compiled" * compiled + ", CUDA graph" * graphed
+
+
 def _seconds(job: Callable[[], object]) -> float:
     time.sleep(0.1)  # The thread pool of the job before spins for a while, and would take a core.
     start = time.perf_counter()
@@ -58,7 +73,7 @@ def _seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _extra_gigabytes(job: Callable[[], object]) -> float:
+def extra_gigabytes(job: Callable[[], object]) -> float:
     """How far one more call raises the host's resident memory. Linux only."""
 
     def kilobytes(field: str) -> int:
@@ -88,7 +103,7 @@ def race(
     times = [{name: _seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
     medians = {name: statistics.median(turn[name] for turn in times) for name in jobs}
     for name, median in medians.items():
-        memory = _extra_gigabytes(jobs[name]) if platform.libc_ver()[0] == "glibc" else None
+        memory = extra_gigabytes(jobs[name]) if platform.libc_ver()[0] == "glibc" else None
         yield Row(
             work,
             name,
@@ -99,6 +114,22 @@ def race(
         )
     if peers := [median for name, median in medians.items() if name != OURS]:
         yield Row(work, "speed over the fastest peer", min(peers) / medians[OURS], "x", at_least)
+
+
+def time_steps(
+    work: str,
+    name: str,
+    epoch: Callable[[], object],
+    steps: int,
+    start: float,
+    alone: Callable[[], contextlib.AbstractContextManager[None]],
+) -> Row:
+    """The median of five epochs. The first call, counted from `start`, is reported apart."""
+    epoch()
+    first_call_s = time.perf_counter() - start
+    with alone():
+        median = statistics.median(_seconds(epoch) for _ in range(5))
+    return Row(work, name, 1000 * median / steps, "ms/step", first_call_s=first_call_s)
 
 
 def process(module: str, *arguments: object, **environment: str) -> tuple[float, float]:

@@ -4,6 +4,8 @@ import argparse
 import copy
 import dataclasses
 import functools
+import gc
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,25 +14,22 @@ import numpy as np
 import torch
 import torch._inductor.config
 
-from benchmarks.epochs import (
-    CLASSES,
-    ON_CPU,
-    TORCH_DEVICE,
-    our_epoch,
-    random_examples,
-    torch_epochs,
-)
-from benchmarks.measure import OURS, Row, race
+from benchmarks.epochs import our_epoch, random_examples
+from benchmarks.measure import OURS, Row, peer_name, race, time_steps
+from benchmarks.papers import CLASSES, Paper
+from benchmarks.peer_epochs import TORCH_DEVICE, Peer
+from benchmarks.tasks import Alone
 from benchmarks.twins import bahtnet as bahtnet_twin
 from benchmarks.twins import cnn_lstm as cnn_lstm_twin
 from benchmarks.twins import mgfgnet as mgfgnet_twin
 from benchmarks.twins import mobilevit as mobilevit_twin
-from benchmarks.twins.training import Lion, Objective, cross_entropy
+from benchmarks.twins.training import Lion, Objective, cross_entropy, half_precision
 from benchmarks.twins.weights import copy_weights
-from uatr_jax import models, runtime
+from uatr_jax import models, precision
 from uatr_jax.config import OptimizerSettings
 from uatr_jax.studies.cost import forward
 
+ON_CPU = jax.default_backend() == "cpu"
 ADAM = OptimizerSettings(name="adam", learning_rate=1e-3)
 TORCH_ADAM = functools.partial(torch.optim.Adam, fused=True, capturable=TORCH_DEVICE == "cuda")
 CM3F_SIZES = ((16, (128, 216, 3)), (40, (96, 130, 3)))
@@ -50,7 +49,7 @@ class Contest:
     floors: tuple[float | None, float | None] = (None, None)
     """On CPU, for training and inference."""
 
-    def _pair(self, shape: tuple[int, ...]) -> tuple[models.Network, torch.nn.Module]:
+    def pair(self, shape: tuple[int, ...]) -> tuple[models.Network, torch.nn.Module]:
         network = models.build(self.name, shape, CLASSES, **self.options)
         if self.twin is None:
             from benchmarks.twins.timm_models import twin_of
@@ -68,7 +67,7 @@ class Contest:
                 random_examples(steps * batch_size, shape),
                 index < given.compiled_sizes,
             )
-            network, twin = self._pair(shape)
+            network, twin = self.pair(shape)
             options = "".join(f", {key}={value}" for key, value in self.options.items())
             size = f"{batch_size} of {'x'.join(map(str, shape[:2]))}{options}"
 
@@ -82,9 +81,8 @@ class Contest:
             )
 
             jobs = {OURS: our_epoch(network, self.loss[0], self.optimizer[0], examples, batch_size)}
-            jobs |= torch_epochs(
-                twin, self.loss[1], self.optimizer[1], examples, batch_size, compiling
-            )
+            peer = Peer(twin, self.loss[1], self.optimizer[1])
+            jobs |= peer.epochs(examples, batch_size, compiling)
             work = f"{self.name} train step, {size}"
             yield from race(work, jobs, items=steps, item="step", rounds=5, at_least=floors[0])
 
@@ -94,13 +92,13 @@ def _inference(
 ) -> dict[str, Callable[[], np.ndarray]]:
     """Jobs that give the logits. Compiled, the twin's BatchNorm is folded too."""
     ours, arrays = forward(network)
-    batch = jax.device_put(x).astype(runtime.choose_precision("auto"))
+    batch = jax.device_put(x).astype(precision.choose("auto"))
     twin = copy.deepcopy(twin).to(TORCH_DEVICE, memory_format=torch.channels_last).eval()
     theirs = torch.from_numpy(x).to(TORCH_DEVICE)
     theirs = theirs.permute(0, 3, 1, 2) if x.ndim == 4 else theirs
 
     @torch.no_grad()
-    @torch.autocast("cuda", torch.bfloat16, enabled=TORCH_DEVICE == "cuda")
+    @half_precision(TORCH_DEVICE)
     def run(model: Any) -> np.ndarray:
         return [model(theirs) for _ in range(calls)][-1].float().cpu().numpy()
 
@@ -141,13 +139,37 @@ efficientnet_b0 = Contest("efficientnet_b0", CM3F_SIZES)
 densenet121 = Contest("densenet121", CM3F_SIZES)
 
 
+def _cnn_lstm(activation: str, *batches: int) -> Contest:
+    return Contest(
+        "cnn_lstm",
+        tuple((batch_size, (192,)) for batch_size in batches),
+        functools.partial(cnn_lstm_twin.CNNLSTM, CLASSES, activation),
+        {"activation": activation},
+        floors=(2, 1) if activation == "sigmoid" else (None, None),
+    )
+
+
+PAPERS = {one.name: one for one in (bahtnet, mgfgnet, mobilevit, _cnn_lstm("sigmoid", 64, 200))}
+
+
 def cnn_lstm(given: argparse.Namespace) -> Iterator[Row]:
     """With tanh, which is not the paper's, PyTorch can use its fused LSTM."""
-    for activation, batches in (("sigmoid", (64, 200)), ("tanh", (64,))):
-        yield from Contest(
-            "cnn_lstm",
-            tuple((batch_size, (192,)) for batch_size in batches),
-            functools.partial(cnn_lstm_twin.CNNLSTM, CLASSES, activation),
-            {"activation": activation},
-            floors=(2, 1) if activation == "sigmoid" else (None, None),
-        )(given)
+    yield from PAPERS["cnn_lstm"](given)
+    yield from _cnn_lstm("tanh", 64)(given)
+
+
+def time_twin(alone: Alone, work: str, name: str, tiny: bool, compiling: bool) -> Iterator[Row]:
+    """The peer's side of `epochs.time_paper`. Uncompiled first, since compiling takes minutes."""
+    if not tiny and TORCH_DEVICE != "cuda":
+        raise RuntimeError("This PyTorch cannot use the GPU. Install a build for its CUDA.")
+    paper, contest = Paper.named(name, tiny), PAPERS[name]
+    batch_size, steps = paper.settings.train.batch_size, paper.steps_to_time
+    peer = Peer(contest.pair(paper.shape)[1], contest.loss[1], contest.optimizer[1])
+    examples, graphed = random_examples(steps * batch_size, paper.shape), TORCH_DEVICE == "cuda"
+    for compiled in (False, True) if compiling else (False,):
+        start = time.perf_counter()
+        epoch = peer.epoch(examples, batch_size, compiled, graphed)
+        yield time_steps(work, peer_name(compiled, graphed), epoch, steps, start, alone)
+        del epoch  # A CUDA graph holds all its activations.
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -1,13 +1,17 @@
-"""Two things that a notebook needs, on Colab, on Kaggle or at home."""
+"""What a notebook needs, on Colab, on Kaggle or at home."""
 
 import html
 import importlib
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uatr_jax.runs import RunDir
+from ml_collections import ConfigDict
+
+from uatr_jax.recipe import resolve
+from uatr_jax.runs import RunDir, default_workdir
 
 
 def lasting_folder() -> Path:
@@ -18,9 +22,18 @@ def lasting_folder() -> Path:
     if "KAGGLE_KERNEL_RUN_TYPE" in os.environ:  # First, since its image has Colab's module too.
         return Path("/kaggle/working/runs")
     if "google.colab" in sys.modules:
-        importlib.import_module("google.colab.drive").mount("/content/drive")
+        if not Path("/content/drive/MyDrive").is_dir():
+            importlib.import_module("google.colab.drive").mount("/content/drive")
         return Path("/content/drive/MyDrive/uatr-jax")
     return Path("runs").absolute()
+
+
+def folder_for(config: ConfigDict | Mapping[str, Any]) -> Path:
+    """A folder in `lasting_folder()` that is named after the config's settings.
+
+    Running a notebook again resumes its run, and changing a setting first starts a new one.
+    """
+    return lasting_folder() / default_workdir(resolve(config).model_dump(mode="json")).name
 
 
 def show_report(run: str | os.PathLike[str]) -> Any:

@@ -3,13 +3,14 @@
 import contextlib
 import ctypes
 import functools
+import os
 import platform
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 
-from uatr_jax import files
+from uatr_jax import backend, files, precision
 from uatr_jax.errors import UatrError
 
 _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -26,13 +27,21 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
         "xla_cpu_experimental_ynn_fusion_type": "",
         "xla_cpu_multi_thread_eigen": False,
     },
+    # For a write into a donated array, which this pass counts twice and then warns about.
+    "in place": {"xla_disable_hlo_passes": "rematerialization"},
     "gpu": {
-        # Atomic additions would make a resumed run differ from an unbroken one.
-        "xla_gpu_exclude_nondeterministic_ops": True,
         # Leaves matrix products to cuBLAS: tuning a Triton kernel for each makes compiling slow.
         "xla_gpu_enable_triton_gemm": False,
+        # A product that is fused with a slice is left out of CUDA graphs.
+        "xla_gpu_enable_dynamic_slice_fusion": False,
+        # XLA's default list and convolutions, each of which would otherwise end a CUDA graph.
+        "xla_gpu_enable_command_buffer": (
+            "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,DYNAMIC_SLICE_FUSION,CONDITIONAL,CONVOLUTION"
+        ),
     },
 }
+# No atomic additions, and no autotuning: each convolution takes its first candidate, untimed.
+_DETERMINISTIC = {"gpu": {"xla_gpu_exclude_nondeterministic_ops": True}}
 # A heap can end up holding a reused block twice, which only a small one can afford.
 MOST_REUSED_BYTES = 1.5e9
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -62,26 +71,28 @@ def cache_compilations() -> None:
 
 
 @functools.cache
-def compiler_options(use: str = "") -> dict[str, Any]:
-    """The options for this platform that this version of XLA knows; they come and go."""
-    known = {}
-    for name, value in _COMPILER_OPTIONS.get(use or jax.default_backend(), {}).items():
-        try:
-            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
-        except jax.errors.JaxRuntimeError:
-            continue
-        known[name] = value
-    return known
+def _is_known(name: str, value: Any) -> bool:
+    """XLA's options come and go."""
+    try:
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def compiler_options(use: str = "", *, deterministic: bool = False) -> dict[str, Any]:
+    """The options for this platform, less any that the user has set in `XLA_FLAGS`."""
+    use, flags = use or backend.name(), os.environ.get("XLA_FLAGS", "")
+    wanted = _COMPILER_OPTIONS.get(use, {}) | (_DETERMINISTIC.get(use, {}) if deterministic else {})
+    return {
+        name: value
+        for name, value in wanted.items()
+        if f"--{name}=" not in flags and _is_known(name, value)
+    }
 
 
 def choose_precision(wanted: str) -> str:
-    """bfloat16 where the hardware has it: TPUs, and GPUs from Ampere on (not a T4 or P100)."""
-    if wanted != "auto":
-        return wanted
-    device = jax.local_devices()[0]
-    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    native = device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
-    return "bfloat16" if native else "float32"
+    return precision.choose(wanted)
 
 
 @contextlib.contextmanager
@@ -93,6 +104,6 @@ def explaining_exhausted_memory() -> Iterator[None]:
             raise
         raise UatrError(
             "The device ran out of memory. Lower --config.train.batch_size or "
-            "--config.frontend.image_size, or stream the features with "
+            "--config.frontend.image_size, or keep the features off it with "
             "--config.train.feature_memory_gb=0."
         ) from error

@@ -7,6 +7,17 @@ from torch import Tensor, nn
 
 Objective = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
+# Lion and Adam ignore the scale of a gradient. A fixed one spares the peer the checks that ours
+# makes, and GradScaler's wait for the device, which a CUDA graph cannot hold.
+FLOAT16_LOSS_SCALE = 1024
+
+
+def half_precision(device: str) -> torch.autocast:
+    """The type that ours takes on the same GPU."""
+    generation = torch.cuda.get_device_capability()[0] if device == "cuda" else 0
+    dtype = torch.float16 if generation == 7 else torch.bfloat16
+    return torch.autocast(device, dtype, enabled=generation >= 7, cache_enabled=False)
+
 
 def cross_entropy(twin: nn.Module, x: Tensor, labels: Tensor) -> Tensor:
     return nn.functional.cross_entropy(twin(x), labels)
@@ -40,22 +51,25 @@ def epoch_runner(
     compiled: bool,
     graphed: bool,
 ) -> Callable[..., None]:
-    """An epoch over features already on the device: channels last, and bfloat16 on a GPU.
+    """An epoch over features already on the device: channels last, and 16 bits on a GPU.
 
     `graphed` replays the whole step, optimiser included, as one CUDA graph.
     """
     on_gpu = features.is_cuda
     rows = torch.zeros(batch_size, dtype=torch.long, device=features.device)
 
+    autocast = half_precision(features.device.type)
+
     def loss_of(x: Tensor, y: Tensor) -> Tensor:
-        with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu, cache_enabled=False):
-            return objective(twin, x.permute(0, 3, 1, 2) if x.ndim == 4 else x, y)
+        return objective(twin, x.permute(0, 3, 1, 2) if x.ndim == 4 else x, y)
 
     forward = torch.compile(loss_of, dynamic=False) if compiled else loss_of
 
     def step() -> None:
         optimizer.zero_grad()
-        forward(features[rows], labels[rows]).backward()
+        with autocast:
+            loss = forward(features[rows], labels[rows])
+        (FLOAT16_LOSS_SCALE * loss if autocast.fast_dtype == torch.float16 else loss).backward()
         optimizer.step()
 
     run_step = _as_cuda_graph(step) if graphed else step

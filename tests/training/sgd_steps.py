@@ -3,19 +3,34 @@
 SGD, because Lion and Adam would hide a gradient of the wrong scale.
 """
 
+import itertools
 import sys
 
 import jax
 import numpy as np
 import optax
 
-from uatr_jax import UatrError, losses, models
+from uatr_jax import UatrError, backend, frontends, losses, models
 from uatr_jax.config import AugmentSettings
+from uatr_jax.data.features import Features, layout_of
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.runs.checkpoints import by_name
 from uatr_jax.training import parallel
 from uatr_jax.training.steps import Programs, Steps
 from uatr_jax.types import Batch
+
+
+def gathered():
+    """Features from each kind of table, exact and packed."""
+    frontend = frontends.build("fbank", n_bins=4, n_fft=256)
+    waves = np.random.default_rng(0).standard_normal((130, 2000), np.float32)
+    rows = np.random.default_rng(1).permutation(130)[:128].reshape(2, 64)
+    expected = np.asarray(frontend(waves))[rows]
+    for place, kind in itertools.product(("device", "file"), ("float32", "float16")):
+        layout = layout_of(frontend, (2000,), kind, parallel.by_example())
+        [found] = Features(waves.__getitem__, 130, frontend, layout, place).batches([rows])
+        assert found.sharding.is_equivalent_to(parallel.by_example(), found.ndim)
+        np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def outcome(name, shape, changes=None):
@@ -33,6 +48,7 @@ def outcome(name, shape, changes=None):
 
 
 if __name__ == "__main__":
+    gathered()
     # One has BatchNorm, and the other dropout.
     np.savez(
         sys.argv[1],
@@ -43,6 +59,9 @@ if __name__ == "__main__":
             ]
         ),
     )
+    with backend.tracing_for("gpu"):
+        assert not parallel.advice_on_devices(32, (480, 640, 3))
+        print(parallel.advice_on_devices(16, (128, 216, 3)) or "", end="")
     try:
         parallel.check_batch_size(6)
     except UatrError as refusal:

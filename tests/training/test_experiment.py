@@ -80,6 +80,20 @@ def test_the_run_folder_is_complete_and_its_result_is_written_last(finished):
     assert (finished / "result.json").stat().st_mtime_ns == newest
 
 
+def test_the_report_gives_what_another_hydrophone_would_cost(finished):
+    result, page = read_json(finished / "result.json"), (finished / "report.html").read_text()
+    as_recorded, *others = result["responses"]
+    assert (as_recorded["accuracy"], as_recorded["changed"]) == (
+        result["validation"]["accuracy"],
+        0,
+    )
+    assert len(others) == 3
+    for row in others:
+        assert abs(row["accuracy"] - as_recorded["accuracy"]) <= row["changed"] + 1e-9
+        assert f"<th>{row['response']}</th><td>{row['accuracy']:.3f}</td>" in page
+    assert others[1]["changed"] > 0  # A steep tilt makes the high tone look like the low one.
+
+
 def test_the_report_stands_alone_names_the_protocol_first_and_keeps_names_as_text(finished):
     page = (finished / "report.html").read_text()
     assert "small_cnn on folder" in page

@@ -54,7 +54,7 @@ def assert_alike(first, second):
     assert results[0]["test"]["confusion"] == results[1]["test"]["confusion"]
 
 
-def test_two_processes_that_stream_match_one_and_only_the_first_writes(
+def test_two_processes_with_features_in_files_match_one_and_only_the_first_writes(
     audio_run, tmp_path, monkeypatch
 ):
     data, changes = audio_run.parent / "data", RECIPE | {"train__feature_memory_gb": 0}

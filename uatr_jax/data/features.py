@@ -1,4 +1,4 @@
-"""Features by example index: computed once where they fit, and from the clips where they do not."""
+"""Features by example index, computed once and kept."""
 
 import functools
 import math
@@ -11,22 +11,15 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
+from uatr_jax import backend, runtime
 from uatr_jax.console import progress
+from uatr_jax.data.feature_tables import TABLES, Layout
+from uatr_jax.data.noise import Reader
+from uatr_jax.data.packing import Packing
 from uatr_jax.frontends import FrontEnd
 from uatr_jax.threads import map_ahead
 
-CHUNK = 64
 SCALING_SAMPLE = 2048
-HOST_BUDGET_BYTES = 2e9
-# The rest of an accelerator's memory is left to the network.
-DEVICE_BUDGET_SHARE = 0.5
-
-
-def memory_budget(gigabytes: float | None) -> float:
-    if gigabytes is not None:
-        return gigabytes * 1e9
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return DEVICE_BUDGET_SHARE * limit if limit else HOST_BUDGET_BYTES
 
 
 def in_rows_of(indices: np.ndarray, width: int) -> np.ndarray:
@@ -39,67 +32,98 @@ def spread_sample(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
 
 
+def layout_of(
+    frontend: FrontEnd, inputs: tuple[int, ...], precision: str, sharding: NamedSharding
+) -> Layout:
+    """Maps are packed for a network in 16 bits, whose own rounding of them is far coarser.
+
+    That holds wherever they are kept, so that the place has no say in a run's result.
+    """
+    shape = frontend.compact_shape(inputs)
+    packed = precision != "float32" and frontend.scaled_over
+    return Layout(shape, Packing(shape, frontend.scaled_over) if packed else None, sharding)
+
+
+@functools.cache
+def extractor(frontend: FrontEnd, layout: Layout, deterministic: bool = False) -> Any:
+    """One program for all the accelerators, which is only ever given whole chunks."""
+    own = layout.by_row.spec
+    mapped = jax.shard_map(
+        frontend.compact, mesh=layout.by_row.mesh, in_specs=own, out_specs=own, check_vma=False
+    )
+    return jax.jit(mapped, compiler_options=runtime.compiler_options(deterministic=deterministic))
+
+
+@functools.cache
+def _packer(layout: Layout) -> Any:
+    return layout.packing and jax.jit(layout.packing.pack, out_shardings=layout.by_row)
+
+
+@functools.cache
+def _applier(layout: Layout, function: Callable[[Array, Any], Array], option: Any) -> Any:
+    everywhere = NamedSharding(layout.sharding.mesh, PartitionSpec())
+    return jax.jit(lambda chunk: function(chunk[0], option), out_shardings=everywhere)
+
+
 class Features:
-    """`features[rows]` for `rows` of shape `[steps, batch]`, shared among the devices."""
+    """The features of every example, in the `place` that `placement.choose` gives."""
 
     def __init__(
         self,
-        read: Callable[[np.ndarray], np.ndarray],
+        read: Reader,
         examples: int,
         frontend: FrontEnd,
-        sharding: NamedSharding,
-        budget_bytes: float,
+        layout: Layout,
+        place: str = "device",
+        deterministic: bool = False,
     ) -> None:
-        self._read, self._frontend, self._sharding = read, frontend, sharding
-        self.shape = frontend.compact_shape(read(np.zeros(1, int)).shape[1:])
-        self.resident = 4 * examples * math.prod(self.shape) <= budget_bytes
-        self._everywhere = NamedSharding(sharding.mesh, PartitionSpec())
-        self._chunk = math.lcm(CHUNK, sharding.mesh.size)
-        self._table = self._compute_all(examples) if self.resident else None
-        self._gather = jax.jit(
-            functools.partial(jnp.take, axis=0, mode="clip"), out_shardings=sharding
+        self._frontend, self.layout, self.shape = frontend, layout, layout.shape
+        chunks = in_rows_of(np.arange(examples), layout.chunk)
+        self._table = TABLES[place](layout, len(chunks))
+        computed = progress(
+            "Features", self._compute(read, chunks, deterministic), total=len(chunks)
         )
-        self._apply = jax.jit(
-            lambda function, option, chunk: function(chunk[0], option),
-            static_argnums=(0, 1),
-            out_shardings=self._everywhere,
-        )
+        for number, chunk in enumerate(computed):
+            self._table.write(number, _packer(layout)(chunk) if layout.packing else chunk)
 
-    def _compute(self, rows: np.ndarray) -> Array:
-        """Each device computes its own share, so each host reads only the examples of its own."""
-        shares = []
-        for device, index in self._sharding.addressable_devices_indices_map(rows.shape).items():
-            with jax.default_device(device):
-                steps = [self._frontend.compact(self._read(batch)) for batch in rows[index]]
-                shares.append(jax.device_put(jnp.stack(steps), device))
-        shape = (*rows.shape, *self.shape)
-        return jax.make_array_from_single_device_arrays(shape, self._sharding, shares)
+    def _compute(self, read: Reader, chunks: np.ndarray, deterministic: bool) -> Iterator[Array]:
+        """Each host reads only the examples that fall to its own devices."""
+        sharding, on_cpu = self.layout.by_row, backend.name() == "cpu"
 
-    def _compute_all(self, examples: int) -> Array:
-        chunks = in_rows_of(np.arange(examples), self._chunk)[:, None]
-        table = jnp.zeros((chunks.size, *self.shape), device=self._everywhere)
-        fill = jax.jit(_fill, donate_argnums=0, out_shardings=self._everywhere)
-        computed = map_ahead(self._compute, chunks, workers=1)
-        for number, chunk in enumerate(progress("Features", computed, total=len(chunks))):
-            table = fill(table, chunk, number * self._chunk)
-        return table
+        def load(rows: np.ndarray) -> Array:
+            shares = []
+            for device, index in sharding.addressable_devices_indices_map(rows.shape).items():
+                share = read(rows[index])
+                # On CPU the front end spreads the examples over threads of its own.
+                shares.append(
+                    jax.device_put(self._frontend.compact(share) if on_cpu else share, device)
+                )
+            shape = (len(rows), *shares[0].shape[1:])
+            return jax.make_array_from_single_device_arrays(shape, sharding, shares)
 
-    def __getitem__(self, rows: np.ndarray) -> Array:
-        return self._compute(rows) if self._table is None else self._gather(self._table, rows)
+        for loaded in map_ahead(load, chunks, workers=1):
+            if on_cpu:
+                yield loaded
+            else:  # Waiting keeps the inputs from piling up in the device's queue.
+                yield extractor(self._frontend, self.layout, deterministic)(
+                    loaded
+                ).block_until_ready()
 
-    def prefetch(self, calls: list[np.ndarray]) -> Iterator[Array]:
-        """The features of each call's rows, made while the call before is running."""
-        if self.resident:  # A gather is queued on the device, with nothing to wait for.
-            return map(self.__getitem__, calls)
-        return map_ahead(self.__getitem__, calls, workers=1)
+    def batches(self, calls: list[np.ndarray]) -> Iterator[Array]:
+        """The features of each call's `[steps, batch]` rows, shared among the devices."""
+        return self._table.batches(calls)
 
     def map(
         self, function: Callable[[Array, Any], Array], option: Any, rows: np.ndarray
     ) -> np.ndarray:
         """`function(batch, option)` over the features of `rows`, with a result for each row."""
-        chunks = self.prefetch(list(in_rows_of(rows, self._chunk)[:, None]))
-        results = [np.asarray(self._apply(function, option, chunk)) for chunk in chunks]
-        return np.concatenate(results)[: len(rows)]
+        apply = _applier(self.layout, function, option)
+        chunks = self.batches(list(in_rows_of(rows, self.layout.chunk)[:, None]))
+        return np.concatenate([np.asarray(apply(chunk)) for chunk in chunks])[: len(rows)]
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The features of a few examples, on the host."""
+        return self.map(_unchanged, None, rows)
 
     def scaling(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and deviation of each bin and channel over (a sample of) `rows`."""
@@ -113,8 +137,8 @@ class Features:
         return means.mean(0).astype(np.float32), np.maximum(std, floor).astype(np.float32)
 
 
-def _fill(table: Array, chunk: Array, start: int) -> Array:
-    return jax.lax.dynamic_update_slice_in_dim(table, chunk[0], start, 0)
+def _unchanged(features: Array, _: None) -> Array:
+    return features
 
 
 def _moments(features: Array, axes: tuple[int, ...]) -> Array:

@@ -105,6 +105,12 @@ class CBCARM(nnx.Module):
         return self.cpca(x) if self.cpca else x
 
 
+def _unit_length(x: Float[Array, "b tokens heads d"]) -> Float[Array, "b tokens heads d"]:
+    """Along the tokens. In float16 the squares would overflow, and the 1e-12 would be zero."""
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    return (wide * lax.rsqrt(jnp.square(wide).sum(1, keepdims=True) + 1e-12)).astype(x.dtype)
+
+
 class CrossCovarianceAttention(nnx.Module):
     """Attention among channels rather than positions (Eqs. 13-14)."""
 
@@ -119,7 +125,7 @@ class CrossCovarianceAttention(nnx.Module):
         heads = self.log_temperature.shape[0]
         qkv = self.qkv(self.norm(x)).reshape(batch, height * width, 3, heads, -1)
         q, k, v = jnp.unstack(qkv, axis=2)
-        q, k = (z * lax.rsqrt(jnp.square(z).sum(1, keepdims=True) + 1e-12) for z in (q, k))
+        q, k = _unit_length(q), _unit_length(k)
         covariance = jnp.einsum("bnhq,bnhk->bhqk", q, k) * jnp.exp(-self.log_temperature[...])
         attention = nnx.softmax(covariance).astype(x.dtype)
         return self.project(jnp.einsum("bhqk,bnhk->bnhq", attention, v).reshape(x.shape))

@@ -1,19 +1,39 @@
-"""A network together with the scaling of its input."""
+"""A network together with the scaling of its input, and the precision that it runs in."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from uatr_jax import backend
 from uatr_jax.errors import UatrError
 from uatr_jax.models.network import Network
+from uatr_jax.precision import full_float32, multiply_adds
 from uatr_jax.types import Keys, Outputs
+
+# Deviations from the training mean at which float16 cuts its input, to leave the layers room.
+FLOAT16_REACH = 256
 
 
 class Scaling(nnx.Variable):
     """A statistic of the training part's features: stored with the weights, never trained."""
+
+
+def _set_flax_layers(network: Network, precision: str) -> None:
+    """Left without a `dtype`, Flax's own layers promote their input to their float32 weights.
+
+    The head stays in float32, and so do recurrent cells, whose state must keep its type.
+    """
+    layers = list(nnx.iter_modules(network))
+    spared = [("head",), *(path for path, layer in layers if isinstance(layer, nnx.RNNCellBase))]
+    for path, layer in layers:
+        unset = hasattr(layer, "param_dtype") and getattr(layer, "dtype", "") is None
+        if unset and not any(path[: len(start)] == start for start in spared):
+            layer.dtype = jnp.dtype(precision)  # type: ignore[attr-defined]
 
 
 class Classifier(nnx.Module):
@@ -27,18 +47,52 @@ class Classifier(nnx.Module):
         precision: str,
         resize: Callable[[Array], Array] = lambda features: features,
     ) -> None:
+        if precision != "float32":
+            _set_flax_layers(network, precision)
         self.network = network
-        self.mean = Scaling(jax.device_put(mean))
-        self.std = Scaling(jax.device_put(std))
+        self.rescale(mean, std)
         self.precision = precision
         self.resize = resize
 
+    def rescale(self, mean: np.ndarray, std: np.ndarray) -> None:
+        self.mean = Scaling(jax.device_put(mean))
+        self.std = Scaling(jax.device_put(std))
+
+    def train(self, **attributes: Any) -> None:
+        super().train(**attributes)
+        for path, layer in nnx.iter_modules(self.network) if self.network.frozen else ():
+            if isinstance(layer, nnx.BatchNorm) and path[0] != "head":
+                layer.use_running_average = True
+
     def __call__(self, features: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
         scaled = (features - self.mean[...]) / self.std[...]
-        outputs = self.network(self.resize(scaled.astype(self.precision)), keys)
+        if self.precision == "float16":
+            scaled = scaled.clip(-FLOAT16_REACH, FLOAT16_REACH)
+        with full_float32():
+            outputs = self.network(self.resize(scaled.astype(self.precision)), keys)
         if not isinstance(outputs, Outputs) or {part.ndim for part in outputs} != {2}:
             raise UatrError(
                 f"{type(self.network).__name__} must return uatr_jax.models.Outputs(logits, "
                 "embedding), each with a row for each example."
             )
-        return outputs
+        return Outputs(
+            *(part.astype(jnp.promote_types(part.dtype, np.float32)) for part in outputs)
+        )
+
+
+def runs_in(network: Network, shape: tuple[int, ...], precision: str) -> bool:
+    """Whether most of the network's multiply-adds would really be done in `precision`.
+
+    Code such as `x @ self.weights` promotes a 16-bit input back to float32.
+    """
+    if precision == "float32":
+        return True
+    model = Classifier(nnx.clone(network), np.zeros(()), np.ones(()), precision)
+    model.eval()
+    graph, state = nnx.split(model)
+    with backend.portable():
+        traced = jax.make_jaxpr(lambda state, x: nnx.merge(graph, state)(x))(
+            state, np.zeros((1, *shape), np.float32)
+        )
+    work = multiply_adds(traced.jaxpr)
+    return 2 * work[precision] >= work.total()

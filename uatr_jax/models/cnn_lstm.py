@@ -21,9 +21,16 @@ Activation = Literal["sigmoid", "tanh"]
 KERNEL = POOL = 3
 CONV_WIDTHS = (64, 128)
 LSTM_WIDTH = 32
+# The paper's sequence has 20 steps. Without the CNN it has 192, which would compile for minutes.
+MOST_UNROLLED = 24
 
 
 def _convolve_then_pool(x: Array, kernel: Array) -> Array:
+    if backend.name() in ("gpu", "tpu"):
+        # As a product: cuDNN would take the weights' gradient with a window as long as the input.
+        length = x.shape[2] - KERNEL + 1
+        windows = jnp.concatenate([x[:, :, tap : tap + length] for tap in range(KERNEL)], axis=-1)
+        return tile_max(lowerings.matmul(windows, jax.lax.collapse(kernel, 0, 3)), POOL)
     geometry = Geometry((1, KERNEL), padded=False)
     return tile_max(
         lowerings.fastest(geometry, x, kernel, backend.name())(geometry, x, kernel), POOL
@@ -84,7 +91,9 @@ class LSTM(nnx.Module):
             return (nnx.sigmoid(emit) * squash(cell), cell), None
 
         start = jnp.zeros((len(x), len(recurrent)), recurrent.dtype)
-        (hidden, _), _ = jax.lax.scan(step, (start, start), drives.swapaxes(0, 1))
+        # A GPU launches each turn of a loop from the host, and a step without loops at once.
+        unroll = MOST_UNROLLED if backend.name() == "gpu" else 1
+        (hidden, _), _ = jax.lax.scan(step, (start, start), drives.swapaxes(0, 1), unroll=unroll)
         return hidden
 
 

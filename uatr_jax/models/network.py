@@ -21,12 +21,14 @@ class Network(nnx.Module):
     """Axes of one example: 3 for `[height, width, channels]`, 1 for a vector."""
     hub_weights: ClassVar[str] = ""
     """The repository on the Hugging Face hub that `train.start_from=pretrained` means."""
+    frozen = False
 
     def __call__(self, x: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
         raise NotImplementedError
 
     def freeze(self) -> None:
         """Leaves only the head to be trained."""
+        self.frozen = True
         for path, layer in list(nnx.iter_modules(self)):
             for name, value in list(vars(layer).items()):
                 if isinstance(value, nnx.Param) and (*path, name)[0] != "head":

@@ -5,6 +5,8 @@ disagree after a kill, and no metric (such as a NaN) decides what is deleted.
 """
 
 import logging
+import shutil
+import tempfile
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,11 +18,15 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from uatr_jax.errors import UatrError
+from uatr_jax.runs import saved
 
 # A write can take longer than a small epoch, and what goes unsaved is merely run again. So the
 # writer rests this many times as long as it wrote, up to a limit.
 REST_RATIO = 15
 LONGEST_REST_S = 60.0
+# Google Drive uploads each write whole.
+DRIVE_REST_S = 600.0
+METADATA_BYTES = 2e6
 
 # Orbax logs dozens of lines for each save.
 logging.getLogger("absl").setLevel(logging.ERROR)
@@ -40,27 +46,45 @@ class _Manager(ocp.CheckpointManager):
         return False
 
 
+def _manager(folder: Path, read_only: bool) -> ocp.CheckpointManager:
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=ocp.checkpoint_managers.LatestN(1),
+        enable_async_checkpointing=False,
+        cleanup_tmp_directories=not read_only,
+        create=False,
+        read_only=read_only,
+        # Or it would wait for the other processes, which never write.
+        multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
+    )
+    return _Manager(folder, options=options)
+
+
+def _write(folder: Path, step: int, arrays: Mapping[str, Any], progress: Any) -> None:
+    # Asked first, since a write that fails halfway prints a traceback from each of Orbax's threads.
+    needed = sum(array.nbytes for array in jax.tree.leaves(arrays)) + METADATA_BYTES
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise OSError(
+            f"it takes {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free."
+        )
+    items = {name: ocp.args.StandardSave(named) for name, named in arrays.items()}
+    with _manager(folder, read_only=False) as manager:
+        manager.save(step, args=ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items))
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:200]
+
+
 class Checkpoints:
     """Saves in the background, inside a `with` block that ends by saving the last offer."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._on_drive = saved.on_google_drive(folder)
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._waiting: tuple[int, Mapping[str, Any], Any] | None = None
-        self._rested_at = -np.inf
-
-    def _manager(self, read_only: bool) -> ocp.CheckpointManager:
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=ocp.checkpoint_managers.LatestN(1),
-            enable_async_checkpointing=False,
-            cleanup_tmp_directories=not read_only,
-            create=False,
-            read_only=read_only,
-            # Or it would wait for the other processes, which never write.
-            multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
-        )
-        return _Manager(self._folder, options=options)
+        self._rested_at = time.monotonic() + DRIVE_REST_S if self._on_drive else -np.inf
 
     def restore(self, like: Mapping[str, Any]) -> tuple[dict[str, Any], Any] | None:
         """The latest trees, as NumPy arrays in the structure of `like`, and their progress.
@@ -69,7 +93,14 @@ class Checkpoints:
         """
         if not self._folder.is_dir():
             return None
-        with self._manager(read_only=True) as manager:
+        if slot := saved.newest_slot(self._folder):
+            with tempfile.TemporaryDirectory() as local:
+                saved.unpack(slot, Path(local))
+                return self._restore(Path(local), like)
+        return self._restore(self._folder, like)
+
+    def _restore(self, folder: Path, like: Mapping[str, Any]) -> tuple[dict[str, Any], Any] | None:
+        with _manager(folder, read_only=True) as manager:
             if (step := manager.latest_step()) is None:
                 return None
             items = {name: ocp.args.StandardRestore() for name in like}
@@ -78,9 +109,8 @@ class Checkpoints:
                     step, args=ocp.args.Composite(progress=ocp.args.JsonRestore(), **items)
                 )
             except Exception as error:  # Orbax and TensorStore raise many kinds.
-                cause = str(error).partition("\n")[0][:200]
                 raise UatrError(
-                    f"The checkpoint {self._folder / str(step)} is damaged: {cause}"
+                    f"The checkpoint {self._folder / str(step)} is damaged: {_first_line(error)}"
                 ) from error
         return {name: self._fit(stored[name], like[name]) for name in like}, stored["progress"]
 
@@ -114,22 +144,31 @@ class Checkpoints:
 
     def _save(self, step: int, trees: Mapping[str, Any], progress: Any) -> None:
         start = time.monotonic()
-        self._folder.mkdir(exist_ok=True)
-        items = {
-            name: ocp.args.StandardSave(by_name(jax.device_get(tree)))
-            for name, tree in trees.items()
-        }
-        with self._manager(read_only=False) as manager:
-            manager.save(
-                step, args=ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items)
-            )
+        arrays = {name: by_name(jax.device_get(tree)) for name, tree in trees.items()}
+        try:
+            self._folder.mkdir(exist_ok=True)
+            if self._on_drive:
+                with tempfile.TemporaryDirectory() as local:
+                    _write(Path(local), step, arrays, progress)
+                    saved.pack(Path(local, str(step)), self._folder)
+            else:
+                _write(self._folder, step, arrays, progress)
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise UatrError(
+                f"A checkpoint could not be written to {self._folder}: {_first_line(error)}\n"
+                "Any earlier one is kept. Make room there, or move the run folder to another disk "
+                "and give it as --workdir; the same command then resumes the run."
+            ) from error
         now = time.monotonic()
-        self._rested_at = now + min(REST_RATIO * (now - start), LONGEST_REST_S)
+        rest_s = min(REST_RATIO * (now - start), LONGEST_REST_S)
+        self._rested_at = now + (DRIVE_REST_S if self._on_drive else rest_s)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with self._writer:
             self._start()
             self._wait()
+        if failure is None:
+            saved.settle(self._folder)

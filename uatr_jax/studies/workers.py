@@ -1,8 +1,6 @@
 """Jobs in other processes, so that one that aborts or runs out of memory takes no others along."""
 
 import contextlib
-import importlib.metadata
-import importlib.util
 import multiprocessing
 import os
 import signal
@@ -15,7 +13,8 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
-from uatr_jax import cli, threads
+from uatr_jax import accelerators, cli, threads
+from uatr_jax.errors import UatrError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -25,15 +24,9 @@ GRACE_S = 25
 MOST_WORKERS = 8
 
 
-def _has_accelerator_plugin() -> bool:
-    """Asking JAX would take the device from the workers."""
-    plugins = importlib.metadata.entry_points(group="jax_plugins")
-    return bool(plugins or importlib.util.find_spec("libtpu"))
-
-
 def default_workers(small: bool) -> int:
-    """`small` says whether a network needs no more than one core."""
-    return min(threads.CORES, MOST_WORKERS) if small and not _has_accelerator_plugin() else 1
+    """One for each accelerator; without any, one a core if the network is `small` enough."""
+    return accelerators.find().number or (min(threads.CORES, MOST_WORKERS) if small else 1)
 
 
 def _serve(make_work: Callable[[], Callable[[Any], Any]], pipe: Connection, quiet: bool) -> None:
@@ -43,8 +36,6 @@ def _serve(make_work: Callable[[], Callable[[Any], Any]], pipe: Connection, quie
 
     def serve() -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent passes it on, once.
-        if quiet:  # They share the accelerator.
-            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which an exit would leak.
         work = make_work()
         with contextlib.suppress(EOFError):
@@ -73,6 +64,20 @@ def _share_of_cores(slot: int, slots: int) -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
+@contextlib.contextmanager
+def _share_of_devices(slot: int, slots: int) -> Iterator[None]:
+    """Set before a worker starts, since importing the user's script may already start JAX."""
+    share = accelerators.share_for(slot, slots)
+    before = {name: os.environ[name] for name in share if name in os.environ}
+    os.environ.update(share)
+    try:
+        yield
+    finally:
+        for name in share:
+            del os.environ[name]
+        os.environ.update(before)
+
+
 def map_in_workers(
     make_work: Callable[[], Callable[[Job], Result]],
     jobs: Sequence[Job],
@@ -82,6 +87,8 @@ def map_in_workers(
     """Results as they come. Each worker calls `make_work` once; several work in silence."""
     context, waiting = multiprocessing.get_context("spawn"), list(jobs)
     slots, started = min(slots, len(jobs)), []
+    if slots > 1 and (found := accelerators.find()).platform == "tpu" and slots > found.number:
+        raise UatrError(f"Workers cannot share a TPU chip. Use --workers={found.number} or fewer.")
     busy: dict[Any, tuple[int, Any, Job]] = {}
 
     def assign(slot: int, process: Any = None, pipe: Any = None) -> None:
@@ -90,7 +97,7 @@ def map_in_workers(
         if process is None:
             pipe, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(make_work, theirs, slots > 1))
-            with _share_of_cores(slot, slots), theirs:
+            with _share_of_devices(slot, slots), _share_of_cores(slot, slots), theirs:
                 process.start()
             started.append((process, pipe))
         busy[pipe] = slot, process, waiting.pop(0)

@@ -1,6 +1,5 @@
 """Trains a classifier, fits its confidence on validation, and scores it on the test part."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -9,24 +8,24 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uatr_jax import frontends, hosts, losses, models, runtime
+from uatr_jax import frontends, hosts, losses, models, precision
 from uatr_jax.confidence import band, calibration, novelty
 from uatr_jax.config import Settings
 from uatr_jax.console import count, say
-from uatr_jax.data import sampling, seen
+from uatr_jax.data import placement, sampling, seen
 from uatr_jax.data import source as sources
-from uatr_jax.data.features import Features, in_rows_of, memory_budget, spread_sample
-from uatr_jax.data.noise import with_noise
+from uatr_jax.data.features import Features, in_rows_of, layout_of, spread_sample
 from uatr_jax.data.splits import Split
 from uatr_jax.metrics import classification_scores
-from uatr_jax.models.classifier import Classifier
+from uatr_jax.models.classifier import Classifier, runs_in
 from uatr_jax.runs import RunDir, Samples
-from uatr_jax.training import optimizers, parallel, start
+from uatr_jax.training import manifest, optimizers, parallel, start
 from uatr_jax.training.loop import Loop
 from uatr_jax.training.reuse import Reuse
+from uatr_jax.training.robustness import Robustness
 from uatr_jax.training.state import Evaluation, Weights
 from uatr_jax.training.steps import Programs, Steps
-from uatr_jax.training.trainer import Trainer, steps_per_epoch
+from uatr_jax.training.trainer import Trainer, call_shape, device_bytes, steps_per_epoch
 
 EMBEDDINGS_KEPT, PICTURED_CLASSES = 1000, 8
 # How many examples stand for a part in what confidence is fitted to.
@@ -39,8 +38,9 @@ class Classification:
         """Refuses what it can before any data are read."""
         parallel.check_batch_size(settings.train.batch_size)
         self.settings, self.frontend = settings, frontends.build(**settings.frontend)
-        self.shape = self.frontend.output_shape(self.frontend.input_shape(settings.data))
-        self.precision, self.reuse = runtime.choose_precision(settings.train.precision), reuse
+        self.inputs = self.frontend.input_shape(settings.data)
+        self.shape = self.frontend.output_shape(self.inputs)
+        self.precision, self.reuse = precision.choose(settings.train.precision), reuse
         self.medium, self.reading = self.frontend.medium, self.frontend.reading
 
     def prepare(self, source: sources.Source, split: Split, run: RunDir) -> seen.Seen | None:
@@ -52,6 +52,7 @@ class Classification:
             seed=settings.seed,
             **settings.model,
         )
+        self._check_precision()
         self.num_params = sum(
             leaf.size for leaf in jax.tree.leaves(nnx.state(self.network, nnx.Param))
         )
@@ -74,6 +75,13 @@ class Classification:
         nnx.update(self.network, jax.tree.unflatten(structure, jax.device_put(arrays)))
         return known
 
+    def _check_precision(self) -> None:
+        name, wanted = self.settings.model["name"], self.precision
+        key = (self.settings.model, self.shape, wanted)
+        if not self.reuse("precision", key, lambda: runs_in(self.network, self.shape, wanted)):
+            say(f"Most of {name}'s products are in float32 whatever its input, so it runs in that.")
+            self.precision = "float32"
+
     @staticmethod
     def headline(result: Mapping[str, Any]) -> str:
         return "Test accuracy {accuracy:.3f}, macro-F1 {macro_f1:.3f}".format(**result["test"])
@@ -81,14 +89,17 @@ class Classification:
     def fit_and_test(self, run: RunDir) -> dict[str, Any]:
         trainer, classes = self._build_trainer(), self.source.classes
         rows = {part: self.split.rows(part) for part in SCORED_PARTS}
-        best, epoch = Loop(trainer, rows["validation"], classes, self.settings.train, run).fit()
+        loop = Loop(trainer, rows["validation"], classes, self.settings.train, run)
+        manifest.record_attempt(run, self.precision, loop.step, loop.total_steps)
+        best, epoch = loop.fit()
+        say("Calibrating on validation, then testing and drawing the report.")
         heard = {part: trainer.evaluate(best, own, final=True) for part, own in rows.items()}
         calibrated = calibration.fit(
             heard["validation"].logits, trainer.labels[rows["validation"]], self._scores
         )
         limits = self._fit_limits(trainer, best, heard["validation"].embedding)
         run.write_arrays("confidence", {"calibration": calibrated} | limits)
-        run.write_arrays("samples", self._samples(rows["test"], heard["test"]))
+        run.write_arrays("samples", self._samples(trainer.features, rows["test"], heard["test"]))
         result: dict[str, Any] = {
             "num_params": self.num_params,
             "best_epoch": epoch,
@@ -99,8 +110,12 @@ class Classification:
             table = self.split.table.loc[own].assign(predicted=np.array(classes)[predicted])
             run.write_predictions(part, table, classes, scores)
             result[part] = classification_scores(trainer.labels[own], predicted, classes, scores)
-        for snr_db in self.settings.test.snr_db:
-            result.setdefault("noise", []).append(self._in_noise(trainer, best, snr_db))
+        robustness = Robustness(trainer, best, self.source, self.frontend, self.settings.train)
+        if snrs_db := self.settings.test.snr_db:
+            result["noise"] = [robustness.in_noise(snr_db, rows) for snr_db in snrs_db]
+        if self.medium == "audio":
+            as_recorded = heard["validation"].predicted
+            result["responses"] = robustness.to_responses(rows["validation"], as_recorded)
         return result
 
     def _scores(self, logits: np.ndarray) -> np.ndarray:
@@ -108,36 +123,51 @@ class Classification:
         blocks = logits[in_rows_of(np.arange(len(logits)), SCORED_AT_ONCE)]
         return np.concatenate([self.loss.scores(block) for block in blocks])[: len(logits)]
 
-    def _features(self, read: Any, budget_bytes: float) -> Features:
-        examples = len(self.source.examples)
-        return Features(read, examples, self.frontend, parallel.by_example(), budget_bytes)
+    def _features(self, programs: Programs) -> Features:
+        """On an accelerator the step is compiled first, to learn how much room it leaves."""
+        train, read, examples = self.settings.train, self.source.read, len(self.source.examples)
+        layout = layout_of(self.frontend, self.inputs, self.precision, parallel.by_example())
+        trained = len(self.split.rows("train"))
+        call = call_shape(layout.shape, train.batch_size, trained, train.steps_per_call)
+        reserved = device_bytes(programs.compile(call), call) if placement.device_limit() else 0
+        place = hosts.from_leader(lambda: placement.choose(layout, examples, train, reserved))
+        devices = count(jax.device_count(), jax.default_backend().upper())
+        say(
+            f"{self.settings.model['name']} on {devices} in {self.precision}; "
+            f"{placement.describe(place, layout, examples)}."
+        )
+        if advice := parallel.advice_on_devices(train.batch_size, self.shape):
+            say(advice)
+        made_from = (read, examples, self.frontend, layout, place, train.deterministic)
+        return self.reuse("features", made_from, lambda: Features(*made_from))
 
     def _build_trainer(self) -> Trainer:
         """Everything that is fitted to data here is fitted to the training part alone."""
         settings, train, rows = self.settings, self.settings.train, self.split.rows("train")
-        read, budget = self.source.read, memory_budget(train.feature_memory_gb)
-        features = self.reuse(
-            "features", (read, self.frontend, budget), lambda: self._features(read, budget)
-        )
-        devices = count(jax.device_count(), jax.default_backend().upper())
-        kept = "kept in memory" if features.resident else "streamed"
-        say(f"{settings.model['name']} on {devices} in {self.precision}; features are {kept}.")
-        model = Classifier(
-            self.network, *features.scaling(rows), self.precision, self.frontend.resize
-        )
+        unfitted = np.ones(self.frontend.scaling_shape(self.inputs), np.float32)
+        model = Classifier(self.network, unfitted, unfitted, self.precision, self.frontend.resize)
         optimizer = functools.partial(optimizers.build, settings.optimizer)
         recipe = settings.model_dump(exclude={"seed", "data", "train", "test"})
+        modes = (train.frozen, train.deterministic, self.precision)
         programs = self.reuse(
             "programs",
-            (recipe, train.frozen, self.precision, self.shape, len(self.source.classes)),
-            lambda: Programs(model, self.loss, optimizer, settings.augment),
+            (recipe, modes, self.inputs, len(self.source.classes)),
+            lambda: Programs(model, self.loss, optimizer, settings.augment, train.deterministic),
         )
+        features = self._features(programs)
+        model.rescale(*features.scaling(rows))
         total_steps = train.epochs * steps_per_epoch(len(rows), train.batch_size)
         return Trainer(
-            Steps(programs, model, self.loss.class_counts, total_steps, settings.seed),
-            *(features, self.source.labels, rows, train.batch_size, settings.seed),
-            train.steps_per_call,
-            sampling.weights(self.split.table.loc[rows], train.balance, train.group_balance),
+            steps=Steps(programs, model, self.loss.class_counts, total_steps, settings.seed),
+            features=features,
+            labels=self.source.labels,
+            train_rows=rows,
+            batch_size=train.batch_size,
+            seed=settings.seed,
+            steps_per_call=train.steps_per_call,
+            weights=sampling.weights(
+                self.split.table.loc[rows], train.balance, train.group_balance
+            ),
         )
 
     def _fit_limits(
@@ -168,23 +198,15 @@ class Classification:
             limits["band"] = band.fit(clips, self.frontend.sample_rate, top_hz)
         return limits
 
-    def _samples(self, rows: np.ndarray, evaluation: Evaluation[np.ndarray]) -> Samples:
+    def _samples(
+        self, features: Features, rows: np.ndarray, evaluation: Evaluation[np.ndarray]
+    ) -> Samples:
         labels = self.source.labels[rows]
         pictured = np.unique(labels, return_index=True)[1][:PICTURED_CLASSES]
         return Samples(
             embeddings=spread_sample(evaluation.embedding, EMBEDDINGS_KEPT),
             embedding_labels=spread_sample(labels, EMBEDDINGS_KEPT),
-            features=np.asarray(self.frontend.compact(self.source.read(rows[pictured]))),
+            features=features.take(rows[pictured]),
             feature_labels=labels[pictured],
             channel_names=np.array(self.frontend.channel_names, str),
         )
-
-    def _in_noise(self, trainer: Trainer, weights: Weights, snr_db: float) -> dict[str, Any]:
-        features = self._features(with_noise(self.source.read, snr_db), 0)
-        noisy, figures = dataclasses.replace(trainer, features=features), {}
-        for part in SCORED_PARTS:
-            rows = self.split.rows(part)
-            predicted = noisy.evaluate(weights, rows, final=True).predicted
-            scores = classification_scores(trainer.labels[rows], predicted, self.source.classes)
-            figures[part] = {key: scores[key] for key in ("accuracy", "macro_f1", "confusion")}
-        return {"snr_db": snr_db, **figures}

@@ -17,9 +17,11 @@ from uatr_jax.metrics import classification_scores
 from uatr_jax.runs import Metrics, RunDir
 from uatr_jax.training import parallel
 from uatr_jax.training.state import Totals, Weights
+from uatr_jax.training.steps import loss_scale
 from uatr_jax.training.trainer import Trainer
 
 MID_EPOCH_CHECKPOINT_S = 30.0
+LEAST_LOSS_SCALE = 2.0**-8
 
 
 @dataclasses.dataclass
@@ -33,6 +35,8 @@ class Progress:
     loss_sum: float = 0.0
     accuracy_sum: float = 0.0
     seconds: float = 0.0
+    loss_scale: tuple[float, int] | None = None
+    """Kept here rather than with the arrays, so that a run can resume in another precision."""
 
 
 def _merit(row: Metrics) -> tuple[float, float]:
@@ -61,12 +65,16 @@ class Loop:
         self.epochs, self.averaging, self.run = settings.epochs, settings.choose == "average", run
         self.first_choice = min(int(settings.choose_after * self.epochs + 1e-6) + 1, self.epochs)
         self.refit_epochs = {round(share * self.epochs) for share in settings.refit_at}
+        self.total_steps = self.epochs * trainer.steps_per_epoch
         self.checkpoints = run.checkpoints()
         self.state, self.progress = trainer.steps.initial_state(), Progress()
-        like = {"state": self.state, "best": self.state.weights}
+        like = {"state": self.state._replace(loss_scale=None), "best": self.state.weights}
         if stored := hosts.from_leader(lambda: self.checkpoints.restore(like)):
             trees, self.progress = parallel.replicate(stored[0]), Progress(**stored[1])
-            self.state, self.best = trees["state"], trees["best"]
+            scale = self.state.loss_scale
+            if scale is not None and self.progress.loss_scale:
+                scale = parallel.replicate(loss_scale(*self.progress.loss_scale))
+            self.state, self.best = trees["state"]._replace(loss_scale=scale), trees["best"]
             epochs, steps = len(self.progress.history), self.progress.steps
             say(f"Resuming after {count(epochs, 'epoch')} and {count(steps, 'step')}.")
         else:
@@ -79,13 +87,13 @@ class Loop:
     def fit(self) -> tuple[Weights, int]:
         """Runs the remaining epochs. Gives the chosen weights, and their last epoch."""
         if len(self.progress.history) < self.epochs:
-            say("Compiling the train step; later runs reuse it.")
-            self.trainer.compile(self.state)
-        total = self.epochs * self.trainer.steps_per_epoch
+            self.trainer.compile()
         with (
             self.checkpoints,
             self.run.metrics_log(self.progress.history) as log,
-            progress("Training", total=total, initial=self.step, unit="step", delay=0) as self.bar,
+            progress(
+                "Training", total=self.total_steps, initial=self.step, unit="step", delay=0
+            ) as self.bar,
         ):
             while len(self.progress.history) < self.epochs:
                 self._train_epoch()
@@ -121,6 +129,8 @@ class Loop:
     def _finish_epoch(self) -> Metrics:
         done, rows = self.progress, self.validation_rows
         epoch = len(done.history) + 1
+        if self.state.loss_scale is not None and self.state.loss_scale.scale < LEAST_LOSS_SCALE:
+            raise self._divergence("The gradients overflowed at every loss scale")
         if epoch in self.refit_epochs:
             self.state = self.trainer.refit(self.state)
         evaluation = self.trainer.evaluate(self.state.weights, rows)
@@ -155,21 +165,22 @@ class Loop:
         return row
 
     def _checkpoint(self) -> None:
+        if (scale := jax.device_get(self.state.loss_scale)) is not None:
+            self.progress.loss_scale = float(scale.scale), int(scale.fin_steps)
+        state = parallel.replicate(self.state._replace(loss_scale=None))
         self.checkpoints.offer(
-            self.step,
-            {"state": parallel.replicate(self.state), "best": self.best},
-            vars(copy.copy(self.progress)),
+            self.step, {"state": state, "best": self.best}, vars(copy.copy(self.progress))
         )
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
-            best = self.progress.best_epoch
-            kept = (
-                f"The best checkpoint, of epoch {best}, is kept in {self.run.path}. "
-                if best
-                else ""
-            )
-            raise UatrError(
-                f"The loss became {loss} in epoch {len(self.progress.history) + 1}, so training "
-                f"has stopped. {kept}Try a lower --config.optimizer.learning_rate in a new workdir."
-            )
+            raise self._divergence(f"The loss became {loss}")
+
+    def _divergence(self, cause: str) -> UatrError:
+        best = self.progress.best_epoch
+        kept = f"The best checkpoint, of epoch {best}, is kept in {self.run.path}. " if best else ""
+        wider = "" if self.state.loss_scale is None else "--config.train.precision=float32 or "
+        return UatrError(
+            f"{cause} in epoch {len(self.progress.history) + 1}, so training has stopped. "
+            f"{kept}Try {wider}a lower --config.optimizer.learning_rate in a new workdir."
+        )

@@ -7,9 +7,11 @@ from typing import Any
 
 import jax
 
+from uatr_jax import hosts
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.recipe import own_parts
+from uatr_jax.runs import RunDir
 
 LIBRARIES = (
     *("uatr-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
@@ -17,9 +19,7 @@ LIBRARIES = (
 )
 
 
-def describe(
-    precision: str, source: Source, split: Split, config: Mapping[str, Any]
-) -> dict[str, Any]:
+def _machine(precision: str) -> dict[str, Any]:
     installed = {
         name: package.version
         for name in LIBRARIES
@@ -29,6 +29,28 @@ def describe(
         "versions": {"python": platform.python_version(), **installed},
         "devices": [device.device_kind for device in jax.devices()],
         "precision": precision,
+    }
+
+
+def record_attempt(run: RunDir, precision: str, first_step: int, total_steps: int) -> None:
+    """Names the machine that trains from `first_step` on, and lists any that trained before it."""
+    if not hosts.leading() or first_step == total_steps:
+        return
+    stored, machine = run.manifest(), _machine(precision)
+    last = {key: stored[key] for key in machine}
+    if last == machine:
+        return
+    earlier = stored.get("earlier_attempts", [])
+    if first_step > max((attempt["until_step"] for attempt in earlier), default=0):
+        earlier = [*earlier, last | {"until_step": first_step}]
+    run.update_manifest(machine | {"earlier_attempts": earlier})
+
+
+def describe(
+    precision: str, source: Source, split: Split, config: Mapping[str, Any]
+) -> dict[str, Any]:
+    return {
+        **_machine(precision),
         "simulated": source.simulated,
         "classes": source.classes,
         "data_fingerprint": source.fingerprint,

@@ -1,6 +1,6 @@
 """Data parallelism: every device, on any host, holds the whole state and a share of each batch."""
 
-import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,16 +8,18 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from uatr_jax import backend
 from uatr_jax.errors import UatrError
 
 AXIS = "devices"
+# A rule of thumb: on fewer input values a step, a GPU waits more for launches than for arithmetic.
+FEWEST_VALUES_A_GPU = 2e6
 
 Tree = TypeVar("Tree")
 
 
-@functools.cache
 def _mesh() -> Mesh:
-    return Mesh(np.array(jax.devices()), (AXIS,))
+    return Mesh(np.array(backend.devices()), (AXIS,))
 
 
 def shared_axis() -> str | None:
@@ -53,6 +55,19 @@ def check_batch_size(batch_size: int) -> None:
             f"train.batch_size is {batch_size}, which {devices} devices cannot share equally. "
             f"Use a multiple of {devices}, such as --config.train.batch_size={choices}."
         )
+
+
+def advice_on_devices(batch_size: int, shape: tuple[int, ...]) -> str | None:
+    """Says so if the batch is too small for several GPUs to be faster than one."""
+    devices = _mesh().size
+    share = batch_size // devices
+    if backend.name() != "gpu" or devices == 1 or share * math.prod(shape) >= FEWEST_VALUES_A_GPU:
+        return None
+    return (
+        f"Each of the {devices} GPUs gets only {share} examples a step, and they must exchange "
+        "results several times in it, so one GPU may well be faster: set CUDA_VISIBLE_DEVICES=0. "
+        "The sweep command keeps them all busy, with a run on each."
+    )
 
 
 def over_devices(step: Callable[[Any, Any], Any], *, agree: bool) -> Callable[[Any, Any], Any]:

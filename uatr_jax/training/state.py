@@ -4,6 +4,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import optax
 from flax import nnx
+from flax.training.dynamic_scale import DynamicScale
 from jax import Array
 
 Values = TypeVar("Values")
@@ -19,6 +20,8 @@ class TrainState(NamedTuple):
     weights: Weights
     optimizer: optax.OptState
     step: Array
+    loss_scale: DynamicScale | None = None
+    """Only in float16, whose small gradients would otherwise round to zero."""
 
 
 class Constants(NamedTuple):

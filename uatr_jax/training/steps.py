@@ -10,21 +10,57 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
+from flax.training.dynamic_scale import DynamicScale
 from jax import Array, lax
 
 from uatr_jax import runtime
 from uatr_jax.config import AugmentSettings
+from uatr_jax.console import say
 from uatr_jax.data.augment import augment, mix, over_views
 from uatr_jax.losses import Loss
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.models.layers import BatchNorm
+from uatr_jax.precision import full_float32
 from uatr_jax.training import bundling, parallel
 from uatr_jax.training.state import Constants, Evaluation, Totals, TrainState, Weights
 from uatr_jax.types import Batch
 
+# Lower than the usual 65,536, so that a short run does not spend its first steps on halving it.
+FIRST_LOSS_SCALE = 4096.0
+STEPS_TO_DOUBLE_LOSS_SCALE = 500
+
 
 def _weights_of(model: Classifier) -> Weights:
     return Weights(*nnx.state(model, nnx.Param, ...))
+
+
+def loss_scale(scale: float = FIRST_LOSS_SCALE, finite_steps: int = 0) -> DynamicScale:
+    arrays: Any = {"scale": np.float32(scale), "fin_steps": np.int32(finite_steps)}
+    return DynamicScale(growth_interval=STEPS_TO_DOUBLE_LOSS_SCALE, **arrays)
+
+
+def _constants(seed: int, total_steps: int, class_counts: Any) -> Constants:
+    return Constants._make(
+        np.asarray(value, np.int32) for value in (seed, total_steps, class_counts)
+    )
+
+
+def _abstract(tree: Any) -> Any:
+    """The shapes of arrays that every device holds."""
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=parallel.everywhere()), tree
+    )
+
+
+def _in_full_float32(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Around a whole step, since hand-written gradients are traced outside the network's call."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Any) -> Any:
+        with full_float32():
+            return function(*arguments)
+
+    return wrapped
 
 
 class Programs:
@@ -36,9 +72,13 @@ class Programs:
         loss: Loss,
         optimizer: Callable[[Array], optax.GradientTransformation],
         augmentation: AugmentSettings | None = None,
+        deterministic: bool = False,
     ) -> None:
         """`optimizer` makes one for a number of steps."""
-        self._loss, self.optimizer = loss, optimizer
+        self._loss, self._optimizer = loss, optimizer
+        self._scales_loss = model.precision == "float16"
+        self._state = _abstract(self.first_state(_weights_of(model)))
+        self._compiled: dict[tuple[int, ...], jax.stages.Compiled] = {}
         self.augmentation = augmentation or AugmentSettings()
         for _, layer in nnx.iter_modules(model):
             if isinstance(layer, BatchNorm | nnx.BatchNorm):
@@ -51,7 +91,7 @@ class Programs:
         jit = functools.partial(
             jax.jit,
             out_shardings=parallel.everywhere(),
-            compiler_options=runtime.compiler_options(),
+            compiler_options=runtime.compiler_options(deterministic=deterministic),
         )
         train = parallel.over_devices(self._train_some, agree=True)
         self.train = jit(
@@ -65,9 +105,33 @@ class Programs:
         }
         self.refit = jit(self._refit)
 
+    def first_state(self, weights: Weights) -> TrainState:
+        # Adam and Lion start from zeros, which JAX would compile a program for, shape by shape.
+        shapes = jax.eval_shape(
+            lambda params: self._optimizer(jnp.int32(1)).init(params), weights.params
+        )
+        optimizer = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+        step: Any = np.int32(0)
+        return TrainState(weights, optimizer, step, loss_scale() if self._scales_loss else None)
+
+    def trace(self, call_shape: tuple[int, ...]) -> jax.stages.Traced:
+        """The train step for `[steps, batch, ...]` features, which need not exist yet."""
+        features: Any = jax.ShapeDtypeStruct(call_shape, np.float32, sharding=parallel.by_example())
+        labels: Any = np.zeros(call_shape[:2], np.int32)
+        constants = _abstract(_constants(0, 1, self._loss.class_counts))
+        return self.train.trace(self._state, Batch(features, labels), np.int32(1), constants)
+
+    def compile(self, call_shape: tuple[int, ...]) -> jax.stages.Compiled:
+        """`train` then finds it ready."""
+        if call_shape not in self._compiled:
+            say("Compiling the train step; later runs reuse it.")
+            self._compiled[call_shape] = self.trace(call_shape).lower().compile()
+        return self._compiled[call_shape]
+
     def _bound_loss(self, constants: Constants) -> Loss:
         return dataclasses.replace(self._loss, class_counts=constants.class_counts)
 
+    @_in_full_float32
     def _train_some(
         self, shared: tuple[TrainState, Array, Constants], batches: Batch
     ) -> tuple[TrainState, Totals]:
@@ -112,14 +176,25 @@ class Programs:
             totals = Totals(loss, (outputs.logits.argmax(-1) == batch.labels).mean())
             return loss + model.network.penalty(), (_weights_of(model).stats, totals)
 
-        params = state.weights.params
-        gradients, (stats, totals) = jax.grad(objective, has_aux=True)(params)
-        if axis := parallel.shared_axis():
-            gradients, totals = lax.pmean((gradients, totals), axis)
-        method = self.optimizer(constants.total_steps)
-        params, optimizer = bundling.update(method, gradients, state.optimizer, params)
-        return TrainState(Weights(params, stats), optimizer, state.step + 1), totals
+        params, axis, scale = state.weights.params, parallel.shared_axis(), state.loss_scale
+        if scale is None:
+            gradients, (stats, totals) = jax.grad(objective, has_aux=True)(params)
+            if axis:
+                gradients = lax.pmean(gradients, axis)
+        else:
+            differentiate = scale.value_and_grad(objective, has_aux=True, axis_name=axis)
+            scale, finite, (_, (stats, totals)), gradients = differentiate(params)
+        if axis:
+            totals = lax.pmean(totals, axis)
+        method = self._optimizer(constants.total_steps)
+        stepped = bundling.update(method, gradients, state.optimizer, params)
+        if scale is not None:  # A step whose gradients overflowed only lowers the scale.
+            keep = functools.partial(jnp.where, finite)
+            stepped = jax.tree.map(keep, stepped, (params, state.optimizer))
+        params, optimizer = stepped
+        return TrainState(Weights(params, stats), optimizer, state.step + 1, scale), totals
 
+    @_in_full_float32
     def _evaluate_one(
         self, averaged: bool, shared: tuple[Weights, Constants], batches: Batch
     ) -> Evaluation[Array]:
@@ -130,6 +205,7 @@ class Programs:
         )
         return Evaluation(self._bound_loss(constants)(logits, labels), logits, embedding)
 
+    @_in_full_float32
     def _refit(self, weights: Weights, embeddings: Array) -> Weights:
         model = nnx.merge(self._evaluating, *weights, copy=True)
         model.network.refit(embeddings)
@@ -147,25 +223,17 @@ class Steps:
         total_steps: int,
         seed: int = 0,
     ) -> None:
-        self._programs, self._initial, self.refit = programs, _weights_of(model), programs.refit
-        given = (np.asarray(value, np.int32) for value in (seed, total_steps, class_counts))
-        self._constants = parallel.replicate(Constants._make(given))
+        self.programs, self._initial, self.refit = programs, _weights_of(model), programs.refit
+        self._constants = parallel.replicate(_constants(seed, total_steps, class_counts))
 
     def initial_state(self) -> TrainState:
-        # Adam and Lion start from zeros, which JAX would compile a program for, shape by shape.
-        init = self._programs.optimizer(jnp.int32(1)).init
-        shapes = jax.eval_shape(init, self._initial.params)
-        optimizer = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
-        return parallel.replicate(TrainState(self._initial, optimizer, jnp.int32(0)))
+        return parallel.replicate(self.programs.first_state(self._initial))
 
     def train(self, state: TrainState, batches: Batch, count: int) -> tuple[TrainState, Totals]:
         """Takes a step on each of the first `count` batches. `state` is used up."""
-        return self._programs.train(state, batches, np.int32(count), self._constants)
-
-    def lower(self, state: TrainState, batches: Batch) -> jax.stages.Lowered:
-        return self._programs.train.lower(state, batches, np.int32(1), self._constants)
+        return self.programs.train(state, batches, np.int32(count), self._constants)
 
     def evaluate(self, weights: Weights, batches: Batch, final: bool = False) -> Evaluation[Array]:
         """Of one batch. Views are averaged only when `final`, to keep the epochs short."""
-        averaged = final and self._programs.augmentation.average_views
-        return self._programs.evaluate[averaged]((weights, self._constants), batches)
+        averaged = final and self.programs.augmentation.average_views
+        return self.programs.evaluate[averaged]((weights, self._constants), batches)

@@ -3,11 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
-from uatr_jax import runtime
+from uatr_jax import backend, runtime
+from uatr_jax.console import progress
 from uatr_jax.data.features import Features, in_rows_of, spread_sample
 from uatr_jax.data.sampling import epoch_order
 from uatr_jax.training.state import Evaluation, Totals, TrainState, Weights
@@ -21,10 +23,35 @@ MOST_STEPS_PER_CALL = 128
 MOST_CALL_BYTES = {"cpu": 2e6, "accelerator": 128e6}
 # Evaluation keeps no activations, so an accelerator that can train a batch can evaluate two.
 EVALUATION_BATCHES = 2
+# Beside the step's own: the best weights and two checkpoints; and the calls that are on their way.
+STATE_COPIES, QUEUED_CALLS = 3, 4
 
 
 def steps_per_epoch(examples: int, batch_size: int) -> int:
     return math.ceil(examples / batch_size)
+
+
+def call_shape(
+    features: tuple[int, ...], batch_size: int, examples: int, most_steps: int | None = None
+) -> tuple[int, ...]:
+    """`[steps, batch, ...]`: the features that one call of the train step takes."""
+    step_bytes = 4 * batch_size * math.prod(features)
+    on_cpu = backend.name() == "cpu"
+    fitting = int(MOST_CALL_BYTES["cpu" if on_cpu else "accelerator"] / step_bytes)
+    fitting = 1 if on_cpu and len(features) > 1 else fitting
+    steps = most_steps or int(np.clip(fitting, 1, MOST_STEPS_PER_CALL))
+    # An accelerator gathers spare batches far sooner than it compiles for another fold's size.
+    if on_cpu or most_steps:
+        in_epoch = steps_per_epoch(examples, batch_size)
+        steps = math.ceil(in_epoch / math.ceil(in_epoch / steps))
+    return (steps, batch_size, *features)
+
+
+def device_bytes(step: jax.stages.Compiled, call: tuple[int, ...]) -> int:
+    """What training needs of each device beside the features, by the compiler's own figures."""
+    memory: Any = step.memory_analysis()
+    own = memory.temp_size_in_bytes + memory.argument_size_in_bytes
+    return own + STATE_COPIES * memory.output_size_in_bytes + QUEUED_CALLS * 4 * math.prod(call)
 
 
 @dataclasses.dataclass
@@ -40,13 +67,11 @@ class Trainer:
     """How often each of `train_rows` is drawn, if not once an epoch."""
 
     def __post_init__(self) -> None:
-        on_cpu = jax.default_backend() == "cpu"
-        self.steps_per_epoch = steps_per_epoch(len(self.train_rows), self.batch_size)
-        step_bytes = 4 * self.batch_size * math.prod(self.features.shape)
-        fitting = int(MOST_CALL_BYTES["cpu" if on_cpu else "accelerator"] / step_bytes)
-        fitting = 1 if on_cpu and len(self.features.shape) > 1 else fitting
-        most = self.steps_per_call or np.clip(fitting, 1, MOST_STEPS_PER_CALL)
-        self._call_steps = math.ceil(self.steps_per_epoch / math.ceil(self.steps_per_epoch / most))
+        examples, on_cpu = len(self.train_rows), backend.name() == "cpu"
+        self.steps_per_epoch = steps_per_epoch(examples, self.batch_size)
+        self._call_shape = call_shape(
+            self.features.shape, self.batch_size, examples, self.steps_per_call
+        )
         self._evaluation_size = self.batch_size * (1 if on_cpu else EVALUATION_BATCHES)
 
     def order(self, epoch: int) -> np.ndarray:
@@ -55,14 +80,13 @@ class Trainer:
         return in_rows_of(shuffled, self.batch_size)
 
     def _batches(self, calls: list[np.ndarray]) -> Iterator[Batch]:
-        for rows, features in zip(calls, self.features.prefetch(calls), strict=True):
+        for rows, features in zip(calls, self.features.batches(calls), strict=True):
             yield Batch(features, self.labels[rows])
 
-    def compile(self, state: TrainState) -> None:
+    def compile(self) -> None:
         """Compiles the train step now, so that no epoch's rate includes it."""
-        [batches] = self._batches([self.order(0)[: self._call_steps]])
-        compiled = self.steps.lower(state, batches).compile()
-        if jax.default_backend() == "cpu" and (memory := compiled.memory_analysis()):
+        compiled = self.steps.programs.compile(self._call_shape)
+        if backend.name() == "cpu" and (memory := compiled.memory_analysis()):
             runtime.reuse_freed_memory(memory.temp_size_in_bytes)
 
     def train(
@@ -72,9 +96,9 @@ class Trainer:
 
         A yielded state is donated to the next call, so copy it to keep it.
         """
-        order = self.order(epoch)[first_step:]
-        calls = np.split(order, range(self._call_steps, len(order), self._call_steps))
-        padded = [np.resize(rows, (self._call_steps, self.batch_size)) for rows in calls]
+        order, steps = self.order(epoch)[first_step:], self._call_shape[0]
+        calls = np.split(order, range(steps, len(order), steps))
+        padded = [np.resize(rows, (steps, self.batch_size)) for rows in calls]
         for rows, batches in zip(calls, self._batches(padded), strict=True):
             state, totals = self.steps.train(state, batches, len(rows))
             yield state, len(rows), totals
@@ -85,9 +109,13 @@ class Trainer:
         """One result for each of `rows`, as NumPy arrays; what fills the last batch is cut off."""
         calls = list(in_rows_of(rows, self._evaluation_size)[:, None])
         results = []
-        for batches in self._batches(calls):
+        for batches in progress(
+            "Scoring", self._batches(calls), total=len(calls), disable=not final
+        ):
             results.append(self.steps.evaluate(weights, batches, final))
-            jax.block_until_ready(results[-2:-1])  # Or streamed batches would pile up in the queue.
+            jax.block_until_ready(
+                results[-2:-1]
+            )  # Or batches from the host would pile up in the queue.
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)
 
     def refit(self, state: TrainState) -> TrainState:
