@@ -13,6 +13,7 @@ from tests.support import assert_same_run, small_config
 from tests.training.test_experiment import interrupt, spoil_epoch
 from uatr_jax import UatrError, backend, losses, models, precision, runtime, train_and_evaluate
 from uatr_jax.models.classifier import Classifier, runs_in
+from uatr_jax.models.layers import attention
 from uatr_jax.training import parallel
 from uatr_jax.training.steps import Programs, Steps, loss_scale
 from uatr_jax.types import Batch, Outputs
@@ -163,3 +164,19 @@ def test_divergence_in_float16_names_float32(audio_run, tmp_path):
     changes = {"train__precision": "float16", "optimizer__learning_rate": 1e30}
     with pytest.raises(UatrError, match="precision=float32"):
         train_and_evaluate(small_config(audio_run.parent / "data", **changes), tmp_path)
+
+
+def test_attention_in_turns_gives_what_it_gives_at_once(monkeypatch):
+    query, key, value = np.random.default_rng(0).standard_normal((3, 3, 100, 8), np.float32)
+
+    def gradient():
+        with backend.tracing_for("gpu"):
+            slope = jax.grad(lambda key: (attention.attend(2, query, key, value) ** 2).sum())
+            return str(jax.make_jaxpr(slope)(key)), jax.jit(slope)(key)
+
+    program, at_once = gradient()
+    assert "scan" not in program
+    monkeypatch.setattr(attention, "MOST_WEIGHTS", 50_000)
+    program, in_turns = gradient()
+    assert "length=3" in program
+    np.testing.assert_allclose(in_turns, at_once, atol=1e-5)

@@ -1,5 +1,6 @@
 """Scaled dot-product attention."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -17,6 +18,8 @@ Heads = Float[Array, "b heads tokens d"]
 
 # Heads with fewer weights than this are not worth a turn of a loop, or computing twice.
 FEW_WEIGHTS = 10_000
+# An accelerator takes more than this in turns: MGFGNet's first block would need 4 GB of scratch.
+MOST_WEIGHTS = 100_000_000
 
 
 def gelu(x: Array) -> Array:
@@ -35,11 +38,15 @@ def _by_head(query: Heads, key: Heads, value: Heads, bias: Array | None) -> Head
         return _attend(query, key, value, bias)
     # The weights are the largest arrays of a network, and quick to compute again.
     forgetful = jax.checkpoint(_attend)
-    if backend.name() != "cpu":
-        return forgetful(query, key, value)
-    # One head of one example at a time stays in the cache.
     heads = tuple(jax.lax.collapse(part, 0, 2) for part in (query, key, value))
-    return jax.lax.map(lambda head: forgetful(*head), heads).reshape(query.shape)
+    if backend.name() == "cpu":  # One head of one example at a time stays in the cache.
+        return jax.lax.map(lambda head: forgetful(*head), heads).reshape(query.shape)
+    fitting = max(MOST_WEIGHTS // (query.shape[2] * key.shape[2]), 1)
+    if backend.name() == "portable" or len(heads[0]) <= fitting:
+        return forgetful(query, key, value)
+    together = math.gcd(len(heads[0]), 2 ** int(math.log2(fitting)))  # Leaves no remainder.
+    in_turns = jax.lax.map(lambda head: forgetful(*head), heads, batch_size=together)
+    return in_turns.reshape(query.shape)
 
 
 def attend(
