@@ -180,3 +180,15 @@ def test_attention_in_turns_gives_what_it_gives_at_once(monkeypatch):
     program, in_turns = gradient()
     assert "length=3" in program
     np.testing.assert_allclose(in_turns, at_once, atol=1e-5)
+
+
+def test_the_step_that_was_compiled_to_measure_its_memory_is_the_one_that_runs(caplog):
+    steps = steps_of("float16", rate=0.123)
+    steps.programs.compile(X.shape)
+    state = steps.initial_state()
+    with jax.log_compiles():
+        one_step(steps, one_step(steps, state)[1])
+    assert "<lambda>" not in caplog.text
+    with jax.log_compiles():
+        steps_of("float32", rate=0.123).programs.compile(X.shape)
+    assert "<lambda>" in caplog.text

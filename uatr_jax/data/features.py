@@ -91,13 +91,12 @@ class Features:
         sharding, on_cpu = self.layout.by_row, backend.name() == "cpu"
 
         def load(rows: np.ndarray) -> Array:
-            shares = []
-            for device, index in sharding.addressable_devices_indices_map(rows.shape).items():
-                share = read(rows[index])
-                # On CPU the front end spreads the examples over threads of its own.
-                shares.append(
-                    jax.device_put(self._frontend.compact(share) if on_cpu else share, device)
+            shares = [
+                jax.device_put(
+                    self._on_cpu(read, rows[index]) if on_cpu else read(rows[index]), device
                 )
+                for device, index in sharding.addressable_devices_indices_map(rows.shape).items()
+            ]
             shape = (len(rows), *shares[0].shape[1:])
             return jax.make_array_from_single_device_arrays(shape, sharding, shares)
 
@@ -108,6 +107,13 @@ class Features:
                 yield extractor(self._frontend, self.layout, deterministic)(
                     loaded
                 ).block_until_ready()
+
+    def _on_cpu(self, read: Reader, rows: np.ndarray) -> Array | np.ndarray:
+        """Clips are transformed one by one, so those that only fill up a chunk need not be."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        if self._frontend.medium == "image" or len(distinct) == len(rows):
+            return self._frontend.compact(read(rows))
+        return np.asarray(self._frontend.compact(read(distinct)))[places]
 
     def batches(self, calls: list[np.ndarray]) -> Iterator[Array]:
         """The features of each call's `[steps, batch]` rows, shared among the devices."""
