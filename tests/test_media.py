@@ -76,21 +76,6 @@ def test_channels_are_averaged_unless_one_is_chosen(tmp_path):
         clips_of(path, channel=3)
 
 
-@pytest.mark.parametrize("kind", ["WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "FLAC"])
-def test_a_truncated_file_is_refused(tmp_path, kind):
-    path = write_noise(tmp_path / "a.wav", 3, format=kind)
-    path.write_bytes(path.read_bytes()[:20_000])
-    with pytest.raises(FileError, match=r"a\.wav: (truncated|cannot be decoded)"):
-        media.inspect_audio(path)
-
-
-def test_a_wav_written_to_a_pipe_is_not_taken_for_truncated(tmp_path):
-    path = write_noise(tmp_path / "a.wav")
-    facts, raw = media.inspect_audio(path), path.read_bytes()
-    path.write_bytes(raw[:4] + b"\xff" * 4 + raw[8:40] + b"\xff" * 4 + raw[44:])
-    assert media.inspect_audio(path) == facts
-
-
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
@@ -121,3 +106,14 @@ def test_covering_windows_ignore_block_sizes_and_leave_no_end_unheard(total, len
     for start, stop, window in found:
         expected = np.resize(sound[start:stop], length)
         np.testing.assert_allclose(window, expected - expected.mean(), atol=1e-6)
+
+
+@given(
+    st.lists(st.integers(0, 220), max_size=8).map(sorted), st.integers(1, 40), st.integers(1, 70)
+)
+def test_windows_can_be_cut_at_any_starts(starts, length, block):
+    sound = np.random.default_rng(0).standard_normal(200).astype(np.float32)
+    found = list(media.windows_at(np.split(sound, range(block, 200, block)), length, starts))
+    expected = [sound[start : start + length] for start in starts if start + length <= 200]
+    for window, raw in zip(found, expected, strict=True):
+        np.testing.assert_allclose(window, raw - raw.mean(), atol=1e-6)

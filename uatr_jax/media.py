@@ -6,17 +6,20 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 from jaxtyping import Float
 
+from uatr_jax import headers
 from uatr_jax.errors import FileError
 from uatr_jax.files import refuse_placeholder
+from uatr_jax.headers import chunks, compressed
+from uatr_jax.headers.repair import Spliced
 
 Samples = Float[np.ndarray, " samples"]
 
@@ -29,8 +32,6 @@ _LOUDEST = 1e12
 _SHORTFALL = re.compile(
     r"^\s*(?:data|SSND|Data Size|Riff size|riff)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
 )
-# What recorders that write to a pipe put in place of the size.
-_UNKNOWN_SIZES = {0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,17 +46,53 @@ class AudioFacts:
         return self.frames / self.sample_rate
 
 
+class Audio(soundfile.SoundFile):
+    flags: list[str]
+    """What is amiss with a file whose sound can still be read. Whole once all of it is read."""
+    length_is_guessed: bool
+
+
+def _length_flag(declared_s: float, present_s: float) -> str:
+    digits = next((n for n in range(6) if round(declared_s, n) != round(present_s, n)), 6)
+    declared = f"a length of {declared_s:,.{digits}f} s" if declared_s else "no length"
+    return f"its header gives {declared}, but it holds {present_s:,.{digits}f} s, which are read"
+
+
+def _open_all(file: BinaryIO) -> Audio:
+    repair = headers.find_repair(file)
+    audio = Audio(Spliced(file, repair.pieces) if repair else os.fsencode(file.name))
+    audio.flags = compressed.ogg_flags(file) if audio.format == "OGG" else []
+    audio.length_is_guessed = audio.format == "MP3" and not compressed.mp3_states_length(file)
+    if repair and repair.declared_share is not None:
+        seconds = audio.frames / audio.samplerate
+        audio.flags.append(_length_flag(repair.declared_share * seconds, seconds))
+    return audio
+
+
+def _open_as_declared(path: Path) -> Audio:
+    audio = Audio(os.fsencode(path))
+    audio.flags, audio.length_is_guessed = [], audio.format == "MP3"
+    for declared, present in _SHORTFALL.findall(audio.extra_info):
+        if int(declared) > int(present) + 1 and int(declared) not in chunks.UNKNOWN_SIZES:
+            audio.close()
+            raise FileError(path, f"truncated, with {present} of {declared} bytes")
+    return audio
+
+
 @contextlib.contextmanager
-def open_audio(path: Path) -> Iterator[soundfile.SoundFile]:
-    """Opens a whole, non-empty recording, or raises `FileError` with the cause."""
+def open_audio(path: Path, literal: bool = False) -> Iterator[Audio]:
+    """Opens all the sound in a recording, or raises `FileError` with the cause.
+
+    With `literal`, the header's length is believed, and a file that falls short of it is refused.
+    """
     try:
         refuse_placeholder(path, "audio")
-        with soundfile.SoundFile(os.fsencode(path)) as audio:
-            for declared, present in _SHORTFALL.findall(audio.extra_info):
-                if int(declared) > int(present) + 1 and int(declared) not in _UNKNOWN_SIZES:
-                    raise FileError(path, f"truncated, with {present} of {declared} bytes")
+        with (
+            path.open("rb") as file,
+            _open_as_declared(path) if literal else _open_all(file) as audio,
+        ):
             if not audio.frames:
-                raise FileError(path, "its header declares no samples")
+                raise FileError(path, "its header declares no samples" if literal else "no samples")
             yield audio
     except soundfile.LibsndfileError as error:
         cause = error.error_string.removeprefix("Error :").strip(" .")
@@ -65,7 +102,7 @@ def open_audio(path: Path) -> Iterator[soundfile.SoundFile]:
 
 
 def _mono_blocks(
-    audio: soundfile.SoundFile, path: Path, channel: int | None, block_frames: int
+    audio: Audio, path: Path, channel: int | None, block_frames: int
 ) -> Iterator[Samples]:
     if channel is not None and channel >= audio.channels:
         raise FileError(path, f"no channel {channel}; it has {audio.channels}, counted from 0")
@@ -80,18 +117,27 @@ def _mono_blocks(
             raise FileError(path, f"NaN, infinite or overflowing samples at {at:.2f} s")
         position += len(mono)
         yield mono
-    if position < audio.frames and (audio.format != "MP3" or not position):  # MP3 only estimates.
-        raise FileError(path, f"truncated, ending after {position / audio.samplerate:.2f} s")
+    seconds = position / audio.samplerate
+    if position < audio.frames and (audio.format != "MP3" or not position):
+        raise FileError(path, f"truncated, ending after {seconds:.2f} s")
+    if position < audio.frames - compressed.MP3_SLACK and not audio.length_is_guessed:
+        audio.flags.append(_length_flag(audio.frames / audio.samplerate, seconds))
 
 
-def inspect_audio(path: Path, channel: int | None = None) -> AudioFacts:
-    """Reads every sample, so that whatever is wrong with a file shows now."""
+def examine_audio(
+    path: Path, channel: int | None = None, literal: bool = False
+) -> tuple[AudioFacts, list[str]]:
+    """Reads every sample, so that whatever is wrong with a file shows now: its facts and flags."""
     digest, frames = hashlib.sha256(), 0
-    with open_audio(path) as audio:
+    with open_audio(path, literal) as audio:
         for block in _mono_blocks(audio, path, channel, BLOCK_FRAMES):
             digest.update(block.data)
             frames += len(block)
-        return AudioFacts(audio.samplerate, frames, digest.hexdigest()[:32])
+        return AudioFacts(audio.samplerate, frames, digest.hexdigest()[:32]), audio.flags
+
+
+def inspect_audio(path: Path, channel: int | None = None) -> AudioFacts:
+    return examine_audio(path, channel)[0]
 
 
 def _resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Samples]:
@@ -140,23 +186,41 @@ def windows(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:
             yield window
 
 
+def windows_at(blocks: Iterable[Samples], length: int, starts: Sequence[int]) -> Iterator[Samples]:
+    """The whole windows that begin at `starts`, which must ascend. It reads no further."""
+    held, first, blocks = np.empty(0, np.float32), 0, iter(blocks)
+    for start in starts:
+        while first + len(held) < start + length:
+            if (block := next(blocks, None)) is None:
+                return
+            passed = min(start - first, len(held))
+            held, first = np.concatenate([held[passed:], block]), first + passed
+        yield _centred(held[start - first : start - first + length])
+
+
 class Sound(NamedTuple):
     blocks: Iterator[Samples]
     file_rate: int
     seconds: float
+    flags: list[str]
+    """As those of `Audio`."""
 
 
 @contextlib.contextmanager
 def open_sound(
-    path: Path, sample_rate: int, channel: int | None = None, block_frames: int = BLOCK_FRAMES
+    path: Path,
+    sample_rate: int,
+    channel: int | None = None,
+    block_frames: int = BLOCK_FRAMES,
+    literal: bool = False,
 ) -> Iterator[Sound]:
     """Streams a recording at `sample_rate`. Channels are averaged unless one is chosen."""
-    with open_audio(path) as audio:
+    with open_audio(path, literal) as audio:
         # Fewer frames where each becomes many, or holds many channels.
         frames = block_frames // max(sample_rate // (8 * audio.samplerate), audio.channels // 8, 1)
         blocks = _mono_blocks(audio, path, channel, max(frames, 1))
         resampled = _resampled(blocks, audio.samplerate, sample_rate)
-        yield Sound(resampled, audio.samplerate, audio.frames / audio.samplerate)
+        yield Sound(resampled, audio.samplerate, audio.frames / audio.samplerate, audio.flags)
 
 
 def read_clips(
