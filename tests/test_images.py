@@ -43,6 +43,49 @@ def test_every_way_of_saving_a_picture_reads_the_same(tmp_path, name, pixels, op
     np.testing.assert_allclose(actual, np.dstack([GREY / 255] * 3), atol=1e-4)
 
 
+@pytest.mark.parametrize("stray", [1.01, 300, -0.01, -9999, 3.4e38, -3.4e38, np.nan, -np.inf])
+@pytest.mark.parametrize("scale", [1, 255, 65_535])
+def test_one_stray_pixel_does_not_change_the_others(tmp_path, scale, stray):
+    values = GREY / np.float32(255) * scale
+    values[0, 0] = stray * scale if abs(stray) < 1000 else stray
+    actual = read(write_image(tmp_path / "a.tif", values))[..., 0]
+    np.testing.assert_allclose(actual.ravel()[1:], GREY.ravel()[1:] / 255, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("clean", "fill", "options"),
+    [
+        (GREY / np.float32(255), -9999, {}),
+        (GREY / np.float32(255), -1, {}),
+        (GREY / np.float32(4) - 90, -9999, {}),
+        (GREY / np.float32(4) - 90, np.nan, {}),
+        (GREY / np.float32(4) - 90, 0, {"tiffinfo": {42113: "0"}}),
+        (GREY.astype(np.int32) * 100, -32_768, {}),
+    ],
+)
+def test_a_wide_margin_without_data_is_black_and_changes_nothing_else(
+    tmp_path, clean, fill, options
+):
+    mosaic = np.hstack([clean, np.full_like(clean, fill), np.full_like(clean, fill)])
+    actual = read(write_image(tmp_path / "a.tif", mosaic, **options), mosaic.shape)
+    np.testing.assert_array_equal(actual[:, :80], read(write_image(tmp_path / "b.tif", clean)))
+    assert not actual[:, 80:].any()
+
+
+def test_a_small_target_on_a_blank_float_image_is_not_taken_for_stray(tmp_path):
+    values = np.zeros(GREY.shape, np.float32)
+    values[5, 5:8] = 100, 150, 200
+    actual = read(write_image(tmp_path / "a.tif", values))[..., 0]
+    np.testing.assert_allclose(actual, values / 255, atol=1e-4)
+
+
+def test_a_literal_reading_lets_every_pixel_count(tmp_path):
+    values = GREY / np.float32(255)
+    values[0, 0] = 1.01
+    picture = images.read_image(write_image(tmp_path / "a.tif", values), literal=True)
+    np.testing.assert_array_equal(picture.pixels, values)  # On a scale of 255.
+
+
 def test_dim_16_bit_data_keep_their_levels(tmp_path):
     actual = read(write_image(tmp_path / "a.png", GREY.astype(np.uint16)))
     np.testing.assert_allclose(actual[..., 0] * 65_535, GREY, atol=0.01)

@@ -21,6 +21,13 @@ MOST_PIXELS = 64_000_000
 FULL_SCALE = 65_535
 # Pillow's others include formats that it hands to outside programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
+# The share of a float image's pixels, at each end, that has no say in its range.
+_STRAYS = 0.001
+# Resampling rings beyond black and white.
+_UNDERSHOOT, _OVERSHOOT = 0.05, 1.25
+# A value this many times the range of the others away from them is not a measurement.
+_FILL_GAP = 10
+_GDAL_NODATA = 42113
 
 
 # Pillow warns of odd metadata, and of sizes that `read_image` refuses anyway.
@@ -98,17 +105,63 @@ def _too_large(path: Path) -> FileError:
     return FileError(path, f"more than {MOST_PIXELS // 10**6} megapixels; cut it into tiles")
 
 
-def _plain(path: Path, image: Image.Image) -> Image.Image:
-    if image.mode == "F" or image.mode.startswith("I"):
-        values = np.asarray(image, np.float32)
-        if not np.isfinite(values).all():
-            raise FileError(path, "NaN or infinite pixels")
+def _without_fill(values: np.ndarray) -> np.ndarray:
+    """Drops a lowest and a highest value that can only mean "no data", as -9999 does."""
+    low, high = float(values.min()), float(values.max())
+    inner = values[(values > low) & (values < high)]
+    if not inner.size or inner.min() == inner.max():
+        return values
+    first, last = float(inner.min()), float(inner.max())
+    if first - low > _FILL_GAP * (last - first) or low < 0 <= first:
+        values = values[values > low]
+    return values[values < high] if high - last > _FILL_GAP * (last - first) else values
+
+
+def _black_and_white(values: np.ndarray, scales: Sequence[int]) -> tuple[float, float]:
+    """The range to show, judged by the bulk of the pixels, so that no few can decide it."""
+    if values.min() >= 0 and values.max() <= scales[0]:
+        return 0, scales[0]
+    values = _without_fill(values)
+    low, high = map(float, np.quantile(values, [_STRAYS, 1 - _STRAYS], method="nearest"))
+    if low == high:  # Whatever there is to see lies in those few.
         low, high = float(values.min()), float(values.max())
-        scales = (1, 255, FULL_SCALE) if image.mode == "F" else (FULL_SCALE,)
-        # Decibels and the like have no full scale, so they are given their own range.
-        top = next((scale for scale in scales if low >= 0 and high <= scale), None)
-        low, high = (0, top) if top else (low, max(high, low + 1e-12))
-        return Image.fromarray((values - low) / np.float32((high - low) / 255))
+    for scale in scales:
+        if low >= -_UNDERSHOOT * high and high <= _OVERSHOOT * scale:
+            return 0, scale
+    # Decibels and the like have no full scale, so they are given their own range.
+    reach = 2 * (high - low)
+    near = values[(values >= np.float64(low - reach)) & (values <= np.float64(high + reach))]
+    return float(near.min()), float(near.max())
+
+
+def _literal_black_and_white(values: np.ndarray, scales: Sequence[int]) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    return next(((0, scale) for scale in scales if low >= 0 and high <= scale), (low, high))
+
+
+def _declared_fill(image: Image.Image) -> np.float32:
+    try:
+        with np.errstate(over="ignore"):
+            return np.float32(image.getexif().get(_GDAL_NODATA, "nan"))
+    except ValueError:
+        return np.float32("nan")
+
+
+def _deep_grey(path: Path, image: Image.Image, fill: np.float32, literal: bool) -> Image.Image:
+    values = np.asarray(image, np.float32)
+    scales = (1, 255, FULL_SCALE) if image.mode == "F" else (FULL_SCALE,)
+    known = np.isfinite(values) & (literal or values != fill)
+    if literal and not known.all():
+        raise FileError(path, "NaN or infinite pixels")
+    if not known.any():
+        raise FileError(path, "every pixel is NaN, infinite or marked as having no data")
+    choose = _literal_black_and_white if literal else _black_and_white
+    black, white = choose(values[known], scales)
+    shown = np.where(known, values, np.float32(black)).clip(black, white)
+    return Image.fromarray((shown - black) / np.float32(max(white - black, 1e-12) / 255))
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:  # Nothing came back from there, so it is black.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     colour = image.convert("L" if image.mode in ("1", "L") else "RGB")
@@ -116,8 +169,11 @@ def _plain(path: Path, image: Image.Image) -> Image.Image:
     return first if all(band.tobytes() == first.tobytes() for band in others) else colour
 
 
-def read_image(path: Path) -> Picture:
-    """The first frame of an image file, or `FileError` with the cause."""
+def read_image(path: Path, literal: bool = False) -> Picture:
+    """The first frame of an image file, or `FileError` with the cause.
+
+    With `literal`, every pixel of a float image counts towards its range, even a stray one.
+    """
     with _explaining(path):
         refuse_placeholder(path, "an image")
         # Given a path, Pillow maps a rotated TIFF into memory with its sides swapped.
@@ -125,4 +181,7 @@ def read_image(path: Path) -> Picture:
             if image.width * image.height > MOST_PIXELS:
                 raise _too_large(path)
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            return Picture(_plain(path, ImageOps.exif_transpose(image)), orientation)
+            fill, upright = _declared_fill(image), ImageOps.exif_transpose(image)
+            if upright.mode == "F" or upright.mode.startswith("I"):
+                return Picture(_deep_grey(path, upright, fill, literal), orientation)
+            return Picture(_eight_bit(upright), orientation)
