@@ -41,8 +41,8 @@ def test_a_file_saved_by_a_spreadsheet_reads_as_a_clean_one(tmp_path, text):
     ("content", "message"),
     [
         (b"a.wav,tug\n", "header row with the columns 'path' and 'label'"),
-        (b"", "header row"),
-        ("path,label\nañ.wav,tug".encode("cp1252"), "not UTF-8"),
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer, not a table"),
         (b"path,label\na,b.wav,tug\n", "line 2: more cells"),
         (b"path,label,label\na.wav,tug,cargo\n", "two columns named 'label'"),
     ],
@@ -50,4 +50,17 @@ def test_a_file_saved_by_a_spreadsheet_reads_as_a_clean_one(tmp_path, text):
 def test_an_ambiguous_file_is_refused_with_the_cause(tmp_path, content, message):
     (path := tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(UatrError, match=message):
+        read(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("label", ["remolcador pequeño", "Ærø", "ÅÄÖ", "5° œuvre"])
+def test_each_of_excels_encodings_gives_the_same_names(tmp_path, encoding, label):
+    (path := tmp_path / "a.csv").write_text(f"path\tlabel\na.wav\t{label}\n", encoding=encoding)
+    assert read(path) == [{"path": "a.wav", "label": label}]
+
+
+def test_a_workbook_is_told_to_be_saved_as_csv(tmp_path):
+    (path := tmp_path / "labels.xlsx").write_bytes(b"PK\3\4")
+    with pytest.raises(UatrError, match="Save it as CSV"):
         read(path)

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import yaml
 
+from tfds_builders import layouts
 from tfds_builders.catalog import Annotation, Catalog, Recording, Spellings
 from uatr_jax import tables
 from uatr_jax.discovery import is_image
@@ -18,6 +19,7 @@ from uatr_jax.images import Picture
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
 MASK_FOLDERS = {"masks", "segmentationclass", "segmentationobject"}
+_UNLABELLED = "without a box file"
 # Tools round, and count pixels from 0 or from 1.
 OVERHANG_PIXELS, OVERHANG_SHARE = 1.0, 0.002
 # For each EXIF orientation that swaps the sides: whether x, then y, of the upright image run back.
@@ -34,15 +36,19 @@ def _number(path: Path, text: str | None, what: str) -> float:
     return value
 
 
-def read_voc(path: Path) -> Annotation:
-    """Takes `xmin, ymin, xmax, ymax`, or Marine Debris's `x, y, w, h`."""
+def read_voc(path: Path, literal: bool = False) -> Annotation:
+    """Takes `xmin, ymin, xmax, ymax`, or Marine Debris's `x, y, w, h`.
+
+    As in VOC's devkit, corners are pixels counted from 1, and a `difficult` object is no target.
+    With `literal`, corners are edges counted from 0, and every object is a target.
+    """
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise FileError(path, f"not well-formed UTF-8 XML ({error})") from None
     if root.tag != "annotation":
         raise FileError(path, f"not Pascal VOC: it starts with <{root.tag}>, not <annotation>")
-    labels, boxes = [], []
+    labels, boxes, difficult = [], [], []
     for number, target in enumerate(root.findall("object"), 1):
         if not (name := tables.tidy(target.findtext("name", ""))):
             raise FileError(path, f"object {number} has no <name>")
@@ -51,13 +57,21 @@ def read_voc(path: Path) -> Annotation:
             _number(path, target.findtext(f"bndbox/{key}"), f"<{key}> of object {number}")
             for key in (("x", "y", "w", "h") if sized else ("xmin", "ymin", "xmax", "ymax"))
         )
-        labels.append(name)
-        boxes.append((left, top, third + sized * left, fourth + sized * top))
+        if sized:
+            third, fourth = left + third, top + fourth
+        elif not literal:  # Some tools write 0 for the image's edge.
+            left, top = (max(corner - 1, min(corner, 0.0)) for corner in (left, top))
+        if not literal and target.findtext("difficult", "").strip().lower() in ("1", "true"):
+            difficult.append((left, top, third, fourth))
+        else:
+            labels.append(name)
+            boxes.append((left, top, third, fourth))
     width, height = (
         _number(path, root.findtext(f"size/{key}", "").strip() or "0", f"<{key}>")
         for key in ("width", "height")
     )
-    return Annotation(tuple(labels), tuple(boxes), (width, height) if width and height else None)
+    size = (width, height) if width and height else None
+    return Annotation(tuple(labels), tuple(boxes), size, difficult=tuple(difficult))
 
 
 def _text(path: Path) -> str:
@@ -72,6 +86,12 @@ def read_yolo(path: Path, names: dict[int, str] | None) -> Annotation:
     for line, text in enumerate(_text(path).splitlines(), 1):
         if not (cells := text.split()):
             continue
+        if len(cells) > 6:
+            raise FileError(
+                path,
+                f"line {line} is a polygon, an oriented box or a pose; only upright boxes, "
+                "'class x y width height', are read",
+            )
         if len(cells) != 5:
             raise FileError(path, f"line {line} is not YOLO's 'class x y width height'")
         kind, x, y, width, height = (
@@ -116,7 +136,26 @@ def _stem(file: Path) -> str:
     return tables.path_key(file.stem).casefold()
 
 
-def annotated_images(root: Path, found: Sequence[Path]) -> Catalog | None:
+def _refuse_unlabelled(catalog: Catalog) -> None:
+    """In Ultralytics' layout they are empty scenes, which a detector would silently go without."""
+    unlabelled = catalog.left_out[_UNLABELLED]
+    cause = "no label file; if it shows no target, as Ultralytics assumes, give it an empty one"
+    catalog.faults |= {name: cause for name in unlabelled if "images" in Path(name).parts}
+    unlabelled[:] = [name for name in unlabelled if name not in catalog.faults]
+
+
+def _note_parts(catalog: Catalog) -> None:
+    folders = {name for one in catalog.recordings for name in Path(one.source).parts[:-1]}
+    if len(parts := sorted(filter(layouts.is_part, folders))) > 1:
+        catalog.notes.append(
+            f"The folders {', '.join(parts)} do not decide the split. To keep theirs, give "
+            "data.split a CSV file of source and part"
+        )
+
+
+def annotated_images(
+    root: Path, found: Sequence[Path], scenes: bool = False, literal: bool = False
+) -> Catalog | None:
     """The images among `found` with their boxes, or None if none has a box file of its name."""
     images = [
         file for file in found if is_image(file) and file.parent.name.lower() not in MASK_FOLDERS
@@ -138,7 +177,7 @@ def annotated_images(root: Path, found: Sequence[Path]) -> Catalog | None:
     for image in images:
         namesakes[_stem(image)].append(image)
 
-    catalog, spellings = Catalog(root, "scene", "image"), Spellings()
+    catalog, spellings = Catalog(root, "scene", "image", literal=literal), Spellings()
     for image in images:
         source = image.as_posix()
         mine = [
@@ -147,13 +186,15 @@ def annotated_images(root: Path, found: Sequence[Path]) -> Catalog | None:
             if image in _nearest(file, namesakes[_stem(image)])
         ]
         if not mine:
-            catalog.left_out["without a box file"].append(source)
+            catalog.left_out[_UNLABELLED].append(source)
             continue
         try:
-            annotation = _read(root, mine, lists)
+            annotation = _read(root, mine, lists, literal)
         except FileError as error:
             catalog.faults[error.path.relative_to(root).as_posix()] = error.cause
             continue
+        if annotation.difficult:
+            catalog.left_out["boxes marked difficult"] += [source] * len(annotation.difficult)
         labels = tuple(map(spellings.of, annotation.labels))
         catalog.recordings.append(
             Recording(source, "", annotation=dataclasses.replace(annotation, labels=labels))
@@ -161,16 +202,22 @@ def annotated_images(root: Path, found: Sequence[Path]) -> Catalog | None:
     for stem in box_files.keys() - namesakes.keys():
         strays = [file.as_posix() for file in box_files[stem] if file.suffix.lower() == ".xml"]
         catalog.left_out["box files without an image"] += strays
+    ultralytics = any("labels" in file.parts and file.suffix == ".txt" for file in found)
+    if scenes and ultralytics and not literal:
+        _refuse_unlabelled(catalog)
+    _note_parts(catalog)
     return catalog
 
 
-def _read(root: Path, files: list[Path], lists: dict[Path, dict[int, str]]) -> Annotation:
+def _read(
+    root: Path, files: list[Path], lists: dict[Path, dict[int, str]], literal: bool
+) -> Annotation:
     file, *rivals = files
     if rivals:
         raise FileError(root / file, f"{rivals[0].as_posix()} could belong to the same image")
     try:
         if file.suffix.lower() == ".xml":
-            return read_voc(root / file)
+            return read_voc(root / file, literal)
         nearest = _nearest(file, lists)
         if any(lists[other] != lists[nearest[0]] for other in nearest):
             raise UatrError(f"{root / nearest[0]} and {nearest[-1]} name the classes differently.")

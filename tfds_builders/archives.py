@@ -1,6 +1,7 @@
 """Archives, given or downloaded, unpacked once into a folder of their own in the cache."""
 
 import contextlib
+import json
 import re
 import shutil
 import tarfile
@@ -15,7 +16,7 @@ import tensorflow_datasets as tfds
 from uatr_jax import files
 from uatr_jax.console import say
 from uatr_jax.discovery import is_litter
-from uatr_jax.errors import UatrError
+from uatr_jax.errors import FileError, UatrError
 
 _READABLE = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _OTHERS = (".rar", ".7z")
@@ -41,6 +42,7 @@ def _check(name: str, members: dict[str, int], folder: Path) -> None:
 
 def _extract(archive: Path, name: str, folder: Path) -> None:
     try:
+        files.refuse_placeholder(archive, "an archive")
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as opened:
                 for member in opened.infolist():  # Some Windows tools write backslashes.
@@ -51,6 +53,8 @@ def _extract(archive: Path, name: str, folder: Path) -> None:
             with tarfile.open(archive) as tar:
                 _check(name, {one.name: one.size for one in tar}, folder)
                 tar.extractall(folder, filter="data")  # Refuses links that lead outside.
+    except FileError as error:
+        raise UatrError(f"{name}: {error.cause}") from None
     except tarfile.FilterError as error:
         raise UatrError(f"{name} was not unpacked: {error}.") from None
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
@@ -68,16 +72,36 @@ def _scratch(folder: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _list_sizes(folder: Path) -> None:
+    sizes = {
+        file.relative_to(folder).as_posix(): file.stat().st_size
+        for file in folder.rglob("*")
+        if file.is_file()
+    }
+    files.write_text(folder.with_suffix(".json"), json.dumps(sizes))
+
+
+def _is_whole(folder: Path) -> bool:
+    """Whether no file has been cut or lost since it was unpacked."""
+    try:
+        sizes = json.loads(folder.with_suffix(".json").read_bytes())
+        return all((folder / name).stat().st_size >= size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+
+
 def _unpacked(folder: Path, name: str, fetch: Callable[[Path], Path]) -> Path:
     """`folder` appears only once it is whole. An archive's one wrapping folder is entered."""
     with filelock.FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
+        if not (folder.exists() and _is_whole(folder)):
             with _scratch(folder.with_suffix(files.PARTIAL)) as scratch:
                 archive = fetch(scratch)
                 say(f"Unpacking {name} in {folder}")
                 (contents := scratch / "contents").mkdir()
                 _extract(archive, name, contents)
+                shutil.rmtree(folder, ignore_errors=True)
                 contents.rename(folder)
+                _list_sizes(folder)
     inside = [one for one in folder.iterdir() if not is_litter(one.name) and one.name != "__MACOSX"]
     wraps = len(inside) == 1 and inside[0].is_dir() and any(map(Path.is_dir, inside[0].iterdir()))
     return inside[0] if wraps else folder
@@ -95,7 +119,9 @@ def download(url: str, terms: str, allowed: bool) -> Path:
 
     def fetch(scratch: Path) -> Path:
         if not allowed:
-            raise UatrError(f"{url} is not in the cache. Add --config.data.download=True.")
+            raise UatrError(
+                f"{url} is not in the cache, or not whole. Add --config.data.download=True."
+            )
         say(f"Downloading {url}\n{terms}")
         try:
             return Path(tfds.download.DownloadManager(download_dir=scratch).download(url))
@@ -106,4 +132,7 @@ def download(url: str, terms: str, allowed: bool) -> Path:
                 "file as --config.data.path."
             ) from error
 
-    return _unpacked(files.cache_dir("archives") / files.fingerprint(url), url, fetch)
+    folder = files.cache_dir("archives") / files.fingerprint(url)
+    if folder.exists() and not folder.with_suffix(".json").exists():
+        _list_sizes(folder)  # Nothing shows that it is damaged, so it is not fetched again.
+    return _unpacked(folder, url, fetch)

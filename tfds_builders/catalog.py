@@ -3,8 +3,10 @@
 import collections
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from uatr_jax import tables
 from uatr_jax.errors import UatrError, bullets
@@ -22,6 +24,33 @@ class Spellings(dict[str, str]):
         return self.setdefault(self._key(tables.tidy(name)), tables.tidy(name))
 
 
+def group_key(name: str) -> str:
+    """Equal for the ways of typing one vessel, such as `Tug-7` and `tug 7`, or `007` and `7`."""
+    name = tables.tidy(name)
+    return name.lstrip("0") if name.isdecimal() else re.sub("[-_ ]+", " ", name.casefold())
+
+
+class Span(NamedTuple):
+    """A labelled stretch of a recording."""
+
+    start_s: float
+    end_s: float | None
+    """None for one clip, whatever its length."""
+    label: str
+
+    @property
+    def last_s(self) -> float:
+        """The latest time that is known to be in it."""
+        return self.end_s or self.start_s
+
+    def clip_starts(self, sample_rate: int, clip_samples: int, samples: int) -> range:
+        """Of the back-to-back clips that lie within it, and within a file of `samples`."""
+        start = round(self.start_s * sample_rate)
+        # Rounding both ends must not cost a span of exactly one clip its clip.
+        length = round((self.end_s - self.start_s) * sample_rate) if self.end_s else clip_samples
+        return range(start, min(start + length, samples) - clip_samples + 1, clip_samples)
+
+
 @dataclasses.dataclass(frozen=True)
 class Annotation:
     labels: tuple[str, ...]
@@ -30,6 +59,8 @@ class Annotation:
     """The width and height that the boxes were drawn on, where stated."""
     relative: bool = False
     """Whether the boxes are shares of the image's sides, rather than pixels."""
+    difficult: tuple[tuple[float, ...], ...] = ()
+    """Further boxes, which count neither as targets nor as background."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +78,14 @@ class Recording:
     """An image's boxes, whose labels stand in place of `label`."""
     date: str = ""
     """YYYYMMDD, where the dataset tells it."""
+    spans: tuple[Span, ...] = ()
+    """If any, the only stretches to use, in order. Their labels stand in place of `label`."""
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self.annotation.labels if self.annotation else (self.label,)
+        if self.annotation:
+            return self.annotation.labels
+        return tuple(span.label for span in self.spans) or (self.label,)
 
 
 @dataclasses.dataclass
@@ -69,12 +104,22 @@ class Catalog:
 
     not_renamed: list[str] = dataclasses.field(default_factory=list)
     """Keys of `data.rename` that name no class here."""
+    flagged: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """What is amiss with each file that is used all the same."""
+    notes: list[str] = dataclasses.field(default_factory=list)
+    """What else the user should know of how the data were read."""
+    literal: bool = False
+    """Whether names, tables, boxes and pixels are taken at face value, as a stored run may need."""
 
     def relabel(self, new_label: Callable[[str], str | None]) -> None:
         """A box whose new label is None is dropped."""
         for index, one in enumerate(self.recordings):
             if not one.annotation:
-                self.recordings[index] = dataclasses.replace(one, label=new_label(one.label) or "")
+                label = new_label(one.label) or ""
+                spans = tuple(
+                    span._replace(label=new_label(span.label) or "") for span in one.spans
+                )
+                self.recordings[index] = dataclasses.replace(one, label=label, spans=spans)
                 continue
             labels = list(map(new_label, one.labels))
             boxes = tuple(itertools.compress(one.annotation.boxes, labels))
@@ -90,12 +135,20 @@ class Catalog:
             self.relabel(lambda label: names.get(label, label))
 
     def describe_left_out(self) -> list[str]:
-        return [
-            f"Left out, {reason} ({len(names):,}): {', '.join(sorted(set(names))[:3])}"
-            + (", ..." if len(set(names)) > 3 else "")
+        """Lines on what was left out, on flagged files, and any other notes."""
+        lines = [
+            f"Left out, {reason} ({len(names):,}): {_first_few(sorted(set(names)))}"
             for reason, names in self.left_out.items()
             if names
         ]
+        flagged = [f"{name} ({'; '.join(flags)})" for name, flags in self.flagged.items() if flags]
+        if flagged:
+            lines.append(f"Flagged ({len(flagged):,}): {_first_few(flagged)}")
+        return lines + self.notes
+
+
+def _first_few(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
 
 
 def require_files(catalog: Catalog, expected: str) -> Catalog:

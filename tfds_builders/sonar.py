@@ -27,9 +27,10 @@ class Sctd(ImageSet):
     EXPECTED = f"JPEGImages/ and Annotations/, as in SCTD.zip at {HOMEPAGE}."
 
     @classmethod
-    def list_images(cls, root: Path, scenes: bool) -> Catalog:
+    def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
         return require_files(
-            annotated_images(root, list(walk(root))) or Catalog(root, "scene", "image"),
+            annotated_images(root, list(walk(root)), scenes, literal)
+            or Catalog(root, "scene", "image"),
             cls.EXPECTED,
         )
 
@@ -49,16 +50,16 @@ class MarineDebris(ImageSet):
     )
 
     @classmethod
-    def list_images(cls, root: Path, scenes: bool) -> Catalog:
+    def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
         folder = "watertank-segmentation" if scenes else "watertank-cropped"
         inside = root.resolve().name == folder
         found = [file for file in walk(root) if inside or folder in file.parts]
-        catalog = Catalog(root, "scene" if scenes else "look-alike set", "image")
+        catalog = Catalog(root, "scene" if scenes else "look-alike set", "image", literal=literal)
         if not scenes:
             catalog.recordings = [
                 Recording(file.as_posix(), file.parent.name) for file in filter(is_image, found)
             ]
-        elif boxed := annotated_images(root, found):
+        elif boxed := annotated_images(root, found, scenes, literal):
             catalog = boxed
             # The tank's wall is boxed too, and is not debris.
             catalog.relabel(lambda label: None if label.lower() == "wall" else label.lower())
@@ -105,6 +106,7 @@ class Merged(ImageSet):
                 for one in part.recordings
             ]
             merged.faults |= {(prefix / name).as_posix(): why for name, why in part.faults.items()}
+            merged.notes += part.notes
             for reason, left in part.left_out.items():
                 merged.left_out[reason] += left
         if len({one.source for one in merged.recordings}) < len(merged.recordings):

@@ -6,11 +6,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from uatr_jax.errors import UatrError
-from uatr_jax.files import write_text
+from uatr_jax.files import refuse_placeholder, write_text
 
 _DELIMITERS = ",;\t|"
+_WORKBOOKS = (".numbers", ".ods", ".xls", ".xlsx")
 # Text that a spreadsheet would run as a formula, with any apostrophes already before it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -31,45 +33,85 @@ def _cell(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def read_rows(path: Path, delimiter: str) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, with their line numbers and their cells trimmed."""
+def heading_key(heading: str) -> str:
+    """Equal for the ways of heading one column, such as `start_s`, `Start (s)` and `StartS`."""
+    return re.sub(r"[\W_]", "", tidy(heading).casefold())
+
+
+def _decode(path: Path) -> tuple[str, str]:
+    """The text, and the encoding that it had."""
+    from bs4 import UnicodeDammit  # Slow to import.
+
+    if path.suffix.lower() in _WORKBOOKS:
+        raise UatrError(f"{path} is a spreadsheet's own file. Save it as CSV.")
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
+    return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+
+
+def _rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        with path.open(encoding="utf-8-sig", newline="") as lines:
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-            rows = [(reader.line_num, [_cell(cell) for cell in row]) for row in reader]
-    except UnicodeDecodeError:
-        raise UatrError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        rows = [(reader.line_num, [_cell(cell) for cell in row]) for row in reader]
     except csv.Error as error:
         raise UatrError(f"{path} is not a CSV file: {error}.") from None
     return [(line, cells) for line, cells in rows if any(cells)]
 
 
-def read_table(
+def read_rows(path: Path, delimiter: str) -> list[tuple[int, list[str]]]:
+    """The rows that hold anything, with their line numbers and their cells trimmed."""
+    return _rows(path, _decode(path)[0], delimiter)
+
+
+class Table(NamedTuple):
+    rows: list[tuple[int, dict[str, str]]]
+    """With their line numbers."""
+    headings: dict[str, str]
+    """Of the columns that were asked for and found, as the file has them."""
+    unused: list[str]
+    """The other headings."""
+    encoding: str
+
+
+def open_table(
     path: Path, required: Sequence[Sequence[str]], optional: Sequence[Sequence[str]] = ()
-) -> list[tuple[int, dict[str, str]]]:
-    """Numbered rows under the first line that names the required columns.
+) -> Table:
+    """What lies under the first line that names the required columns.
 
     A column is given as its name and then its synonyms, and comes back under its name.
     """
+    refuse_placeholder(path, "a table")
+    text, encoding = _decode(path)
     for delimiter in _DELIMITERS:
-        rows = read_rows(path, delimiter)
+        rows = _rows(path, text, delimiter)
         for position, (_, cells) in enumerate(rows[:20]):
-            header = [tidy(cell).casefold().replace(" ", "_") for cell in cells]
-            if all(set(names) & set(header) for names in required):
+            header = list(map(heading_key, cells))
+            if all(set(map(heading_key, names)) & set(header) for names in required):
                 columns = _find_columns(path, header, [*required, *optional])
                 body = [row for row in rows[position + 1 :] if row[1] != cells]
-                return [(line, _record(path, line, row, header, columns)) for line, row in body]
+                return Table(
+                    [(line, _record(path, line, row, header, columns)) for line, row in body],
+                    {name: cells[at] for name, at in columns.items()},
+                    [cell for at, cell in enumerate(cells) if cell and at not in columns.values()],
+                    encoding,
+                )
     wanted = " and ".join(repr(names[0]) for names in required)
     raise UatrError(f"{path} needs a header row with the columns {wanted}.")
+
+
+def read_table(
+    path: Path, required: Sequence[Sequence[str]], optional: Sequence[Sequence[str]] = ()
+) -> list[tuple[int, dict[str, str]]]:
+    """The numbered rows of `open_table`."""
+    return open_table(path, required, optional).rows
 
 
 def _find_columns(path: Path, header: list[str], wanted: list[Sequence[str]]) -> dict[str, int]:
     columns = {}
     for names in wanted:
-        if name := next((name for name in names if name in header), None):
-            if header.count(name) > 1:
+        if name := next((name for name in names if heading_key(name) in header), None):
+            if header.count(heading_key(name)) > 1:
                 raise UatrError(f"{path} has two columns named {name!r}; remove one.")
-            columns[names[0]] = header.index(name)
+            columns[names[0]] = header.index(heading_key(name))
     return columns
 
 

@@ -2,10 +2,12 @@
 
 import http.server
 import io
+import os
 import shutil
 import tarfile
 import threading
 import zipfile
+from pathlib import Path
 
 import pytest
 import tensorflow_datasets as tfds
@@ -102,6 +104,22 @@ def test_an_archive_gives_the_same_dataset_as_its_folder(tmp_path, kind):
     else:
         archive = shutil.make_archive(root, kind, tmp_path, root.name)
     assert Folder(path=archive, clip_s=1).fingerprint == Folder(path=root, clip_s=1).fingerprint
+
+
+@pytest.mark.parametrize("victim", ["*.wav", "*.json"])
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: os.truncate(path, 60)])
+def test_an_unpacked_archive_is_made_again_if_cut_or_lost(tmp_path, monkeypatch, victim, spoil):
+    monkeypatch.setenv("UATR_JAX_CACHE", str(tmp_path / "cache"))
+    archive = shutil.make_archive(root := write_tones(tmp_path / "ships", vessels=1), "zip", root)
+    whole = Folder(path=archive, clip_s=1).fingerprint
+    spoil(next((tmp_path / "cache/archives").rglob(victim)))
+    assert Folder(path=archive, clip_s=1).fingerprint == whole
+
+
+def test_a_git_lfs_pointer_is_not_taken_for_a_damaged_archive(tmp_path):
+    (tmp_path / "SCTD.zip").write_text("version https://git-lfs.github.com/spec/v1\nsize 1\n")
+    with pytest.raises(UatrError, match=r"SCTD\.zip: a Git LFS pointer"):
+        Sctd(path=tmp_path / "SCTD.zip")
 
 
 @pytest.mark.parametrize("member", ["../../out.wav", "{}/out.wav", "link"])

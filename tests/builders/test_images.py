@@ -13,6 +13,7 @@ from uatr_jax.data import source, splits
 from uatr_jax.errors import FileError
 
 BOX = (10, 20, 50, 40)
+VOC_BOX = (11, 21, 50, 40)  # The same pixels, counted from 1.
 
 
 def load(path, scenes=False, name="folder", **settings):
@@ -23,7 +24,7 @@ def load(path, scenes=False, name="folder", **settings):
 def test_voc_and_yolo_give_the_same_crops_and_scenes(tmp_path):
     for number, label in enumerate(("no", "wreck")):
         write_image(tmp_path / f"voc/JPEGImages/{number}.PNG", texture(number))
-        write_voc(tmp_path / f"voc/Annotations/{number}.xml", [(label, *BOX)], (80, 60))
+        write_voc(tmp_path / f"voc/Annotations/{number}.xml", [(label, *VOC_BOX)], (80, 60))
         # One stem in two folders, as YOLO's layout allows.
         write_image(tmp_path / f"yolo/images/{label}/a.png", texture(number))
         (folder := tmp_path / "yolo/labels" / label).mkdir(parents=True)
@@ -48,7 +49,7 @@ def test_boxes_drawn_before_the_exif_rotation_follow_their_target(tmp_path, orie
     pixels, exif = texture(0) // 2, Image.Exif()
     pixels[20:40, 10:50], exif[274] = 255, orientation
     write_image(tmp_path / "a.png", pixels, exif=exif)
-    write_voc(tmp_path / "a.xml", [("wreck", *BOX)], (80, 60))
+    write_voc(tmp_path / "a.xml", [("wreck", *VOC_BOX)], (80, 60))
     assert load(tmp_path).read([0]).min() == 1
 
 

@@ -1,15 +1,18 @@
 """Runs a detector over a dataset's scenes, and scores its boxes against the true ones."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfds_builders.annotations import place_boxes
 from uatr_jax import images
 from uatr_jax.console import progress
 from uatr_jax.data.source import Source
 from uatr_jax.detection import cues, scoring
+from uatr_jax.detection.blobs import overlap
 from uatr_jax.detection.detector import Detector, Found
 from uatr_jax.inference.detectors import UNNAMED, BoxNamer
 from uatr_jax.tables import class_key
@@ -37,15 +40,43 @@ def measure_cues(
     return progress("Cues", measured, total=len(rows), unit="scene")
 
 
+def _difficult_boxes(source: Source, table: pd.DataFrame) -> list[np.ndarray]:
+    """As shares of each scene's sides."""
+    catalog, wanted, boxes = source.builder.catalog, set(table["source"]), {}
+    for one in catalog.recordings:
+        if one.source in wanted and one.annotation.difficult:
+            picture = images.read_image(path := catalog.root / one.source)
+            drawn = dataclasses.replace(one.annotation, boxes=one.annotation.difficult)
+            boxes[one.source] = np.divide(place_boxes(path, drawn, picture), picture.size * 2)
+    return [boxes.get(name, np.empty((0, 4))) for name in table["source"]]
+
+
+def without_difficult(found: Found, targets: np.ndarray, difficult: np.ndarray) -> Found:
+    """As in Pascal VOC, a box that best fits a difficult object is neither a hit nor a mistake."""
+    if not len(difficult):
+        return found
+    on_target, on_difficult = (
+        np.max(overlap(found.boxes[:, None], boxes[None]), axis=1, initial=0)
+        for boxes in (targets, difficult)
+    )
+    counted = (on_difficult < scoring.LEAST_OVERLAP) | (on_difficult <= on_target)
+    return Found(found.boxes[counted], found.scores[counted])
+
+
 def find_boxes(
     source: Source, table: pd.DataFrame, detectors: Sequence[Detector]
 ) -> list[Sequence[Found]]:
-    """Each detector's candidates in each scene. They must share Canny's thresholds."""
+    """Each detector's candidates that count, in each scene. They must share Canny's thresholds."""
     found = map_ahead(
         lambda measured: [detector.scored(measured) for detector in detectors],
         measure_cues(source, table.index, detectors[0].canny),
     )
-    return list(zip(*found, strict=True))
+    scenes = zip(found, true_boxes(table), _difficult_boxes(source, table), strict=True)
+    counted = (
+        [without_difficult(own, targets, difficult) for own in by_detector]
+        for by_detector, targets, difficult in scenes
+    )
+    return list(zip(*counted, strict=True))
 
 
 def name_boxes(
@@ -53,9 +84,10 @@ def name_boxes(
 ) -> list[list[str]] | None:
     if namer is None:
         return None
+    catalog = source.builder.catalog
 
     def name(scene: tuple[str, Found]) -> list[str]:
-        picture = images.read_image(source.builder.catalog.root / scene[0])
+        picture = images.read_image(catalog.root / scene[0], catalog.literal)
         return namer(picture, scene[1].boxes * (picture.size * 2))
 
     return list(map_ahead(name, zip(table["source"], found, strict=True)))

@@ -1,0 +1,95 @@
+"""Boxes as Pascal VOC's devkit defines them, and layouts that would be misread."""
+
+import numpy as np
+import pytest
+
+from tests.support import texture, write_image, write_voc
+from tfds_builders import ImageFolder, annotations
+from uatr_jax import UatrError
+from uatr_jax.config import DataSettings
+from uatr_jax.data import source
+from uatr_jax.detection.detector import Found
+from uatr_jax.inference import scenes
+
+
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def mark_difficult(path, label):
+    name = f"<name>{label}</name>"
+    path.write_text(path.read_text().replace(name, f"{name}<difficult>1</difficult>"))
+
+
+def test_voc_corners_are_whole_pixels_counted_from_one(tmp_path):
+    write_voc(
+        path := tmp_path / "a.xml", [("a", 1, 1, 80, 60), ("b", 5, 7, 5, 7), ("c", 0, 0, 9, 9)]
+    )
+    assert annotations.read_voc(path).boxes == ((0, 0, 80, 60), (4, 6, 5, 7), (0, 0, 9, 9))
+    mark_difficult(path, "b")
+    assert annotations.read_voc(path, literal=True).boxes[:2] == ((1, 1, 80, 60), (5, 7, 5, 7))
+
+
+def test_a_difficult_object_is_no_crop_no_miss_and_no_false_alarm(tmp_path, monkeypatch):
+    write_image(tmp_path / "a.png", texture(0))
+    write_voc(tmp_path / "a.xml", [("wreck", 1, 1, 40, 30), ("faint", 41, 31, 80, 60)])
+    mark_difficult(tmp_path / "a.xml", "faint")
+    data = DataSettings(name="folder", path=tmp_path)
+    crops, whole = (source.load(data, "image", image_size=(8, 8), scenes=s) for s in (False, True))
+    assert list(crops.examples["label"]) == ["wreck"]
+    assert "Left out, boxes marked difficult (1): a.png" in crops.summary
+
+    class Fixed:
+        canny, least_score = None, 0.1
+
+        def scored(self, _):
+            on_faint, on_wreck, on_nothing = [0.5, 0.5, 1, 0.9], [0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5]
+            return Found(np.array([on_faint, on_wreck, on_nothing]), np.array([0.9, 0.8, 0.7]))
+
+    monkeypatch.setattr(scenes, "measure_cues", lambda *_: [None])
+    [found] = scenes.find_boxes(whole, whole.examples, [Fixed()])
+    figures, _ = scenes.score_boxes(Fixed(), whole.examples, found)
+    assert (figures["precision"], figures["recall"], figures["ap50"]) == (0.5, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("names", "text", "message"),
+    [
+        ("a/1.png b/2.png notes/all.json", '{"images": [], "annotations": []}', "COCO annotations"),
+        ("a/1.png b/2.png b/2.json", '{"shapes": [], "imagePath": ""}', "LabelMe annotations"),
+        ("train2017/1.png val2017/2.png", "", "are parts, not classes"),
+        ("images/1.png masks/1.png", "", "segmentation masks, such as masks/1.png"),
+        ("img/1.png Mask/1.png", "", "segmentation masks"),
+        ("mine/1.png mine/gt/1.png wreck/2.png", "", "segmentation masks"),
+        ("mine/1.png mine/1_mask.png wreck/2.png", "", "segmentation masks"),
+    ],
+)
+def test_other_layouts_are_not_taken_for_class_folders(tmp_path, names, text, message):
+    with pytest.raises(UatrError, match=message):
+        ImageFolder(path=write_files(tmp_path, dict.fromkeys(names.split(), text)))
+
+
+def test_a_class_may_be_called_mask_and_have_notes_in_json(tmp_path):
+    write_files(tmp_path, {"mask/1.png": "", "fin/1.png": "", "fin/1.json": '{"depth": 3}'})
+    assert [one.label for one in ImageFolder.list_images(tmp_path, False).recordings] == [
+        "fin",
+        "mask",
+    ]
+
+
+def test_what_ultralytics_reads_otherwise_is_refused_or_said(tmp_path):
+    images = ["train/box", "train/polygon", "val/box", "val/unlabelled"]
+    labels = {"train/box": "0 .5 .5 .2 .2", "val/box": "0 .5 .5 .2 .2"}
+    labels["train/polygon"] = "0 .1 .1 .6 .1 .6 .6"
+    write_files(tmp_path, {f"images/{name}.png": "" for name in images})
+    write_files(tmp_path, {f"labels/{name}.txt": text for name, text in labels.items()})
+    catalog = ImageFolder.list_images(tmp_path, scenes=True)
+    assert "a polygon" in catalog.faults["labels/train/polygon.txt"]
+    assert "no label file" in catalog.faults["images/val/unlabelled.png"]
+    assert "train, val do not decide the split" in catalog.describe_left_out()[0]
+    assert list(ImageFolder.list_images(tmp_path, scenes=False).faults) == [
+        "labels/train/polygon.txt"
+    ]

@@ -1,0 +1,101 @@
+"""Refuses other tools' layouts that would be misread as class folders or as a CSV file."""
+
+import mmap
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from uatr_jax.discovery import is_audio, is_image
+from uatr_jax.errors import UatrError
+
+_PART = re.compile(
+    r"(?:train(?:ing)?|val(?:id|idation)?|dev|eval|test(?:ing)?)(?:[-_ ]?(?:\d+|set|data))?",
+    re.IGNORECASE,
+)
+_MASKS = re.compile(
+    r"(?:\w+[-_ ])?masks|labels|annotations|gt|ground[-_ ]?truths?|segmentation\w*", re.IGNORECASE
+)
+# These could be classes, unless a folder of images lies beside them.
+_MAYBE_MASKS, _IMAGES = {"mask", "label", "seg"}, {"image", "images", "img", "imgs", "jpegimages"}
+_MASK_ENDING = re.compile(r"[-_.](?:mask|gt|seg)$")
+_JSON_FORMATS = {"COCO": (b'"images"', b'"annotations"'), "LabelMe": (b'"shapes"', b'"imagePath"')}
+_SELECTIONS = {"selections": "a Raven selection table", "labels": "a file of Audacity labels"}
+_CONVERT_BOXES = "Convert its boxes to Pascal VOC or YOLO files, one for each image."
+
+
+def is_part(folder: str) -> bool:
+    """Whether it is named after a part of a split, such as `train` or `val2017`."""
+    return bool(_PART.fullmatch(folder))
+
+
+def _refuse_json(path: Path) -> None:
+    if path.suffix.lower() != ".json" or not path.is_file() or not path.stat().st_size:
+        return
+    # COCO's own file is half a gigabyte, and parsing it would take ten times that.
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        for name, keys in _JSON_FORMATS.items():
+            if all(text.find(key) >= 0 for key in keys):
+                raise UatrError(
+                    f"{path} holds {name} annotations, which cannot be read. {_CONVERT_BOXES}"
+                )
+
+
+def _selections_error(path: Path, kind: str) -> UatrError:
+    return UatrError(
+        f"{path} is {kind}, which cannot be read as labels. List the files in a CSV file of path "
+        "and label, and give that as data.path; or, to label whole files by their folders, move "
+        "the tables away."
+    )
+
+
+def refuse_as_table(path: Path) -> None:
+    """For a `data.path` that is a file."""
+    _refuse_json(path)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        raise UatrError(
+            f"{path} is YAML, and Ultralytics' settings cannot be data.path. Give the folder "
+            "that holds it, with its images and labels: the names of the classes are then read "
+            "from it, and the split is drawn anew."
+        )
+    with path.open("rb") as file:
+        if file.read(64).removeprefix(b"\xef\xbb\xbf").startswith(b"Selection\tView\t"):
+            raise _selections_error(path, _SELECTIONS["selections"])
+
+
+def refuse_annotated_recordings(root: Path, found: Sequence[Path]) -> None:
+    """A table's name starts with its recording's, as in `0301.Table.1.selections.txt`."""
+    stems = {file.stem.casefold() for file in found if is_audio(file)}
+    for file in found:
+        *parts, suffix = file.name.casefold().split(".")
+        names = {".".join(parts[:length]) for length in range(1, len(parts))}
+        if suffix == "txt" and names & stems and parts[-1] in _SELECTIONS:
+            raise _selections_error(root / file, _SELECTIONS[parts[-1]])
+
+
+def _masks(images: Sequence[Path]) -> list[Path]:
+    folders = {name.casefold() for image in images for name in image.parts[:-1]}
+    names = set(filter(_MASKS.fullmatch, folders))
+    names |= folders & _MAYBE_MASKS if folders & _IMAGES else set()
+    stems = {(image.parent, image.stem) for image in images}
+    return [
+        image
+        for image in images
+        if not names.isdisjoint(map(str.casefold, image.parts[:-1]))
+        or (
+            (bare := _MASK_ENDING.sub("", image.stem)) != image.stem
+            and (image.parent, bare) in stems
+        )
+    ]
+
+
+def refuse_annotated_images(root: Path, found: Sequence[Path]) -> None:
+    """For a folder without box files."""
+    for file in found:
+        _refuse_json(root / file)
+    images = list(filter(is_image, found))
+    if 0 < len(masks := _masks(images)) < len(images):
+        raise UatrError(
+            f"{root} holds segmentation masks, such as {masks[0].as_posix()}, which are neither "
+            "a class nor boxes. Draw Pascal VOC or YOLO boxes around them, or move them away and "
+            "sort the images into a folder for each class."
+        )

@@ -1,0 +1,230 @@
+"""A CSV file that lists recordings or images, with their labels and any groups and times."""
+
+import collections
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from tfds_builders import layouts
+from tfds_builders.catalog import Catalog, Recording, Span, Spellings, group_key, require_files
+from uatr_jax import tables
+from uatr_jax.errors import UatrError
+
+PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")
+LABEL = ("label", "class")
+GROUP = ("group", "vessel", "vessel_id", "ship", "ship_id", "mmsi")
+MORE_GROUPS = ("group_id", "group_name", "vessel_name", "ship_name", "imo", "call_sign")
+NO_GROUP = {"", "-", "?", "#n/a", "n.a.", "n/a", "na", "nan", "none", "null", "unknown"}
+
+
+def _in_seconds(*names: str) -> tuple[str, ...]:
+    return tuple(f"{name}_{unit}" for name in names for unit in ("s", "sec", "secs", "seconds", ""))
+
+
+START = _in_seconds("start", "start_time", "begin", "begin_time", "onset", "t_start", "t_min")
+END = _in_seconds("end", "end_time", "stop", "stop_time", "t_end", "t_max")
+# To librosa an offset is a start, and beside an onset it is an end.
+OFFSET = _in_seconds("offset")
+DURATION = _in_seconds("duration")
+TIMES = (START, END, OFFSET, DURATION)
+
+_BOX_HEADINGS = ("xmin", "x1", "xcenter", "bbox", "bboxx")
+_OTHER_UNITS = re.compile(r"(?:start|begin|onset)(?:time)?(?:ms|msec|min|samples?|frames?)")
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\w{1,3}[-/.]\d\d|\d{8}")
+_ROUNDED = re.compile(r"\d[.,]\d{1,5}e\+(?:0?[6-9]|1\d)", re.IGNORECASE)
+
+Rows = list[tuple[int, dict[str, str]]]
+
+
+def _plain_number(text: str) -> str:
+    """A spreadsheet or pandas may add thousands separators, or `.0`, to an identifier."""
+    if match := re.fullmatch(r"(\d+|\d{1,3}(?:[,. ']\d{3}){2,})(?:[.,]0+)?", tables.tidy(text)):
+        return re.sub(r"\D", "", match[1])
+    return text
+
+
+def _label_key(label: str) -> str:
+    return _plain_number(label).casefold()
+
+
+def _is_several(label: str, known: Collection[str]) -> bool:
+    if re.search(r"[;|]|^[\[({].*,.*[\])}]$|^\d+( \d+)+$", label):
+        return True
+    parts = [_label_key(part.strip()) for part in re.split(r"[,+&/]", label)]
+    return len(parts) > 1 and all(part in known for part in parts)
+
+
+def _check_labels(table: Path, rows: Rows) -> None:
+    first_lines = {tables.tidy(row["label"]): line for line, row in reversed(rows)}
+    known = set(map(_label_key, first_lines))
+    for label, line in sorted(first_lines.items(), key=lambda item: item[1]):
+        if _is_several(label, known):
+            mixture = "_and_".join(re.findall(r"\w+", label))
+            raise UatrError(
+                f"{table}, line {line}: {label!r} reads as several labels, and an example can "
+                f"have only one. Keep one, or give the mixture a name such as {mixture!r}."
+            )
+
+
+def _group_name(where: str, text: str) -> str:
+    if _ROUNDED.fullmatch(text):
+        raise UatrError(
+            f"{where}: a spreadsheet has rounded the group {text}, so vessels cannot be told "
+            "apart. Format that column as text, and save it again from the original."
+        )
+    return _plain_number(text)
+
+
+def _seconds(where: str, text: str) -> float:
+    # 1,250 may be a second and a quarter, or twenty minutes.
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) or not re.fullmatch(
+        r"\d*[.,]?\d+(?:[eE][-+]?\d\d?)?|\d+\.", text
+    ):
+        raise UatrError(
+            f"{where}: {text!r} is not plainly a number of seconds from the file's start, such "
+            "as 12.5. If the column means something else, rename it."
+        )
+    return float(text.replace(",", "."))
+
+
+def _span(where: str, row: dict[str, str], label: str) -> Span | None:
+    start, end, duration = (row.get(names[0], "") for names in (START, END, DURATION))
+    if offset := row.get(OFFSET[0], ""):
+        start, end = (start, end or offset) if START[0] in row else (offset, end)
+    if not start and not end:
+        return None
+    start_s = _seconds(where, start or "0")
+    if not end and not duration:
+        return Span(start_s, None, label)
+    end_s = _seconds(where, end) if end else start_s + _seconds(where, duration)
+    if end_s <= start_s:
+        raise UatrError(f"{where}: it ends at {end_s:g} s, which is not after {start_s:g} s.")
+    return Span(start_s, end_s, label)
+
+
+def _idle_times(read: tables.Table) -> list[str]:
+    """The columns of times that describe whole files: dates, or lengths with nothing else."""
+    given = [names[0] for names in TIMES if names[0] in read.headings]
+    idle = [
+        name for name in given if all(_DATE.match(row[name]) for _, row in read.rows if row[name])
+    ]
+    return given if set(given) - set(idle) <= {DURATION[0]} else idle
+
+
+def _read(table: Path, catalog: Catalog) -> Rows:
+    """The rows. The catalog is told of the columns that count for nothing."""
+    sound = catalog.noun == "recording"
+    groups = GROUP if sound else (*GROUP, "scene")
+    if catalog.literal:
+        return tables.read_table(table, [PATH, LABEL], [groups])
+    read = tables.open_table(table, [PATH, LABEL], [groups + MORE_GROUPS, *TIMES * sound])
+    idle = _idle_times(read)
+    timed = any(names[0] in read.headings.keys() - idle for names in TIMES)
+    for heading in read.unused:
+        key = tables.heading_key(heading)
+        if sound and not timed and _OTHER_UNITS.fullmatch(key):
+            raise UatrError(f"{table}: give {heading!r} in seconds, as start_s and end_s.")
+        if not sound and key in _BOX_HEADINGS:
+            raise UatrError(
+                f"{table} has boxes ({heading!r}), which are read only from Pascal VOC or YOLO "
+                "files. Convert them, or remove those columns to label whole images."
+            )
+    unused = [name for name in read.unused if tables.heading_key(name) not in ("part", "split")]
+    if len(unused) < len(read.unused):
+        catalog.notes.append(f"The parts in {table.name} count only if it is data.split too")
+    if unused := unused + [read.headings[name] for name in idle]:
+        catalog.notes.append(f"Ignored columns of {table.name}: {', '.join(unused)}")
+    if not read.encoding.startswith("utf"):
+        catalog.notes.append(
+            f"{table.name} was read as {read.encoding}. If names look wrong, save it as CSV UTF-8"
+        )
+    return [(line, {name: row[name] for name in row.keys() - idle}) for line, row in read.rows]
+
+
+def _joined(table: Path, rows: Sequence[tuple[int, Recording]]) -> Recording:
+    """One file's rows as one recording. Times that overlap must agree on the label."""
+    first_line, first = rows[0]
+    if not all(one.spans for _, one in rows):
+        for line, other in rows:
+            if other != first:
+                fault = (
+                    "times in only one" if other.spans or first.spans else "two labels or groups"
+                )
+                raise UatrError(
+                    f"{table}, lines {first_line} and {line}: {first.source} has {fault}."
+                )
+        return first
+    spans, last_line = list[Span](), first_line
+    for line, one in sorted(rows, key=lambda row: row[1].spans[0].start_s):
+        [span] = one.spans
+        if not spans or (span.start_s > spans[-1].start_s and span.start_s >= spans[-1].last_s):
+            spans.append(span)
+        elif span.label != spans[-1].label:
+            raise UatrError(
+                f"{table}, lines {last_line} and {line}: {first.source} has two labels at "
+                f"{span.start_s:g} s, and a clip can have only one."
+            )
+        elif span.last_s > spans[-1].last_s:
+            spans[-1] = spans[-1]._replace(end_s=span.last_s)
+        last_line = line
+    return dataclasses.replace(
+        first,
+        label=spans[0].label,
+        groups=tuple(sorted({group for _, one in rows for group in one.groups})),
+        identified=all(one.identified for _, one in rows),
+        spans=tuple(spans),
+    )
+
+
+def read_listing(table: Path, catalog: Catalog) -> Catalog:
+    """Adds the files that `table` lists to `catalog`."""
+    layouts.refuse_as_table(table)
+    rows, literal = _read(table, catalog), catalog.literal
+    labels, names = (
+        (Spellings(), Spellings()) if literal else (Spellings(_label_key), Spellings(group_key))
+    )
+    if not literal:
+        _check_labels(table, rows)
+    by_source = collections.defaultdict(list)
+    for line, row in rows:
+        where = f"{table}, line {line}"
+        for column in ("path", "label"):
+            if not row[column]:
+                raise UatrError(f"{where}: the {column} is blank.")
+        source, label = _as_on_disk(table.parent, row["path"]), labels.of(row["label"])
+        group = row.get("group", "") if literal else _group_name(where, row.get("group", ""))
+        groups = () if group.casefold() in NO_GROUP else (names.of(group),)
+        catalog.unit = "group" if groups else catalog.unit
+        identified, span = bool(groups) or "group" not in row, _span(where, row, label)
+        recording = Recording(source, label, groups, identified, spans=(span,) if span else ())
+        by_source[source].append((line, recording))
+    # Sorted, so that reordering the rows changes neither the cache nor the split.
+    catalog.recordings = [_joined(table, by_source[source]) for source in sorted(by_source)]
+    return require_files(catalog, f"rows under the header of {table.name}.")
+
+
+def _as_on_disk(root: Path, typed: str) -> str:
+    """The path that was meant, if it was typed on a system that ignores case or accents' form."""
+    path = Path(tables.path_key(typed))
+    if path.is_absolute():
+        path = Path(os.path.relpath(path, root))
+    if (root / path).exists():
+        return path.as_posix()
+    found = Path()
+    for part in path.parts:
+        folder = root / found
+        alike = _names_by_key(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+        matches = alike.get(part.casefold(), [])
+        found /= matches[0] if len(matches) == 1 else part
+    return found.as_posix()
+
+
+@functools.lru_cache(maxsize=256)
+def _names_by_key(folder: Path, _modified: int) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for child in folder.iterdir():
+        names.setdefault(tables.path_key(child.name).casefold(), []).append(child.name)
+    return names
