@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from uatr_jax.errors import UatrError
+from uatr_jax.files import explain
 
 _PREFIX = "--config."
 
@@ -88,6 +89,6 @@ def run(command: Callable[[], object], when_stopped: str = "Stopped.") -> NoRetu
             os._exit(128 + stopped_by[0])  # Does not wait for threads that prepare data.
         if isinstance(error, UatrError | OSError):
             sys.unraisablehook = lambda _: None  # Reads still in flight would bury the message.
-            sys.exit(f"Error: {error}")
+            sys.exit(f"Error: {explain(error) if isinstance(error, OSError) else error}")
         raise
     sys.exit(0)

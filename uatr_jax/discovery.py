@@ -21,6 +21,12 @@ IMAGE_SUFFIXES = {
     *(".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm"),
     *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif"),
 }
+# Formats of recorders and sonars that only their makers' programs read.
+UNPACKING = {
+    ".sud": "Unpack them to WAV with SoundTrap Host.",
+    **dict.fromkeys((".dsg", ".dtg", ".w4v", ".wac"), "Convert them to WAV."),
+    **dict.fromkeys((".aris", ".ddf", ".jsf", ".xtf"), "Export them as images."),
+}
 _SYSTEM_FOLDERS = (
     ".",
     "__MACOSX",

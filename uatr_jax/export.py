@@ -9,13 +9,14 @@ def main() -> None:
     )
     cli.add_run(parser)
     parser.add_argument("--output", required=True, type=cli.path, metavar="FILE.onnx")
+    parser.add_argument("--overwrite", action="store_true", help="replace even an edited file")
     given = parser.parse_args()
 
     from uatr_jax.inference.model import (
         load,  # Imported late, so that --help does not wait for JAX.
     )
 
-    difference = load(given.run, given.config).export(given.output)
+    difference = load(given.run, given.config).export(given.output, overwrite=given.overwrite)
     print(
         f"Wrote {given.output}. Under onnxruntime its scores are within {difference:.1g} of JAX's."
     )

@@ -1,26 +1,52 @@
 """The cache folder, and writes that a kill cannot leave half done."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
-from uatr_jax.errors import Busy, FileError
+from uatr_jax.errors import Busy, FileError, UatrError
 
 PARTIAL = ".partial"
+_MOVE_CACHE = "Set UATR_JAX_CACHE to a folder that you can write to."
+
+
+def _cache_root() -> Path:
+    root = os.environ.get("UATR_JAX_CACHE") or platformdirs.user_cache_dir("uatr-jax")
+    return Path(root).expanduser().absolute()
 
 
 def cache_dir(*parts: str) -> Path:
     """A folder of things that can be made again. `UATR_JAX_CACHE` moves it."""
-    root = os.environ.get("UATR_JAX_CACHE") or platformdirs.user_cache_dir("uatr-jax")
-    folder = Path(root, *parts).expanduser().absolute()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _cache_root().joinpath(*parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    except OSError as error:
+        raise UatrError(f"Cannot write to {folder}: {error.strerror}. {_MOVE_CACHE}") from None
     return folder
+
+
+def explain(error: OSError) -> str:
+    """The system's message, with the remedy where there is one."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            f"{error}. Free some space, and run the same command again. The cache, "
+            f"{_cache_root()}, can be deleted, or moved with UATR_JAX_CACHE."
+        )
+    if error.errno not in (errno.EACCES, errno.EROFS) or not isinstance(error.filename, str):
+        return str(error)
+    if Path(error.filename).is_relative_to(_cache_root()):
+        return f"{error}. {_MOVE_CACHE}"
+    return f"{error}. Choose another place, or change the permissions of this one."
 
 
 @contextlib.contextmanager
@@ -57,6 +83,15 @@ def write_text(path: Path, text: str) -> None:
 def fingerprint(value: Any) -> str:
     """A short name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def checksum(path: Path) -> int:
+    """CRC-32, which is quick enough to take of every recording in a scan."""
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            value = zlib.crc32(block, value)
+    return value
 
 
 def refuse_placeholder(path: Path, expected: str) -> None:

@@ -14,7 +14,9 @@ def main() -> None:
         metavar="FILE.csv",
         help="FILE.files.csv gets a verdict for each file",
     )
-    parser.add_argument("--overwrite", action="store_true", help="start the output afresh")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="start afresh, replacing even edited outputs"
+    )
     parser.add_argument(
         "--pictures",
         type=cli.path,
@@ -44,8 +46,9 @@ def main() -> None:
     given = parser.parse_intermixed_args()
 
     # Imported late, so that --help does not wait for JAX.
+    from uatr_jax.inference.extras import Extras
     from uatr_jax.inference.model import load
-    from uatr_jax.inference.scan import Extras, scan
+    from uatr_jax.inference.scan import scan
 
     model = load(given.run, given.config)
     options = model.options(

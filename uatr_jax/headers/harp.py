@@ -38,7 +38,7 @@ def _header_chunks(file: BinaryIO) -> Iterator[chunks.Chunk]:
 
 
 def read_stretches(path: Path) -> list[Stretch] | None:
-    """One stretch for any other recording, and None if HARP's table of times is not to be trusted."""
+    """Any other recording is one stretch. None if HARP's table of times is not to be trusted."""
     with path.open("rb") as file:
         bodies = {
             chunk.name: read_at(file, chunk.start, min(chunk.size, 1 << 24))

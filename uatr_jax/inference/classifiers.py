@@ -18,7 +18,9 @@ from uatr_jax.inference.findings import (
     Options,
     Predictor,
     cautions,
+    reads_literally,
     rounded,
+    unknown_label,
 )
 from uatr_jax.inference.scorer import Scorer
 from uatr_jax.runs import RunDir
@@ -61,6 +63,12 @@ class ClassifierPredictor(Predictor):
         self.card = card = self.scorer.card
         self.medium, self.classes = card.medium, card.classes
         self.cautions = cautions(card.simulated, card.calibrated)
+        self.unknown_label, self._literal = unknown_label(self.classes), reads_literally(run)
+        if self.unknown_label != UNKNOWN:
+            self.cautions.append(
+                f"This run has a class named {UNKNOWN!r}, so input unlike its training data is "
+                f"labelled {self.unknown_label!r}."
+            )
         self._score_columns = ["label", "confidence", *(f"p_{name}" for name in self.classes)]
         self.verdict_columns = [*self._score_columns, "unknown_share"]
 
@@ -87,7 +95,7 @@ class ClassifierPredictor(Predictor):
         return [label, *rounded(np.hstack([confidence, pooled, 1 - known.mean()]))]
 
     def _decide(self, scores: np.ndarray, unknown: np.ndarray) -> tuple[list[str], np.ndarray]:
-        labels = np.where(unknown, UNKNOWN, np.array(self.classes)[scores.argmax(1)])
+        labels = np.where(unknown, self.unknown_label, np.array(self.classes)[scores.argmax(1)])
         return labels.tolist(), np.where(unknown, 0, scores.max(1))
 
     def channel(self, options: Options) -> int | None:
@@ -97,19 +105,25 @@ class ClassifierPredictor(Predictor):
         [length], rate = self.card.input_shape, self.card.reading["sample_rate"]
         hop = max(round(options.hop_s * rate), 1) if options.hop_s else length
         band, lacks = Band(*map(np.asarray, self.card.band or ())), []
-        with media.open_sound(job.finding.input.path, rate, self.channel(options)) as sound:
+        path = job.finding.input.path
+        with media.open_sound(path, rate, self.channel(options)) as sound:
             for start, stop, window in media.covering_windows(sound.blocks, length, hop):
                 if len(job.places) % BAND_INTERVAL == 0:
                     lacks.append(band.lack(window, rate, sound.file_rate))
                 job.places.append((start / rate, stop / rate))
                 bar.update()
                 yield window
+        job.finding.flags += sound.flags
         if stop - start < length:
             job.finding.flags.append(
                 f"shorter than a window of {length / rate:g} s, so repeated to fill one"
             )
         if 2 * len(found := list(filter(None, lacks))) > len(lacks):
             job.finding.flags.append(found[0])
+        job.finding.times, flags = timestamps.clock_times(
+            path, job.places, options.timestamp_format
+        )
+        job.finding.flags += flags
 
     def _from_recordings(self, inputs: Sequence[Input], options: Options) -> Iterator[_Item]:
         with progress("Scoring", unit="window") as bar:
@@ -124,7 +138,7 @@ class ClassifierPredictor(Predictor):
         def read(one: Input) -> list[_Item]:
             job = _Job(Finding(one), [()])
             try:
-                return [(job, self.crop(images.read_image(one.path))), (job, None)]
+                return [(job, self.crop(images.read_image(one.path, self._literal))), (job, None)]
             except FileError as error:
                 job.finding.error = error.cause
                 return [(job, None)]
@@ -163,9 +177,4 @@ class ClassifierPredictor(Predictor):
         finding.labels, finding.confidence = self._decide(
             finding.scores, options.unknown & (novelty > 1)
         )
-        if options.timestamp_format:
-            start = timestamps.find(finding.input.path.name, options.timestamp_format)
-            finding.times = [timestamps.after(start, place) for place in job.places]
-            if not start:
-                finding.flags.append(f"its name holds no time like {options.timestamp_format}")
         return finding

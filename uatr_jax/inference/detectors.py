@@ -9,7 +9,15 @@ from uatr_jax import images, runtime
 from uatr_jax.detection.detector import Detector
 from uatr_jax.errors import FileError
 from uatr_jax.inference.classifiers import ClassifierPredictor
-from uatr_jax.inference.findings import Finding, Input, Options, Predictor, cautions, rounded
+from uatr_jax.inference.findings import (
+    Finding,
+    Input,
+    Options,
+    Predictor,
+    cautions,
+    reads_literally,
+    rounded,
+)
 from uatr_jax.runs import RunDir
 from uatr_jax.threads import map_ahead
 
@@ -35,6 +43,7 @@ class DetectorPredictor(Predictor):
         runtime.cache_compilations()
         self.detector = run.arrays("detector", Detector)
         self.size: Any = tuple(run.config()["frontend"]["image_size"])
+        self._literal = reads_literally(run)
         self.namer = BoxNamer(kept) if (kept := run.classifier()) else None
         self.classes = self.namer.classes if self.namer else [UNNAMED]
         self.cautions, self.verdict_columns = cautions(run.finished()["simulated"]), ["boxes"]
@@ -53,7 +62,7 @@ class DetectorPredictor(Predictor):
 
     def _examine(self, one: Input) -> Finding:
         try:
-            picture = images.read_image(one.path)
+            picture = images.read_image(one.path, self._literal)
         except FileError as error:
             return Finding(one, error.cause)
         boxes, scores = self.detector(images.to_unit(picture.levels(self.size)))

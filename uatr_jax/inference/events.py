@@ -1,10 +1,9 @@
 """Runs of windows with one label, as Raven and Audacity read them."""
 
 import itertools
-from pathlib import Path
 from typing import NamedTuple
 
-from uatr_jax import files, tables
+from uatr_jax import tables
 from uatr_jax.inference.findings import Finding
 
 RAVEN_COLUMNS = (
@@ -35,9 +34,7 @@ def merge(finding: Finding, least_confidence: float = 0.0) -> list[Event]:
     return events
 
 
-def write_raven(
-    path: Path, events: list[Event], recording: str, channel: int | None, top_hz: float
-) -> None:
+def raven_table(events: list[Event], recording: str, channel: int | None, top_hz: float) -> str:
     rows = (
         [
             number,
@@ -45,7 +42,7 @@ def write_raven(
             (channel or 0) + 1,
             f"{start:.6f}",
             f"{end:.6f}",
-            0,
+            "0.0",  # crowsetta refuses a column of integers.
             f"{top_hz:.1f}",
             recording,
             label,
@@ -53,9 +50,14 @@ def write_raven(
         ]
         for number, (start, end, label, confidence) in enumerate(events, 1)
     )
-    tables.write_table(path, RAVEN_COLUMNS, rows, delimiter="\t")
+    return tables.as_text((RAVEN_COLUMNS, *rows), delimiter="\t")
 
 
-def write_audacity(path: Path, events: list[Event]) -> None:
+def same_selections(stored: bytes, table: bytes) -> bool:
+    """A stored table may give the low frequency as `0`."""
+    return stored in (table, table.replace(b"\t0.0\t", b"\t0\t"))
+
+
+def audacity_labels(events: list[Event]) -> str:
     rows = ([f"{start:.6f}", f"{end:.6f}", label] for start, end, label, _ in events)
-    files.write_text(path, tables.as_text(rows, delimiter="\t"))
+    return tables.as_text(rows, delimiter="\t")

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from uatr_jax.registry import Section
+from uatr_jax.runs import RunDir
 
 UNKNOWN = "unknown"
 
@@ -68,6 +69,19 @@ class Predictor:
 
     def verdict(self, finding: Finding) -> list[Any]:
         raise NotImplementedError
+
+
+def unknown_label(classes: Sequence[str]) -> str:
+    """What input far from anything in training is called, which is never the name of a class."""
+    label, taken = UNKNOWN, {name.casefold() for name in classes}
+    while label in taken:
+        label += " (rejected)"
+    return label
+
+
+def reads_literally(run: RunDir) -> bool:
+    """Whether a run learnt from float images as `images.read_image` gives them with `literal`."""
+    return run.config()["data"].get("literal", False)
 
 
 def rounded(values: np.ndarray, digits: int = 6) -> Any:

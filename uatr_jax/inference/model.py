@@ -2,56 +2,21 @@
 
 import functools
 import os
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from uatr_jax import discovery
 from uatr_jax.config import load_config
 from uatr_jax.console import count, say
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.inference import timestamps
-from uatr_jax.inference.findings import Input, Options, Predictor
+from uatr_jax.inference.findings import Options, Predictor
+from uatr_jax.inference.inputs import Paths, describe_passed_over, find_inputs
+from uatr_jax.outputs import Outputs
 from uatr_jax.registry import validate
 from uatr_jax.runs import RunDir
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-
-def find_inputs(paths: Paths, medium: str, avoiding: Sequence[Path] = ()) -> list[Input]:
-    """Each file once: those named, and those of `medium` in the folders named."""
-    given = [
-        Path(path).expanduser()
-        for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-    ]
-    if missing := [str(path) for path in given if not path.exists()]:
-        raise UatrError(f"There is no such file or folder:{bullets(missing)}")
-    wanted, found = (
-        discovery.is_audio if medium == "audio" else discovery.is_image,
-        dict[str, Input](),
-    )
-    avoided = {folder.resolve() for folder in avoiding}
-    for path in given:
-        if not path.is_dir():
-            # A shell's wildcard can bring these in.
-            inputs = [] if discovery.is_litter(path.name) else [Input(path, Path(path.name))]
-        else:
-            prefix, root = Path(path.resolve().name if len(given) > 1 else ""), path.resolve()
-            inputs = [
-                Input(path / file, prefix / file)
-                for file in discovery.walk(path)
-                if wanted(file) and avoided.isdisjoint((root / file).parents)
-            ]
-        for one in inputs:
-            found.setdefault(os.path.abspath(one.path), one)  # noqa: PTH100 (a link is its own file)
-    if not found:
-        raise UatrError(
-            f"This run takes {medium} files, and there are none in: {', '.join(map(str, given))}"
-        )
-    return list(found.values())
 
 
 class Model:
@@ -103,11 +68,13 @@ class Model:
     ) -> "pd.DataFrame":
         """The table that the `predict` command writes. `options` are the fields of `Options`.
 
-        `table.attrs` has each file's `verdicts` and `flags`, and the `unreadable` files.
+        `table.attrs` has each file's `verdicts` and `flags`, the `unreadable` files, and those in
+        other formats that were `passed_over`.
         """
         import pandas as pd
 
-        checked, inputs = self.options(**options), find_inputs(paths, self.medium)
+        checked = self.options(**options)
+        inputs, passed_over = find_inputs(paths, self.medium)
         rows, verdicts, flags, unreadable = list[Any](), {}, {}, {}
         for finding in self.predictor.examine(inputs, checked):
             if finding.error:
@@ -125,8 +92,11 @@ class Model:
         for title, listed in (("Flagged", flags), ("Skipped", unreadable)):
             if listed:
                 say(listing(title, listed))
+        if passed_over:
+            say(describe_passed_over(passed_over, self.medium))
         table = pd.DataFrame(rows, columns=self.predictor.columns(checked))
         table.attrs = {"verdicts": verdicts, "flags": flags, "unreadable": unreadable}
+        table.attrs["passed_over"] = list(map(str, passed_over))
         return table
 
     def evaluate(self, **data: Any) -> dict[str, Any]:
@@ -135,12 +105,19 @@ class Model:
 
         return evaluate(self.run, self.predictor, data)
 
-    def export(self, output: str | os.PathLike[str]) -> float:
-        """Writes an ONNX file, and gives the largest difference of its scores from JAX's."""
+    def export(self, output: str | os.PathLike[str], *, overwrite: bool = False) -> float:
+        """Writes an ONNX file, and gives the largest difference of its scores from JAX's.
+
+        Without `overwrite`, it replaces only a file that is still as an export left it.
+        """
         from uatr_jax.inference.exporting import export
 
         self.check_output(target := Path(output).expanduser(), ".onnx")
-        return export(self.run, target)
+        folder = Outputs(target.parent, overwrite)
+        folder.check(target)
+        difference = export(self.run, target)
+        folder.record(target)
+        return difference
 
 
 def listing(title: str, causes: dict[str, str]) -> str:

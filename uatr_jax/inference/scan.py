@@ -1,74 +1,22 @@
 """The `predict` command's work: many files into a CSV file, with verdicts, events and pictures."""
 
-import collections
 import contextlib
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from uatr_jax import files, tables
+from uatr_jax import files, media, tables
 from uatr_jax.console import count, progress, say
 from uatr_jax.errors import FileError, UatrError
-from uatr_jax.inference import events
-from uatr_jax.inference.findings import Finding, Input, Options
-from uatr_jax.inference.journal import Journal
-from uatr_jax.inference.model import Model, find_inputs, listing
+from uatr_jax.inference import timestamps
+from uatr_jax.inference.extras import Extras, ExtrasWriter
+from uatr_jax.inference.findings import Input, Options, Predictor
+from uatr_jax.inference.inputs import describe_passed_over, find_inputs
+from uatr_jax.inference.journal import Done, Journal
+from uatr_jax.inference.model import Model, listing
+from uatr_jax.outputs import Kept, Outputs
+from uatr_jax.threads import map_ahead
 
-
-@dataclasses.dataclass(frozen=True)
-class Extras:
-    """Folders for what is written file by file."""
-
-    events: Path | None = None
-    pictures: Path | None = None
-    least_confidence: float = 0.0
-
-
-def _unique_names(inputs: Sequence[Input]) -> dict[Path, Path]:
-    """Namesakes from different folders go by their whole paths."""
-    uses = collections.Counter(str(one.relative).casefold() for one in inputs)
-    return {
-        path: relative if uses[str(relative).casefold()] == 1 else Path(*path.resolve().parts[1:])
-        for path, relative in inputs
-    }
-
-
-def _write_extras(
-    predictor: Any, finding: Finding, name: Path, options: Options, extras: Extras
-) -> None:
-    def place(folder: Path, suffix: str) -> Path:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        return folder / f"{name}{suffix}"
-
-    path, audio = finding.input.path, predictor.medium == "audio"
-    if extras.events:
-        merged = events.merge(finding, extras.least_confidence)
-        raven = place(extras.events, ".selections.txt")
-        events.write_raven(
-            raven, merged, path.name, predictor.channel(options), predictor.card.band[0]
-        )
-        events.write_audacity(place(extras.events, ".labels.txt"), merged)
-    if not extras.pictures:
-        return
-    from uatr_jax.reporting import predictions  # Slow to import.
-
-    if audio:
-        predictions.draw_timeline(
-            *(
-                place(extras.pictures, ".png"),
-                path,
-                predictor.card.reading["sample_rate"],
-                predictor.channel(options),
-            ),
-            *(finding.places, finding.scores, finding.confidence == 0, predictor.classes),
-        )
-    else:
-        captions = [
-            f"{label} {score:.2f}"
-            for label, score in zip(finding.labels, finding.confidence, strict=True)
-        ]
-        predictions.draw_boxes(place(extras.pictures, ".png"), path, finding.places, captions)
+_UNREADABLE = "unreadable: "
 
 
 def _check(model: Model, output: Path, extras: Extras) -> None:
@@ -77,6 +25,84 @@ def _check(model: Model, output: Path, extras: Extras) -> None:
         raise UatrError("--events is for recordings, and this run takes images.")
     if not 0 <= extras.least_confidence <= 1:
         raise UatrError(f"--min-confidence must be from 0 to 1 (got {extras.least_confidence}).")
+
+
+def _stamp(path: Path) -> list[int]:
+    try:
+        return [*files.stamp(path), files.checksum(path)]
+    except (FileError, OSError):  # It is reported when it is read.
+        return []
+
+
+def _stamp_if_unchanged(done: Done, medium: str) -> list[int] | None:
+    """A file is read again only if its times differ, and a copy of it is the same file."""
+    path = Path(done.name)
+    with contextlib.suppress(FileError):
+        if (now := files.stamp(path)) == done.stamp[:3]:
+            return done.stamp
+        if len(done.stamp) > 2:
+            same_size = now[0] == done.stamp[0]
+            return new if same_size and (new := _stamp(path))[3:] == done.stamp[3:] else None
+        # A scan that kept no checksum also believed a recording's header, and missed its pauses.
+        if now[:2] == done.stamp and not (medium == "audio" and _is_flagged(path)):
+            return _stamp(path)
+    return None
+
+
+def _is_flagged(recording: Path) -> bool:
+    with media.open_audio(recording) as audio:
+        return bool(audio.flags or timestamps.clock_times(recording, [], None)[1])
+
+
+def _verdicts(predictor: Predictor, done: Iterable[Done], failures: Mapping[str, str]) -> str:
+    blank = [""] * len(predictor.verdict_columns)
+    rows = [["file", *predictor.verdict_columns, "flags"]]
+    rows += [[one.name, *one.verdict, "; ".join(one.flags)] for one in done]
+    rows += [[name, *blank, cause] for name, cause in failures.items()]
+    return tables.as_text(rows)
+
+
+def _check_verdicts(
+    folder: Outputs, by_file: Path, predictor: Predictor, earlier: Sequence[Done]
+) -> None:
+    """Without a record of the file, the journal shows whether it is as a scan wrote it."""
+    if earlier and by_file.is_file() and not folder.knows(by_file):
+        failed = b"," * (len(predictor.verdict_columns) + 1)
+        marks = [failed + quote + _UNREADABLE.encode() for quote in (b"", b'"')]
+        lines = by_file.read_bytes().splitlines(keepends=True)
+        scored = b"".join(line for line in lines if not any(mark in line for mark in marks))
+        if _verdicts(predictor, earlier, {}).encode().startswith(scored):
+            folder.record(by_file)
+    folder.check(by_file)
+
+
+def _score(
+    predictor: Predictor,
+    left: Sequence[Input],
+    options: Options,
+    journal: Journal,
+    writer: ExtrasWriter,
+) -> dict[str, str]:
+    """Adds each file to the journal, and gives the cause for each that it could not."""
+    finished, failures = len(journal.done), {}
+    if finished:
+        say(f"Resuming after {count(finished, 'file')}.")
+    stamps = map_ahead(_stamp, [one.path for one in left], workers=1)
+    findings = zip(stamps, predictor.examine(left, options), strict=True)
+    for stamp, finding in progress(
+        "Scanning", findings, total=finished + len(left), initial=finished, unit="file"
+    ):
+        if finding.error:
+            failures[finding.name] = _UNREADABLE + finding.error
+            continue
+        try:
+            writer.write(finding)
+        except Kept as kept:
+            failures[finding.name] = str(kept)
+            continue
+        rows = tables.as_text(predictor.rows(finding))
+        journal.add(finding.name, stamp, rows, predictor.verdict(finding), finding.flags)
+    return failures
 
 
 def scan(
@@ -89,45 +115,46 @@ def scan(
 ) -> None:
     """Goes on past bad files, and raises at the end if there were any."""
     _check(model, output, extras)
-    inputs = find_inputs(paths, model.medium, avoiding=[extras.pictures] if extras.pictures else [])
-    names, stamps, predictor = _unique_names(inputs), {}, model.predictor
-    for one in inputs:
-        with contextlib.suppress(FileError):  # It is reported when it is read.
-            stamps[str(one.path)] = files.stamp(one.path)[
-                :2
-            ]  # A copy that keeps its date is the same.
+    inputs, passed_over = find_inputs(
+        paths, model.medium, [extras.pictures] if extras.pictures else []
+    )
+    predictor, asked = model.predictor, [str(Path(path)) for path in paths]
     settings = {"run": model.run.model_fingerprint(), **dict(options)}
     settings |= {f"choice of {key}": str(value) for key, value in vars(extras).items()}
-    by_file = output.with_suffix(".files.csv")
-    if by_file.exists() and not output.exists() and not overwrite:
-        raise UatrError(
-            f"{by_file} exists, and was left as it is. Choose another --output, or add --overwrite."
-        )
-    journal, failures = Journal(output, predictor.columns(options)), {}
-    with journal.open(settings, [str(Path(path)) for path in paths], stamps, overwrite):
-        left = [one for one in inputs if str(one.path) not in journal.done]
-        if finished := len(inputs) - len(left):
-            say(f"Resuming after {count(finished, 'file')}.")
-        findings = predictor.examine(left, options)
-        for finding in progress(
-            "Scanning", findings, total=len(inputs), initial=finished, unit="file"
-        ):
-            if finding.error:
-                failures[finding.name] = finding.error
-                continue
-            _write_extras(predictor, finding, names[finding.input.path], options, extras)
-            rows, stamp = tables.as_text(predictor.rows(finding)), stamps.get(finding.name, [])
-            journal.add(finding.name, stamp, rows, predictor.verdict(finding), finding.flags)
-
-        flagged = {name: "; ".join(done.flags) for name, done in journal.done.items() if done.flags}
-        blank = [""] * len(predictor.verdict_columns)
-        verdicts = [
-            [name, *done.verdict, flagged.get(name, "")] for name, done in journal.done.items()
-        ]
-        verdicts += [[name, *blank, f"unreadable: {cause}"] for name, cause in failures.items()]
-        tables.write_table(by_file, ["file", *predictor.verdict_columns, "flags"], verdicts)
-    if flagged:
-        say(listing("Flagged", flagged))
-    say(f"Scored {count(len(journal.done), 'file')}: {output}\nA verdict for each: {by_file}")
+    journal, by_file = Journal(output, predictor.columns(options)), output.with_suffix(".files.csv")
+    with journal.lock():
+        earlier = [] if overwrite else journal.read(settings, asked)
+        folder = Outputs(output.parent, overwrite)
+        _check_verdicts(folder, by_file, predictor, earlier)
+        present = {str(one.path) for one in inputs}
+        unchanged = {
+            done.name: stamp
+            for done in progress("Checking", earlier, unit="file")
+            if done.name in present and (stamp := _stamp_if_unchanged(done, model.medium))
+        }
+        left = [one for one in inputs if str(one.path) not in unchanged]
+        writer = ExtrasWriter(predictor, inputs, options, extras, overwrite)
+        writer.refuse_edits(left)
+        with journal.open(settings, asked, unchanged, present):
+            failures = _score(predictor, left, options, journal, writer)
+        folder.write_text(by_file, _verdicts(predictor, journal.done.values(), failures))
+    _report(journal, by_file, describe_passed_over(passed_over, model.medium))
     if failures:
-        raise UatrError(listing("Could not read", failures))
+        causes = {name: cause.removeprefix(_UNREADABLE) for name, cause in failures.items()}
+        raise UatrError(listing("Could not score", causes))
+
+
+def _report(journal: Journal, by_file: Path, passed_over: str) -> None:
+    if passed_over:
+        say(passed_over)
+    if journal.gone:
+        say(
+            f"The rows of {count(len(journal.gone), 'file')} no longer there, such as "
+            f"{journal.gone[0]}, were moved to {journal.gone_output}."
+        )
+    if flagged := {
+        name: "; ".join(done.flags) for name, done in journal.done.items() if done.flags
+    }:
+        say(listing("Flagged", flagged))
+    scored = count(len(journal.done), "file")
+    say(f"Scored {scored}: {journal.output}\nA verdict for each: {by_file}")

@@ -4,9 +4,13 @@ Building it imports Flax, Orbax and librosa and traces the network, which takes 
 scoring an hour of sound. A later process needs none of that.
 """
 
+import contextlib
 import dataclasses
+import io
 import json
+import os
 import sys
+import zipfile
 from pathlib import Path
 
 import jax
@@ -19,6 +23,7 @@ from uatr_jax.runs import RunDir
 
 # On CPU a larger batch would fall out of the cache.
 BATCH_SIZES = {"cpu": 8, "accelerator": 64}
+MOST_KEPT = 8
 
 
 def _key(run: RunDir, batch_size: int) -> str:
@@ -28,36 +33,67 @@ def _key(run: RunDir, batch_size: int) -> str:
     return files.fingerprint([run.model_stamp(), batch_size, machine, code])
 
 
-def _build(run: RunDir, batch_size: int, path: Path) -> None:
+def _build(run: RunDir, batch_size: int) -> bytes:
     from uatr_jax.inference.network import restore
 
     card, arrays, score = restore(run)
     inputs = jax.ShapeDtypeStruct((batch_size, *card.input_shape), np.float32)
     ours = export.DisabledSafetyCheck.custom_call(kernels.TARGET)
     program = export.export(jax.jit(score), disabled_checks=[ours])(arrays, inputs)
-    with files.replacing(path) as partial, partial.open("wb") as file:
-        np.savez(
-            file,
-            *arrays,
-            card=json.dumps(dataclasses.asdict(card)),
-            kernels=json.dumps(sorted(kernels.in_use)),
-            program=np.frombuffer(program.serialize(), np.uint8),
-        )
+    np.savez(
+        file := io.BytesIO(),
+        *arrays,
+        card=json.dumps(dataclasses.asdict(card)),
+        kernels=json.dumps(sorted(kernels.in_use)),
+        program=np.frombuffer(program.serialize(), np.uint8),
+    )
+    return file.getvalue()
+
+
+def _cached(path: Path) -> dict[str, np.ndarray] | None:
+    """None if it is missing or damaged, which the checksums of a zip file show."""
+    try:
+        with path.open("rb") as file, np.load(file) as stored:
+            arrays = dict(stored)
+        os.utime(path)
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
+        return None
+    return arrays
+
+
+def _keep(path: Path, built: bytes) -> None:
+    """Makes room by deleting those that were used longest ago, and what kills have left."""
+    used = {}
+    for other in path.parent.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Another process has deleted it.
+            used[other] = other.stat().st_mtime_ns
+    for other in sorted(used, key=used.__getitem__, reverse=True)[MOST_KEPT - 1 :]:
+        other.unlink(missing_ok=True)
+    with files.replacing(path) as partial:
+        partial.write_bytes(built)
+
+
+def _stored(run: RunDir, batch_size: int) -> dict[str, np.ndarray]:
+    path = files.cache_dir("scorers") / f"{_key(run, batch_size)}.npz"
+    # The key knows nothing of the code of a part of the user's own.
+    reusable = not run.manifest().get("own_parts")
+    if reusable and (stored := _cached(path)):
+        return stored
+    built = _build(run, batch_size)
+    if reusable:
+        _keep(path, built)
+    return dict(np.load(io.BytesIO(built)))
 
 
 class Scorer:
     def __init__(self, run: RunDir) -> None:
         runtime.cache_compilations()
         self.batch_size = BATCH_SIZES["cpu" if jax.default_backend() == "cpu" else "accelerator"]
-        path = files.cache_dir("scorers") / f"{_key(run, self.batch_size)}.npz"
-        # The key knows nothing of the code of a part of the user's own.
-        if not path.exists() or run.manifest().get("own_parts"):
-            _build(run, self.batch_size, path)
-        with np.load(path) as stored:
-            self.card = Card(**json.loads(stored["card"].item()))
-            program = export.deserialize(bytearray(stored["program"]))
-            self._arrays = jax.device_put([stored[f"arr_{n}"] for n in range(len(stored) - 3)])
-            kernels.register(json.loads(stored["kernels"].item()))
+        stored = _stored(run, self.batch_size)
+        self.card = Card(**json.loads(stored["card"].item()))
+        program = export.deserialize(bytearray(stored["program"]))
+        self._arrays = jax.device_put([stored[f"arr_{n}"] for n in range(len(stored) - 3)])
+        kernels.register(json.loads(stored["kernels"].item()))
         inputs = jax.ShapeDtypeStruct((self.batch_size, *self.card.input_shape), np.float32)
         call = jax.jit(program.call, compiler_options=runtime.compiler_options())
         self._compiled = call.lower(self._arrays, inputs).compile()

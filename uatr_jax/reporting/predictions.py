@@ -8,10 +8,12 @@ from matplotlib.figure import Figure
 from PIL import ImageDraw, ImageFont
 from scipy import signal
 
-from uatr_jax import files, images, media
+from uatr_jax import images, media
 from uatr_jax.reporting.style import style
 
 COLUMNS, FRAME = 1500, 2048
+# More lines than this cannot be told apart by colour.
+MOST_CLASSES = 10
 
 
 def _spectrogram(path: Path, rate: int, channel: int | None) -> tuple[np.ndarray, float]:
@@ -38,11 +40,13 @@ def draw_timeline(
     scores: np.ndarray,
     unknown: np.ndarray,
     classes: Sequence[str],
+    unknown_label: str,
 ) -> None:
-    """The spectrogram over each class's score. `spans` are the windows' starts and ends."""
+    """The spectrogram over the top classes' scores. `spans` are the windows' starts and ends."""
     levels, seconds = _spectrogram(recording, rate, channel)
     edges = np.concatenate([spans[:1, 0], (spans[1:, 0] + spans[:-1, 1]) / 2, spans[-1:, 1]])
-    with style(), files.replacing(target) as partial:
+    shown = np.sort(np.argsort(-scores.max(0))[:MOST_CLASSES])
+    with style():
         figure = Figure((11, 5.5))
         above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
         low, high = np.percentile(levels, [5, 99.9])
@@ -51,17 +55,18 @@ def draw_timeline(
             levels, "magma", aspect="auto", origin="lower", extent=extent, vmin=low, vmax=high
         )
         above.set(title=recording.name, ylabel="Hz")
-        marks = [below.step(edges, np.append(own, own[-1]), where="post")[0] for own in scores.T]
+        marks = [
+            below.step(edges, np.append(own, own[-1]), where="post")[0] for own in scores.T[shown]
+        ]
         marks.append(
             below.fill_between(
                 edges, np.append(unknown, unknown[-1]) * 1.0, step="post", color="0.88", linewidth=0
             )
         )
         below.set(xlabel="seconds", ylabel="score", ylim=(-0.02, 1.02), xlim=(0, seconds))
-        figure.legend(
-            marks, [*classes, "unknown"], loc="outside lower center", ncols=6, frameon=False
-        )
-        figure.savefig(partial, format="png", dpi=120)
+        names = [*(classes[index] for index in shown), unknown_label]
+        figure.legend(marks, names, loc="outside lower center", ncols=6, frameon=False)
+        figure.savefig(target, format="png", dpi=120)
 
 
 def draw_boxes(target: Path, image: Path, boxes: np.ndarray, captions: Sequence[str]) -> None:
@@ -74,5 +79,4 @@ def draw_boxes(target: Path, image: Path, boxes: np.ndarray, captions: Sequence[
         pen.rectangle(box, outline="lime", width=unit)
         corner = box[0] + 2 * unit, box[1] + unit
         pen.text(corner, caption, "lime", font, stroke_width=1, stroke_fill="black")
-    with files.replacing(target) as partial:
-        canvas.save(partial, "PNG", compress_level=3)
+    canvas.save(target, "PNG", compress_level=3)

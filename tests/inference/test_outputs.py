@@ -1,0 +1,125 @@
+"""What prediction keeps on disk, and what it calls input that it rejects."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import uatr_jax
+from tests.support import RATE, write_noise
+from uatr_jax import UatrError, cli, files
+from uatr_jax.inference import exporting, scorer
+from uatr_jax.reporting import predictions
+from uatr_jax.runs import RunDir
+
+
+@pytest.fixture
+def built(tmp_path, monkeypatch):
+    """Stands in for compiling, and lists each time that it was asked for."""
+    calls = []
+
+    def build(run, batch_size):
+        calls.append(batch_size)
+        np.savez(tmp_path / "built.npz", weights=np.arange(2000))
+        return (tmp_path / "built.npz").read_bytes()
+
+    monkeypatch.setenv("UATR_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(scorer, "_build", build)
+    monkeypatch.setattr(scorer, "_key", lambda run, batch_size: batch_size)
+    return calls
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda data: b"", lambda data: data[:5000], lambda data: data[:900] + b"x" + data[901:]],
+)
+def test_a_damaged_scorer_is_built_again_once(audio_run, built, spoil):
+    scorer._stored(RunDir(audio_run), 8)
+    [path] = files.cache_dir("scorers").iterdir()
+    path.write_bytes(spoil(path.read_bytes()))
+    for _ in range(2):
+        np.testing.assert_array_equal(scorer._stored(RunDir(audio_run), 8)["weights"], range(2000))
+    assert built == [8, 8]
+
+
+def test_only_the_scorers_used_last_are_kept(audio_run, built):
+    for number in range(1, 12):
+        scorer._stored(RunDir(audio_run), number)
+        os.utime(files.cache_dir("scorers") / f"{number}.npz", (number, number))
+        scorer._stored(RunDir(audio_run), 0)
+    assert sorted(int(path.stem) for path in files.cache_dir("scorers").iterdir()) == [
+        0,
+        *range(5, 12),
+    ]
+    assert built.count(0) == 1
+
+
+def test_a_cache_that_cannot_be_written_is_one_message_with_the_remedy(tmp_path, monkeypatch):
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("UATR_JAX_CACHE", str(tmp_path / "home/.cache"))
+    with pytest.raises(UatrError, match=r"Cannot write to .*Set UATR_JAX_CACHE"):
+        files.cache_dir("xla")
+
+
+@pytest.mark.parametrize(
+    ("number", "place", "remedy"),
+    [
+        (errno.EROFS, lambda: files.cache_dir("xla"), "Set UATR_JAX_CACHE"),
+        (errno.EACCES, lambda: Path("runs"), "Choose another place"),
+        (errno.ENOSPC, lambda: Path("scan.csv"), "Free some space"),
+    ],
+)
+def test_a_command_that_cannot_write_ends_with_the_remedy(monkeypatch, number, place, remedy):
+    def command():
+        raise OSError(number, os.strerror(number), str(place()))
+
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+    with pytest.raises(SystemExit, match=remedy):
+        cli.run(command)
+
+
+def test_an_export_replaces_an_earlier_one_unless_that_was_edited(audio_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "export", lambda run, target: target.write_text("graph"))
+    model, target = uatr_jax.load(audio_run), tmp_path / "model.onnx"
+    model.export(target), model.export(target)
+    target.write_text("quantised")
+    with pytest.raises(UatrError, match="has been edited"):
+        model.export(target)
+    assert target.read_text() == "quantised"
+    model.export(target, overwrite=True)
+    assert target.read_text() == "graph"
+
+
+def test_a_class_named_unknown_is_told_from_what_is_rejected(audio_run, tmp_path):
+    run = shutil.copytree(audio_run, tmp_path / "run")
+    result = json.loads((run / "result.json").read_text())
+    (run / "result.json").write_text(json.dumps(result | {"classes": ["high", "unknown"]}))
+    soundfile.write(silence := tmp_path / "silence.wav", np.zeros(RATE // 2), RATE)
+    table = uatr_jax.load(run).predict([write_noise(tmp_path / "a.wav", 0.5, tone_hz=630), silence])
+    verdicts = [verdict["label"] for verdict in table.attrs["verdicts"].values()]
+    assert list(table["label"]) == verdicts == ["unknown", "unknown (rejected)"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_picture_of_200_classes_keeps_its_layout(tmp_path):
+    scores = np.random.default_rng(0).dirichlet(np.ones(200), 2)
+    predictions.draw_timeline(
+        tmp_path / "a.png",
+        write_noise(tmp_path / "a.wav"),
+        rate=RATE,
+        channel=None,
+        spans=np.array([[0, 0.5], [0.5, 1]]),
+        scores=scores,
+        unknown=np.zeros(2, bool),
+        classes=[f"vessel {number}" for number in range(200)],
+        unknown_label="unknown",
+    )
+    assert (tmp_path / "a.png").stat().st_size > 10_000

@@ -1,0 +1,115 @@
+"""What a scan writes for each file when asked: its events and its picture."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from uatr_jax.errors import UatrError, bullets
+from uatr_jax.inference import events
+from uatr_jax.inference.findings import Finding, Input, Options
+from uatr_jax.outputs import Kept, Outputs
+
+RAVEN, AUDACITY, PICTURE = ".selections.txt", ".labels.txt", ".png"
+
+
+@dataclasses.dataclass(frozen=True)
+class Extras:
+    """Folders for what is written file by file."""
+
+    events: Path | None = None
+    pictures: Path | None = None
+    least_confidence: float = 0.0
+
+
+def _unique_names(inputs: Sequence[Input]) -> dict[Path, Path]:
+    """Namesakes from different folders go by their whole paths."""
+    uses = collections.Counter(str(one.relative).casefold() for one in inputs)
+    return {
+        path: relative if uses[str(relative).casefold()] == 1 else Path(*path.resolve().parts[1:])
+        for path, relative in inputs
+    }
+
+
+class ExtrasWriter:
+    def __init__(
+        self,
+        predictor: Any,
+        inputs: Sequence[Input],
+        options: Options,
+        extras: Extras,
+        overwrite: bool,
+    ) -> None:
+        self._predictor, self._options, self._extras = predictor, options, extras
+        self._names, self._folders = _unique_names(inputs), dict[str, Outputs]()
+        if extras.events:
+            self._folders[RAVEN] = self._folders[AUDACITY] = Outputs(extras.events, overwrite)
+        if extras.pictures:
+            self._folders[PICTURE] = Outputs(extras.pictures, overwrite)
+
+    def _target(self, one: Input, suffix: str) -> Path:
+        return self._folders[suffix].folder / f"{self._names[one.path]}{suffix}"
+
+    def _edits(self, one: Input) -> Iterator[str]:
+        for suffix, folder in self._folders.items():
+            target = self._target(one, suffix)
+            try:
+                # A file of unknown origin may yet prove to hold what would be written.
+                if folder.knows(target):
+                    folder.check(target)
+            except Kept:
+                yield str(target)
+
+    def refuse_edits(self, inputs: Sequence[Input]) -> None:
+        if edited := [target for one in inputs for target in self._edits(one)]:
+            raise UatrError(
+                f"This scan would replace files that have been edited:{bullets(edited)}\nThey "
+                "were left as they are. Move them, choose another folder, or add --overwrite."
+            )
+
+    def _writing(
+        self, finding: Finding, suffix: str, *same: Any
+    ) -> contextlib.AbstractContextManager[Path]:
+        return self._folders[suffix].writing(self._target(finding.input, suffix), *same)
+
+    def write(self, finding: Finding) -> None:
+        """Raises `Kept` rather than replace an edit."""
+        if self._extras.events:
+            self._write_events(finding)
+        if self._extras.pictures:
+            with self._writing(finding, PICTURE) as partial:
+                self._draw(finding, partial)
+
+    def _write_events(self, finding: Finding) -> None:
+        merged = events.merge(finding, self._extras.least_confidence)
+        channel, top_hz = self._predictor.channel(self._options), self._predictor.card.band[0]
+        raven = events.raven_table(merged, finding.input.path.name, channel, top_hz)
+        with self._writing(finding, RAVEN, events.same_selections) as partial:
+            partial.write_text(raven, encoding="utf-8")
+        with self._writing(finding, AUDACITY) as partial:
+            partial.write_text(events.audacity_labels(merged), encoding="utf-8")
+
+    def _draw(self, finding: Finding, target: Path) -> None:
+        from uatr_jax.reporting import predictions  # Slow to import.
+
+        predictor, path = self._predictor, finding.input.path
+        if predictor.medium == "audio":
+            predictions.draw_timeline(
+                target,
+                path,
+                rate=predictor.card.reading["sample_rate"],
+                channel=predictor.channel(self._options),
+                spans=finding.places,
+                scores=finding.scores,
+                unknown=finding.confidence == 0,
+                classes=predictor.classes,
+                unknown_label=predictor.unknown_label,
+            )
+        else:
+            captions = [
+                f"{label} {score:.2f}"
+                for label, score in zip(finding.labels, finding.confidence, strict=True)
+            ]
+            predictions.draw_boxes(target, path, finding.places, captions)
