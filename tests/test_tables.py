@@ -64,3 +64,23 @@ def test_a_workbook_is_told_to_be_saved_as_csv(tmp_path):
     (path := tmp_path / "labels.xlsx").write_bytes(b"PK\3\4")
     with pytest.raises(UatrError, match="Save it as CSV"):
         read(path)
+
+
+def test_seconds_are_read_in_any_locale_unless_they_are_ambiguous():
+    for text in ("1250.25", "1250,25 s", "1,250.25", "1.250,25", "1\xa0250,25", "1.25025E+03"):
+        assert tables.parse_seconds(text) == 1250.25
+    for text in ("1,250", "1.250.25", "0:05", "-1", "nan", "5 ms", ""):
+        assert tables.parse_seconds(text) is None
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["5,5", "1.250"], 1250),
+        (["5,5", "1,250"], 1.25),
+        (["5.5", "1,250"], 1250),
+        (["5", "1.250"], 1.25),
+    ],
+)
+def test_a_tables_other_numbers_tell_thousands_from_decimals(cells, expected):
+    assert tables.parse_seconds(cells[1], tables.decimal_mark(cells)) == expected

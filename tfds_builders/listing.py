@@ -47,7 +47,7 @@ def _plain_number(text: str) -> str:
 
 
 def _label_key(label: str) -> str:
-    return _plain_number(label).casefold()
+    return _plain_number(label).casefold().removesuffix(".")
 
 
 def _is_several(label: str, known: Collection[str]) -> bool:
@@ -78,28 +78,25 @@ def _group_name(where: str, text: str) -> str:
     return _plain_number(text)
 
 
-def _seconds(where: str, text: str) -> float:
-    # 1,250 may be a second and a quarter, or twenty minutes.
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) or not re.fullmatch(
-        r"\d*[.,]?\d+(?:[eE][-+]?\d\d?)?|\d+\.", text
-    ):
-        raise UatrError(
-            f"{where}: {text!r} is not plainly a number of seconds from the file's start, such "
-            "as 12.5. If the column means something else, rename it."
-        )
-    return float(text.replace(",", "."))
+def _span(where: str, row: dict[str, str], label: str, decimal_mark: str | None) -> Span | None:
+    def seconds(text: str) -> float:
+        if (value := tables.parse_seconds(text, decimal_mark)) is None:
+            raise UatrError(
+                f"{where}: {text!r} is not plainly a number of seconds from the file's start, "
+                "such as 12.5. If the column means something else, rename it."
+            )
+        return value
 
-
-def _span(where: str, row: dict[str, str], label: str) -> Span | None:
-    start, end, duration = (row.get(names[0], "") for names in (START, END, DURATION))
-    if offset := row.get(OFFSET[0], ""):
-        start, end = (start, end or offset) if START[0] in row else (offset, end)
+    start, end, offset, duration = (row.get(names[0], "") for names in TIMES)
+    start, end = (start, end or offset) if START[0] in row else (offset, end)
     if not start and not end:
         return None
-    start_s = _seconds(where, start or "0")
+    if not start:
+        raise UatrError(f"{where}: it has an end but no start. Give both, or neither.")
+    start_s = seconds(start)
     if not end and not duration:
         return Span(start_s, None, label)
-    end_s = _seconds(where, end) if end else start_s + _seconds(where, duration)
+    end_s = seconds(end) if end else start_s + seconds(duration)
     if end_s <= start_s:
         raise UatrError(f"{where}: it ends at {end_s:g} s, which is not after {start_s:g} s.")
     return Span(start_s, end_s, label)
@@ -183,11 +180,12 @@ def read_listing(table: Path, catalog: Catalog) -> Catalog:
     """Adds the files that `table` lists to `catalog`."""
     layouts.refuse_as_table(table)
     rows, literal = _read(table, catalog), catalog.literal
-    labels, names = (
+    labels, vessels = (
         (Spellings(), Spellings()) if literal else (Spellings(_label_key), Spellings(group_key))
     )
     if not literal:
         _check_labels(table, rows)
+    mark = tables.decimal_mark(row.get(names[0], "") for _, row in rows for names in TIMES)
     by_source = collections.defaultdict(list)
     for line, row in rows:
         where = f"{table}, line {line}"
@@ -196,9 +194,9 @@ def read_listing(table: Path, catalog: Catalog) -> Catalog:
                 raise UatrError(f"{where}: the {column} is blank.")
         source, label = _as_on_disk(table.parent, row["path"]), labels.of(row["label"])
         group = row.get("group", "") if literal else _group_name(where, row.get("group", ""))
-        groups = () if group.casefold() in NO_GROUP else (names.of(group),)
+        groups = () if group.casefold() in NO_GROUP else (vessels.of(group),)
         catalog.unit = "group" if groups else catalog.unit
-        identified, span = bool(groups) or "group" not in row, _span(where, row, label)
+        identified, span = bool(groups) or "group" not in row, _span(where, row, label, mark)
         recording = Recording(source, label, groups, identified, spans=(span,) if span else ())
         by_source[source].append((line, recording))
     # Sorted, so that reordering the rows changes neither the cache nor the split.

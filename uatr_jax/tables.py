@@ -12,6 +12,7 @@ from uatr_jax.errors import UatrError
 from uatr_jax.files import refuse_placeholder, write_text
 
 _DELIMITERS = ",;\t|"
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _WORKBOOKS = (".numbers", ".ods", ".xls", ".xlsx")
 # Text that a spreadsheet would run as a formula, with any apostrophes already before it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -26,6 +27,31 @@ def tidy(text: str) -> str:
 def class_key(name: str) -> str:
     """Equal for the names that datasets give one class, such as `Drink-carton`, `drink carton`."""
     return re.sub("[-_ ]", "", tidy(name).casefold())
+
+
+def _bare_number(text: str) -> str:
+    return re.sub(r"[ ']|(?:s|secs?|seconds)$", "", tidy(text))
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The one that a table's numbers plainly use. `1,250` and `1.250` do not show it."""
+    numbers = (number for number in map(_bare_number, cells) if not _THOUSANDS.fullmatch(number))
+    marks = {mark for number in numbers for mark in re.findall("[.,]", number)[-1:]}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def parse_seconds(text: str, mark: str | None = None) -> float | None:
+    """A time as any locale writes it, or None. `1,250` needs the table's `decimal_mark`."""
+    number = _bare_number(text)
+    if thousands := _THOUSANDS.fullmatch(number):
+        if thousands[1] == "," and not mark:
+            return None
+        if thousands[1] != (mark or "."):
+            number = number.replace(thousands[1], "")
+    elif grouped := re.fullmatch(r"(\d{1,3}([.,])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)", number):
+        number = f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}"
+    plain = re.fullmatch(r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d\d?)?", number)
+    return float(number.replace(",", ".")) if plain else None
 
 
 def _cell(text: str) -> str:

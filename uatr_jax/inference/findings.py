@@ -81,7 +81,7 @@ def unknown_label(classes: Sequence[str]) -> str:
 
 def reads_literally(run: RunDir) -> bool:
     """Whether a run learnt from float images as `images.read_image` gives them with `literal`."""
-    return run.config()["data"].get("literal", False)
+    return run.manifest().get("literal", False)
 
 
 def rounded(values: np.ndarray, digits: int = 6) -> Any:
