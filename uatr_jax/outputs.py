@@ -43,7 +43,8 @@ class Outputs:
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
 
-    def _is_in_the_way(self, path: Path) -> bool:
+    def is_in_the_way(self, path: Path) -> bool:
+        """Whether `path` holds anything but what was written there."""
         if self._overwrite or not path.is_file() or not path.stat().st_size:
             return False
         return _digest(path) not in self._written[self._name(path)]
@@ -52,8 +53,8 @@ class Outputs:
         return bool(self._written[self._name(path)])
 
     def check(self, path: Path) -> None:
-        """Raises `Kept` if `path` holds anything but what was written there."""
-        if self._is_in_the_way(path):
+        """Raises `Kept` if `path` is in the way."""
+        if self.is_in_the_way(path):
             unknown = "exists, with no record of what was written there"
             raise Kept(path, "has been edited" if self.knows(path) else unknown)
 
@@ -73,7 +74,7 @@ class Outputs:
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as partial:
             yield partial
-            if self._is_in_the_way(path) and not same(path.read_bytes(), partial.read_bytes()):
+            if self.is_in_the_way(path) and not same(path.read_bytes(), partial.read_bytes()):
                 self.check(path)
             self.record(path, partial)
 

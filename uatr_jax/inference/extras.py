@@ -3,14 +3,14 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.inference import events
 from uatr_jax.inference.findings import Finding, Input, Options
-from uatr_jax.outputs import Kept, Outputs
+from uatr_jax.outputs import Outputs
 
 RAVEN, AUDACITY, PICTURE = ".selections.txt", ".labels.txt", ".png"
 
@@ -52,27 +52,23 @@ class ExtrasWriter:
     def _target(self, one: Input, suffix: str) -> Path:
         return self._folders[suffix].folder / f"{self._names[one.path]}{suffix}"
 
-    def _edits(self, one: Input) -> Iterator[str]:
-        for suffix, folder in self._folders.items():
-            target = self._target(one, suffix)
-            try:
-                # A file of unknown origin may yet prove to hold what would be written.
-                if folder.knows(target):
-                    folder.check(target)
-            except Kept:
-                yield str(target)
-
     def refuse_edits(self, inputs: Sequence[Input]) -> None:
-        if edited := [target for one in inputs for target in self._edits(one)]:
+        """A file of unknown origin passes, since it may prove to hold what would be written."""
+        edited = [
+            str(target)
+            for one in inputs
+            for suffix, folder in self._folders.items()
+            if folder.knows(target := self._target(one, suffix)) and folder.is_in_the_way(target)
+        ]
+        if edited:
             raise UatrError(
                 f"This scan would replace files that have been edited:{bullets(edited)}\nThey "
                 "were left as they are. Move them, choose another folder, or add --overwrite."
             )
 
-    def _writing(
-        self, finding: Finding, suffix: str, *same: Any
-    ) -> contextlib.AbstractContextManager[Path]:
-        return self._folders[suffix].writing(self._target(finding.input, suffix), *same)
+    def _writing(self, finding: Finding, suffix: str) -> contextlib.AbstractContextManager[Path]:
+        same = events.same_selections if suffix == RAVEN else bytes.__eq__
+        return self._folders[suffix].writing(self._target(finding.input, suffix), same)
 
     def write(self, finding: Finding) -> None:
         """Raises `Kept` rather than replace an edit."""
@@ -86,7 +82,7 @@ class ExtrasWriter:
         merged = events.merge(finding, self._extras.least_confidence)
         channel, top_hz = self._predictor.channel(self._options), self._predictor.card.band[0]
         raven = events.raven_table(merged, finding.input.path.name, channel, top_hz)
-        with self._writing(finding, RAVEN, events.same_selections) as partial:
+        with self._writing(finding, RAVEN) as partial:
             partial.write_text(raven, encoding="utf-8")
         with self._writing(finding, AUDACITY) as partial:
             partial.write_text(events.audacity_labels(merged), encoding="utf-8")
