@@ -45,10 +45,10 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     ("size", "said"),
     [
-        (0, "no length, but it holds 6 s"),
-        (2 * RATE, "a length of 1 s, but it holds 6 s"),
-        (12 * RATE + 44, "a length of 6.003 s, but it holds 6.000 s"),
-        (2**31 + 8, "but it holds 6 s"),
+        (0, "no length, but the file holds 6 s"),
+        (2 * RATE, "a length of 1 s, but the file holds 6 s"),
+        (12 * RATE + 44, "a length of 6.003 s, but the file holds 6 s"),
+        (2**31 + 8, "but the file holds 6 s"),
     ],
 )
 def test_a_wrong_length_is_flagged_and_loses_nothing(read, size, said, trailer):
@@ -98,7 +98,7 @@ def test_a_header_that_was_last_updated_after_a_second_hides_nothing(read, kind)
     header_bytes = 42 if kind == "FLAC" else len(early) - 2 * RATE
     samples, flags = read(early[:header_bytes] + whole[header_bytes:])
     np.testing.assert_array_equal(samples, SOUND)
-    assert "a length of 1 s, but it holds 6 s" in flags
+    assert "a length of 1 s, but the file holds 6 s" in flags
 
 
 @pytest.mark.parametrize(
@@ -147,18 +147,19 @@ def test_a_length_that_wrapped_at_4_gib_is_read_to_its_end(tmp_path, trailer):
         assert audio.frames == 2**31 + len(SOUND)
         audio.seek(2**31)
         np.testing.assert_array_equal(audio.read(), SOUND)
-        assert "a length of 6 s, but it holds 268,441 s" in audio.flags[0]
+        assert "a length of 6 s, but the file holds 268,441.5 s" in audio.flags[0]
 
 
 def test_half_an_mp3_file_is_flagged_and_two_joined_are_both_read(read):
     mp3 = encoded(kind="MP3")
     whole, flags = read(mp3)
     assert (len(whole), flags) == (len(SOUND), "")
-    assert "a length of 6 s, but it holds 3 s" in read(mp3[: len(mp3) // 2])[1]
+    half, flags = read(mp3[: len(mp3) // 2])
+    assert f"a length of 6 s, but the file holds {len(half) / RATE:.1f} s" in flags
     samples, flags = read(mp3 + mp3)
     assert len(samples) == pytest.approx(2 * len(SOUND), abs=0.3 * RATE)
     np.testing.assert_allclose(samples[: len(whole)], whole, atol=1e-6)
-    assert "but it holds 12 s" in flags
+    assert "but the file holds 12." in flags
 
 
 @pytest.mark.parametrize("rate", [8000, 44_100])

@@ -53,9 +53,12 @@ class Audio(soundfile.SoundFile):
 
 
 def _length_flag(declared_s: float, present_s: float) -> str:
-    digits = next((n for n in range(6) if round(declared_s, n) != round(present_s, n)), 6)
-    declared = f"a length of {declared_s:,.{digits}f} s" if declared_s else "no length"
-    return f"its header gives {declared}, but it holds {present_s:,.{digits}f} s, which are read"
+    digits = next((n for n in range(1, 6) if round(declared_s, n) != round(present_s, n)), 6)
+    declared, present = (
+        f"{round(s, digits):,}".removesuffix(".0") for s in (declared_s, present_s)
+    )
+    given = f"a length of {declared} s" if declared_s else "no length"
+    return f"its header gives {given}, but the file holds {present} s; all of that is read"
 
 
 def _open_all(file: BinaryIO) -> Audio:

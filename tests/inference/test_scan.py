@@ -212,7 +212,7 @@ def test_a_wrong_header_is_flagged_and_all_the_sound_is_scored(tmp_path, command
     wav = write_noise(tmp_path / "a.wav", 3).read_bytes()
     Path("a.wav").write_bytes(wav[:40] + struct.pack("<I", 2 * RATE) + wav[44:])
     assert command("a.wav")["end_s"].max() == 3
-    assert "a length of 1 s, but it holds 3 s" in pd.read_csv("out.files.csv")["flags"][0]
+    assert "a length of 1 s, but the file holds 3 s" in pd.read_csv("out.files.csv")["flags"][0]
 
 
 def harp_chunk(version, month=6):
