@@ -121,6 +121,12 @@ def test_what_follows_the_sound_is_not_taken_for_more(read, trailer):
     assert not flags
 
 
+def test_quiet_8_bit_sound_is_not_taken_for_text(read):
+    wav = encoded(SOUND / 20 - 0.05, subtype="PCM_U8")
+    assert wav[44:].decode().isprintable()
+    assert len(read(declaring(wav, RATE))[0]) == len(SOUND)
+
+
 def test_a_wav_written_to_a_pipe_needs_no_length(read):
     samples, flags = read(declaring(encoded(), 2**32 - 1))
     np.testing.assert_array_equal(samples, SOUND)

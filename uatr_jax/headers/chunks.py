@@ -39,8 +39,10 @@ _RF64_SIZES_AT = 20
 # Fewer stray bytes than a disk's sector are padding.
 _SECTOR = 512
 _TAGS = rb"LIST|id3 |ID3 |cue |bext|iXML|guan|wamd|smpl|_PMX|JUNK|MARK|ANNO"
+# Quiet 8-bit sound can be printable too, but has no spaces or lines.
+_TEXT = rb"(?=[!-~]*[ \t\r\n])[ -~\t\r\n]{256}"
 _AFTER_SOUND = re.compile(
-    rb"\0?(?:%s|RIFF|data|ID3[\2-\4]\0|TAG[\0 -~]{4}|APETAGEX|[ -~\t\r\n]{256})" % _TAGS
+    rb"\0?(?:%s|RIFF|data|ID3[\2-\4]\0|TAG[\0 -~]{4}|APETAGEX|%s)" % (_TAGS, _TEXT)
 )
 _NAME = re.compile(rb"[ -~]{4}")
 
@@ -89,7 +91,7 @@ def _no_sound_from(file: BinaryIO, form: Form, position: int) -> bool:
 def _start_of_tags(file: BinaryIO, form: Form, earliest: int) -> int:
     """Where the metadata at the file's end begin, or else its end."""
     end = size_of(file)
-    first = max(end - (1 << 16), earliest)
+    first = min(max(end - (1 << 16), earliest), end)
     for tag in re.finditer(_TAGS, read_at(file, first, end - first)):
         ends = (chunk.start + chunk.size for chunk in walk(file, form, first + tag.start()))
         if 0 <= end - max(ends, default=0) < form.alignment:

@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 
 
 def _header_chunks(file: BinaryIO) -> Iterator[chunks.Chunk]:
-    magic, position, last = read_at(file, 0, 4), 4, False
+    magic, position, last = read_at(file, 0, 4), 4, 0
     if magic == b"RIFF":
         for chunk in chunks.walk(file, chunks.FORMS[magic]):
             if chunk.name == b"data":
