@@ -1,20 +1,18 @@
 """The `predict` command's work: many files into a CSV file, with verdicts, events and pictures."""
 
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from uatr_jax import files, media, tables
+from uatr_jax import tables
 from uatr_jax.console import count, progress, say
-from uatr_jax.errors import FileError, UatrError
-from uatr_jax.inference import timestamps
+from uatr_jax.errors import UatrError
 from uatr_jax.inference.extras import Extras, ExtrasWriter
 from uatr_jax.inference.findings import Input, Options, Predictor
 from uatr_jax.inference.inputs import describe_passed_over, find_inputs
 from uatr_jax.inference.journal import Done, Journal
 from uatr_jax.inference.model import Model, listing
+from uatr_jax.inference.stamps import examine_and_stamp, stamp_if_unchanged
 from uatr_jax.outputs import Kept, Outputs
-from uatr_jax.threads import map_ahead
 
 _UNREADABLE = "unreadable: "
 
@@ -25,33 +23,6 @@ def _check(model: Model, output: Path, extras: Extras) -> None:
         raise UatrError("--events is for recordings, and this run takes images.")
     if not 0 <= extras.least_confidence <= 1:
         raise UatrError(f"--min-confidence must be from 0 to 1 (got {extras.least_confidence}).")
-
-
-def _stamp(path: Path) -> list[int]:
-    try:
-        return [*files.stamp(path), files.checksum(path)]
-    except (FileError, OSError):  # It is reported when it is read.
-        return []
-
-
-def _stamp_if_unchanged(done: Done, medium: str) -> list[int] | None:
-    """A file is read again only if its times differ, and a copy of it is the same file."""
-    path = Path(done.name)
-    with contextlib.suppress(FileError):
-        if (now := files.stamp(path)) == done.stamp[:3]:
-            return done.stamp
-        if len(done.stamp) > 2:
-            same_size = now[0] == done.stamp[0]
-            return new if same_size and (new := _stamp(path))[3:] == done.stamp[3:] else None
-        # A scan that kept no checksum also believed a recording's header, and missed its pauses.
-        if now[:2] == done.stamp and not (medium == "audio" and _is_flagged(path)):
-            return _stamp(path)
-    return None
-
-
-def _is_flagged(recording: Path) -> bool:
-    with media.open_audio(recording) as audio:
-        return bool(audio.flags or timestamps.clock_times(recording, [], None)[1])
 
 
 def _verdicts(predictor: Predictor, done: Iterable[Done], failures: Mapping[str, str]) -> str:
@@ -87,9 +58,8 @@ def _score(
     finished, failures = len(journal.done), {}
     if finished:
         say(f"Resuming after {count(finished, 'file')}.")
-    stamps = map_ahead(_stamp, [one.path for one in left], workers=1)
-    findings = zip(stamps, predictor.examine(left, options), strict=True)
-    for stamp, finding in progress(
+    findings = examine_and_stamp(predictor, left, options)
+    for finding, stamp in progress(
         "Scanning", findings, total=finished + len(left), initial=finished, unit="file"
     ):
         if finding.error:
@@ -130,7 +100,7 @@ def scan(
         unchanged = {
             done.name: stamp
             for done in progress("Checking", earlier, unit="file")
-            if done.name in present and (stamp := _stamp_if_unchanged(done, model.medium))
+            if done.name in present and (stamp := stamp_if_unchanged(done, model.medium))
         }
         left = [one for one in inputs if str(one.path) not in unchanged]
         writer = ExtrasWriter(predictor, inputs, options, extras, overwrite)
