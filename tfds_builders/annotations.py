@@ -227,14 +227,15 @@ def _read(
 
 
 def place_boxes(path: Path, annotation: Annotation, picture: Picture) -> list[list[float]]:
-    """The boxes in pixels of the upright image. Refuses any that do not lie on it."""
+    """The targets in pixels of the upright image. Refuses any box that does not lie on it."""
     width, height = picture.size
     sides = np.array([width, height] * 2)
-    boxes = np.reshape(annotation.boxes, (-1, 4)) * (sides if annotation.relative else 1.0)
+    drawn = annotation.boxes + annotation.difficult
+    boxes = np.reshape(drawn, (-1, 4)) * (sides if annotation.relative else 1.0)
     if annotation.size not in (None, (width, height)):
         if picture.orientation not in _QUARTER_TURNS or annotation.size != (height, width):
-            drawn = "x".join(f"{side:g}" for side in annotation.size or ())
-            raise FileError(path, f"it is {width}x{height}, but its boxes were drawn on {drawn}")
+            size = "x".join(f"{side:g}" for side in annotation.size or ())
+            raise FileError(path, f"it is {width}x{height}, but its boxes were drawn on {size}")
         boxes = boxes[:, [1, 0, 3, 2]]  # Drawn by a tool that ignored the EXIF orientation.
         backwards = _QUARTER_TURNS[picture.orientation] * 2
         boxes = np.where(backwards, sides - boxes[:, [2, 3, 0, 1]], boxes)
@@ -245,4 +246,4 @@ def place_boxes(path: Path, annotation: Annotation, picture: Picture) -> list[li
             raise FileError(path, f"{named} reaches outside the {width}x{height} image")
         if (clipped[2:] <= clipped[:2]).any():
             raise FileError(path, f"{named} has no area")
-    return inside.round(2).tolist()
+    return inside[: len(annotation.boxes)].round(2).tolist()

@@ -97,5 +97,5 @@ def refuse_annotated_images(root: Path, found: Sequence[Path]) -> None:
         raise UatrError(
             f"{root} holds segmentation masks, such as {masks[0].as_posix()}, which are neither "
             "a class nor boxes. Draw Pascal VOC or YOLO boxes around them, or move them away and "
-            "sort the images into a folder for each class."
+            "sort the images into a folder for each class. If that is a class, rename its folder."
         )

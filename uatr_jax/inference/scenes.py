@@ -46,7 +46,9 @@ def _difficult_boxes(source: Source, table: pd.DataFrame) -> list[np.ndarray]:
     for one in catalog.recordings:
         if one.source in wanted and one.annotation.difficult:
             picture = images.read_image(path := catalog.root / one.source)
-            drawn = dataclasses.replace(one.annotation, boxes=one.annotation.difficult)
+            drawn = dataclasses.replace(
+                one.annotation, boxes=one.annotation.difficult, difficult=()
+            )
             boxes[one.source] = np.divide(place_boxes(path, drawn, picture), picture.size * 2)
     return [boxes.get(name, np.empty((0, 4))) for name in table["source"]]
 

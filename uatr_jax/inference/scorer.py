@@ -10,7 +10,6 @@ import io
 import json
 import os
 import sys
-import zipfile
 from pathlib import Path
 
 import jax
@@ -56,7 +55,7 @@ def _cached(path: Path) -> dict[str, np.ndarray] | None:
         with path.open("rb") as file, np.load(file) as stored:
             arrays = dict(stored)
         os.utime(path)
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
+    except Exception:  # NumPy and zipfile raise many kinds.
         return None
     return arrays
 
