@@ -117,7 +117,8 @@ def _read(table: Path, catalog: Catalog) -> Rows:
     groups = GROUP if sound else (*GROUP, "scene")
     if catalog.literal:
         return tables.read_table(table, [PATH, LABEL], [groups])
-    read = tables.open_table(table, [PATH, LABEL], [groups + MORE_GROUPS, *TIMES * sound])
+    times = TIMES if sound else ()
+    read = tables.open_table(table, [PATH, LABEL], [groups + MORE_GROUPS, *times])
     idle = _idle_times(read)
     timed = any(names[0] in read.headings.keys() - idle for names in TIMES)
     for heading in read.unused:
