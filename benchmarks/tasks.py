@@ -9,11 +9,14 @@ import multiprocessing
 import os
 import signal
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from tqdm.auto import tqdm
 
 from benchmarks.measure import Row
 
@@ -37,6 +40,7 @@ def _serve(task: Task, pipe: Connection, log: Path) -> None:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
     os.environ.update(task.environment, TMPDIR=str(log.parent))
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a kill would leak.
 
     @contextlib.contextmanager
     def alone() -> Iterator[None]:
