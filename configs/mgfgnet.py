@@ -6,7 +6,7 @@ options.
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config import by_dataset, data_section
+from uatr_jax.config import by_dataset, data_section, except_for
 from uatr_jax.sweeps import Protocol, Sweep, Variant, beyond_the_papers, networks
 
 DEEPSHIP = Protocol("deepship", classes=4, recordings=609, clip_s=5, test_share=0.1)
@@ -17,6 +17,7 @@ BASELINES = (
     *("densenet121", "csp_densenet", "vit"),
     *("mobilenet_v1", "mobilenet_v2", "mobilenet_v3_small", "mobilenet_v3_large"),
 )
+VECTORS = ("fused_vector", "mel_vector", "mfcc_vector")
 # Accuracy on DeepShip with each map in colour.
 COLOURED = {"fefm": 0.991, "cqt": 0.975, "mfcc": 0.952, "delta_mfcc": 0.954, "delta2_mfcc": 0.958}
 
@@ -26,19 +27,18 @@ def get_config() -> ConfigDict:
     config.seed = 0
     config.data = data_section(clip_s=5.0)
     config.data.fractions = by_dataset(config, (0.8, 0.1, 0.1), simulated=(0.58, 0.17, 0.25))
-    config.frontend = dict(
-        name=by_dataset(config, "fefm", sctd="image", marine_debris="image"),
-        image_size=by_dataset(config, (480, 640), simulated=(128, 96)),  # Height, width.
-    )
+    config.frontend = dict(name=by_dataset(config, "fefm", sctd="image", marine_debris="image"))
+    size = by_dataset(config, (480, 640), simulated=(128, 96))  # Height, width.
+    config.frontend.image_size = except_for(config.frontend, size, *VECTORS)
     config.model = dict(name="mgfgnet")
     config.loss = dict(name="taylor_mce")
     config.optimizer = dict(
         name="adam",
         learning_rate=1e-3,
-        epsilon=1e-7,
         weight_decay=5e-4,
         schedule="cosine",  # The paper gives only the initial rate.
     )
+    config.optimizer.epsilon = except_for(config.optimizer, 1e-7, "lion")
     config.train = dict(
         epochs=by_dataset(config, 120, simulated=10),
         batch_size=by_dataset(config, 32, simulated=16),

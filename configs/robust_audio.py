@@ -5,7 +5,7 @@ It was chosen on simulated ships, for want of enough real ones; see docs/results
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config import by_dataset, data_section
+from uatr_jax.config import by_dataset, data_section, except_for
 from uatr_jax.sweeps import Sweep, Variant, beyond_the_papers
 
 
@@ -14,7 +14,8 @@ def get_config() -> ConfigDict:
     config.seed = 0
     config.data = data_section(clip_s=5.0)
     config.data.fractions = by_dataset(config, (0.8, 0.1, 0.1), simulated=(0.58, 0.17, 0.25))
-    config.frontend = dict(name="fbank", n_fft=4096, hop_length=1024)
+    config.frontend = dict(name="fbank", hop_length=1024)
+    config.frontend.n_fft = except_for(config.frontend, 4096, "cqt")
     config.augment = dict(mask=0.15, mixup=0.4, channel_db=4.0, noise_snr_db=(-5.0, 30.0))
     config.model = dict(name="mobilenet_v3_small")
     config.loss = dict(name="cross_entropy")

@@ -16,6 +16,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -50,6 +51,7 @@ class SeabedSettings(Section):
     seed: Seed = 0
 
 
+DEFAULT_DATASET = "simulated"
 # The keys of `data` that divide the examples and do not change them.
 SPLIT_KEYS = {
     *("split", "split_seed", "fractions", "folds", "fold"),
@@ -58,7 +60,7 @@ SPLIT_KEYS = {
 
 
 class DataSettings(Section):
-    name: str = "simulated"
+    name: str = DEFAULT_DATASET
     path: Text = ""
     download: bool | Literal["earlier"] = False
     """Without a path. `earlier` takes what was downloaded before, and fetches nothing."""
@@ -132,6 +134,12 @@ class OptimizerSettings(Section):
     momentum: Fraction = 0.9
     weight_decay: NonNegativeFloat = 0.0
     epsilon: PositiveFloat = 1e-8
+    """Adam's and AdamW's. Lion has none."""
+
+    @field_validator("epsilon", mode="before")
+    @classmethod
+    def _none_leaves_it_out(cls, epsilon: object) -> object:
+        return cls.model_fields["epsilon"].default if epsilon is None else epsilon
 
 
 class TrainSettings(Section):
@@ -261,12 +269,36 @@ class _Lookup(NamedTuple):
     args: list[Any]
 
 
-def by_dataset(config: ConfigDict, usual: Any, **exceptions: Any) -> FieldReference:
-    """A value that follows `config.data.name` (the first, if merged) until it is itself set."""
+def _by_name(section: ConfigDict, usual: Any, exceptions: Mapping[str, Any]) -> FieldReference:
     lookup = _Lookup(
-        lambda _, name: exceptions.get(name.partition("+")[0], usual), [config.data.get_ref("name")]
+        lambda value, name: exceptions.get(name.partition("+")[0], value), [section.get_ref("name")]
     )
     return FieldReference(usual, op=lookup)
+
+
+def by_dataset(config: ConfigDict, usual: Any, **exceptions: Any) -> FieldReference:
+    """A value that follows `config.data.name` (the first, if merged) until it is itself set."""
+    return _by_name(config.data, usual, exceptions)
+
+
+def except_for(section: ConfigDict, value: Any, *names: str) -> FieldReference:
+    """A value that is left out if `section.name` is changed to one of `names`, which lack it."""
+    return _by_name(section, value, dict.fromkeys(names))
+
+
+class _Config(ConfigDict):
+    """Values made by `by_dataset` follow the dataset even if `data` is replaced as a whole."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        replaced = self.get(key) if key == "data" else None
+        super().__setitem__(key, value)
+        if isinstance(replaced, ConfigDict) and "name" in replaced:
+            if "name" not in self.data:
+                with self.data.unlocked():
+                    self.data.name = DEFAULT_DATASET
+            followed, name = replaced.get_ref("name"), self.data.get_ref("name")
+            if followed is not name:
+                followed.set(name)
 
 
 def _locate(path: Path) -> Path:
@@ -295,7 +327,7 @@ def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) ->
     config = run_file(path, "get_config")
     if not config or not isinstance(config, ConfigDict | Mapping):
         raise UatrError(f"{path} must define get_config(), returning a ConfigDict.")
-    config = ConfigDict(config)
+    config = _Config(config)
     for key, text in (overrides or {}).items():
         _override(config, key, str(text))
     return config

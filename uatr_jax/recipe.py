@@ -6,7 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from uatr_jax import frontends, losses, models
-from uatr_jax.config import AugmentSettings, DetectorSettings, Settings, check
+from uatr_jax.config import AugmentSettings, DetectorSettings, OptimizerSettings, Settings, check
 from uatr_jax.errors import UatrError
 from uatr_jax.registry import Registry
 
@@ -37,16 +37,50 @@ def own_parts(config: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def unheeded(settings: Settings) -> list[str]:
+    """The dotted keys that belong to another front end or optimiser than the chosen one."""
+    registry = frontends.FRONTENDS
+    own = registry.options(str(settings.frontend.get("name", "")))
+    keys = [
+        f"frontend.{key}"
+        for key in settings.frontend
+        if key not in own and any(key in registry.options(name) for name in registry.shipped)
+    ]
+    optimizer = settings.optimizer
+    if optimizer.name == "lion" and optimizer.epsilon != OptimizerSettings().epsilon:
+        keys.append("optimizer.epsilon")
+    return keys
+
+
+def _without_unheeded(settings: Settings) -> Settings:
+    """Refuses such a key unless it is None, which is how a command takes one out of a file."""
+    frontend = dict(settings.frontend)
+    for section, key in (dotted.split(".") for dotted in unheeded(settings)):
+        values = dict(getattr(settings, section))
+        if values[key] is not None:
+            raise UatrError(
+                f"config.{section}.{key} would have no effect on {values['name']}. Remove it, "
+                "or set it to None."
+            )
+        del frontend[key]
+    return settings.model_copy(update={"frontend": frontend})
+
+
 def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings | DetectorSettings:
-    """Checks every key and name, and spells out every default."""
+    """Checks every key and name, and spells out every default.
+
+    A stored config goes through `runs.earlier.current` first, since defaults can change.
+    """
     settings = check(config)
     if isinstance(settings, DetectorSettings):
         return settings
-    parts = {}
+    settings, parts = _without_unheeded(settings), {}
     for registry in REGISTRIES.values():
         options = dict(getattr(settings, registry.section))
         name = str(options.pop("name", ""))
         parts[registry.section] = {"name": name, **registry.complete(name, **options)}
+    if "absolute_level" in parts["frontend"] and "absolute_level" not in settings.frontend:
+        parts["frontend"]["absolute_level"] = False  # Unlike a front end that is built alone.
     _check_pairing(parts["frontend"]["name"], parts["model"]["name"])
     _check_augmentation(settings.augment, frontends.build(**parts["frontend"]))
     return settings.model_copy(update=parts)

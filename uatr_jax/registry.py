@@ -58,13 +58,13 @@ class Registry(Generic[Part]):
             )
         self.choices[name] = part
 
-    def complete(self, name: str, /, **options: Any) -> dict[str, Any]:
-        """Checks `options` and fills in the defaults, so that a stored run never relies on them."""
+    def options(self, name: str) -> dict[str, Any]:
+        """The type and default of each option of a part."""
         if name not in self.choices:
             raise UatrError(unknown_choice(f"{self.section}.name", name, self.choices))
         # The class itself would show the signature of its metaclass, in Flax.
         signature = inspect.signature(self.choices[name].__init__, eval_str=True)
-        fields: dict[str, Any] = {
+        return {
             key: (
                 Any if parameter.annotation is parameter.empty else parameter.annotation,
                 parameter.default,
@@ -72,7 +72,10 @@ class Registry(Generic[Part]):
             for key, parameter in signature.parameters.items()
             if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
         }
-        schema = pydantic.create_model(name, __base__=Section, **fields)
+
+    def complete(self, name: str, /, **options: Any) -> dict[str, Any]:
+        """Checks `options` and fills in the defaults, so that a stored run never relies on them."""
+        schema = pydantic.create_model(name, __base__=Section, **self.options(name))
         return dict(validate(schema, options, f"config.{self.section}"))
 
     def bind(self, name: str, /, **options: Any) -> Callable[..., Part]:

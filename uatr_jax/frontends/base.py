@@ -14,6 +14,7 @@ from pydantic import Field
 from uatr_jax import backend, runtime
 from uatr_jax.config import DataSettings, Size
 from uatr_jax.errors import UatrError
+from uatr_jax.frontends.level import at_unit_level
 from uatr_jax.threads import map_ahead
 
 _AXES = {"audio": ("batch", "samples"), "image": ("batch", "height", "width", "3")}
@@ -31,7 +32,7 @@ class FrontEnd:
     """
 
     image_size: ImageSize = None
-    """The `(height, width)` to which maps are resized. A vector has none to change."""
+    """The `(height, width)` to which maps are resized."""
 
     rank: ClassVar[int] = 3
     """Axes of one example: 3 for `[bins, frames, channels]`, 1 for a vector."""
@@ -55,6 +56,10 @@ class FrontEnd:
     def in_decibels(self) -> bool:
         """Whether the features are sound levels by frequency and time."""
         return False
+
+    def _prepared(self, example: Array) -> Array:
+        """What `transform` is given."""
+        return example
 
     def transform(self, example: Array, /) -> Float[Array, "*shape"]:
         raise NotImplementedError
@@ -101,6 +106,12 @@ class FrontEnd:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AudioFrontEnd(FrontEnd):
     sample_rate: Annotated[int, Field(ge=1_000, le=384_000)] = 22_050
+    absolute_level: bool = True
+    """Whether a clip is transformed as it is, so that its features are in librosa's units.
+
+    Otherwise it is first brought to one level, and gives the same features at any gain. A config
+    has that by default.
+    """
 
     medium = "audio"
 
@@ -115,6 +126,9 @@ class AudioFrontEnd(FrontEnd):
 
     def input_shape(self, data: DataSettings) -> tuple[int, ...]:
         return (data.clip_samples(self.sample_rate),)
+
+    def _prepared(self, example: Array) -> Array:
+        return example if self.absolute_level else at_unit_level(example, self.sample_rate)
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:
@@ -143,7 +157,7 @@ def _resize(maps: Array, size: tuple[int, int]) -> Array:
 def _transform(frontend: FrontEnd, wave: Array) -> Array:
     # TPUs and recent GPUs round matrix products to 8-11 bits unless told otherwise.
     with jax.default_matmul_precision("highest"):
-        return frontend.transform(wave.astype(jnp.float32))
+        return frontend.transform(frontend._prepared(wave.astype(jnp.float32)))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,5 +1,6 @@
 """Log-mel bands, cepstra and their deltas for one clip, in librosa's units."""
 
+import dataclasses
 import functools
 
 import jax
@@ -29,38 +30,60 @@ def power_spectrum(
     return _power(frames(wave, n_fft, hop, n_fft // 2, 1 + len(wave) // hop))
 
 
+@dataclasses.dataclass(frozen=True)
+class MelBank:
+    """Triangular filters from `fmin` to `fmax`, over a spectrum of `n_fft` points."""
+
+    sample_rate: int
+    n_fft: int
+    bands: int
+    fmin: float
+    fmax: float | None
+    """Half the sample rate, if None."""
+
+    @property
+    def top_hz(self) -> float:
+        return self.fmax or self.sample_rate / 2
+
+    def check(self) -> None:
+        if not self.fmin < self.top_hz <= self.sample_rate / 2:
+            raise UatrError(
+                f"The mel bands would run from {self.fmin:g} to {self.top_hz:g} Hz. They must "
+                f"rise, and end by {self.sample_rate / 2:g} Hz, half of frontend.sample_rate."
+            )
+
+
 @functools.cache
-def _mel_blocks(sample_rate: int, n_fft: int, bands: int) -> list[tuple[slice, np.ndarray]]:
+def _mel_blocks(bank: MelBank) -> list[tuple[slice, np.ndarray]]:
     """The filter bank as blocks along its diagonal, which leaves out most of its zeros."""
-    filters = librosa.filters.mel(sr=sample_rate, n_fft=n_fft, n_mels=bands)
+    filters = librosa.filters.mel(
+        sr=bank.sample_rate, n_fft=bank.n_fft, n_mels=bank.bands, fmin=bank.fmin, fmax=bank.fmax
+    )
     blocks = []
-    for block in np.array_split(filters, -(-bands // 32)):
+    for block in np.array_split(filters, -(-bank.bands // 32)):
         used = np.flatnonzero(block.sum(axis=0))
         span = slice(used[0], used[-1] + 1) if len(used) else slice(1)
         blocks.append((span, block[:, span].T))
     return blocks
 
 
-def mel_power(power: Float[Array, "frames f"], sample_rate: int, n_fft: int, bands: int) -> Map:
-    blocks = _mel_blocks(sample_rate, n_fft, bands)
-    return jnp.hstack([power[:, span] @ block for span, block in blocks]).T
+def mel_power(power: Float[Array, "frames f"], bank: MelBank) -> Map:
+    return jnp.hstack([power[:, span] @ block for span, block in _mel_blocks(bank)]).T
 
 
-def mel_spectrogram(
-    wave: Float[Array, " samples"], sample_rate: int, n_fft: int, hop: int, bands: int
-) -> Map:
+def mel_spectrogram(wave: Float[Array, " samples"], bank: MelBank, hop: int) -> Map:
     """On CPU a few frames at a time, so that their spectra never leave the cache."""
-    count = 1 + len(wave) // hop
+    n_fft, count = bank.n_fft, 1 + len(wave) // hop
     if backend.name() != "cpu":
-        return mel_power(power_spectrum(wave, n_fft, hop), sample_rate, n_fft, bands)
+        return mel_power(power_spectrum(wave, n_fft, hop), bank)
     span = (FRAMES_AT_ONCE - 1) * hop + n_fft
     spans = frames(wave, span, FRAMES_AT_ONCE * hop, n_fft // 2, -(-count // FRAMES_AT_ONCE))
 
     def of_span(span: Array) -> Array:
         power = _power(frames(span, n_fft, hop, 0, FRAMES_AT_ONCE))
-        return mel_power(power, sample_rate, n_fft, bands).T
+        return mel_power(power, bank).T
 
-    return jax.lax.map(of_span, spans).reshape(-1, bands)[:count].T
+    return jax.lax.map(of_span, spans).reshape(-1, bank.bands)[:count].T
 
 
 def cepstra(levels: Map) -> Map:

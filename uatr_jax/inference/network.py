@@ -18,10 +18,12 @@ from uatr_jax.inference.card import Card
 from uatr_jax.media import DIGITAL_SILENCE_DB
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.recipe import REGISTRIES, resolve
-from uatr_jax.runs import RunDir
+from uatr_jax.runs import RunDir, earlier
 
 # What a silent clip or a blank image is given.
 BLANK_NOVELTY = 1000.0
+# Digital silence takes fewer values than the first, among as many samples as the second.
+SILENT_VALUES, SAMPLES_LOOKED_AT = 32, 1024
 
 
 class Restored(NamedTuple):
@@ -31,9 +33,21 @@ class Restored(NamedTuple):
     """`(arrays, inputs) -> (scores, novelty)`. Novelty above 1 means unknown."""
 
 
+def _is_digital_silence(waves: Array) -> Array:
+    """Faint, and with only a few values. Sound that is merely faint has many.
+
+    A constant has one, and a resampler's rounding makes about ten of it.
+    """
+    faint = jnp.square(waves).mean(1) < 10 ** (DIGITAL_SILENCE_DB / 10)
+    some = waves[:, :: max(waves.shape[1] // SAMPLES_LOOKED_AT, 1)]
+    steps = jnp.abs(some[:, 1:] - some[:, :-1])
+    smallest = jnp.where(steps > 0, steps, 1.0).min(1)
+    return faint & (some.max(1) - some.min(1) < SILENT_VALUES * smallest)
+
+
 def _is_blank(inputs: Array, medium: str) -> Array:
     if medium == "audio":
-        return jnp.square(inputs).mean(1) < 10 ** (DIGITAL_SILENCE_DB / 10)
+        return _is_digital_silence(inputs)
     return (inputs.max((1, 2)) - inputs.min((1, 2))).max(1) < 1e-4
 
 
@@ -45,7 +59,7 @@ def untrained(run: RunDir) -> tuple[Settings, frontends.FrontEnd, models.Network
                 f"{run.path} uses {name!r}, which is not part of uatr-jax, and a run holds no "
                 "code. Give the config file that registers it: --config=FILE."
             )
-    settings, classes = resolve(run.config()), run.finished()["classes"]
+    settings, classes = resolve(earlier.current(run.config())), run.finished()["classes"]
     if not isinstance(settings, Settings):
         raise UatrError(f"{run.path} holds a detector, where a classifier is needed.")
     frontend = frontends.build(**settings.frontend)

@@ -6,7 +6,9 @@ from typing import Any
 
 from uatr_jax import files
 from uatr_jax.config import AugmentSettings, SeabedSettings
+from uatr_jax.runs import earlier
 
+_RUNS = Path("runs")
 # Where the data lie and how fast they are fed do not make another run; fingerprints guard the data.
 _INCIDENTAL = (
     "data.path",
@@ -21,6 +23,7 @@ _INCIDENTAL = (
 _OPTIONAL = {
     "augment": AugmentSettings().model_dump(),
     "data": {"seabed": SeabedSettings().model_dump(), "train_share": 1, "train_per_class": None},
+    "frontend": {"fmin": 0, "mel_fmin": 0, "fmax": None},
     "train": dict(
         balance=0, group_balance=0, choose="best", choose_after=0, start_from="", frozen=False
     ),
@@ -36,8 +39,7 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def identity(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that decide a run's result, under dotted keys."""
+def _decisive(config: Mapping[str, Any]) -> dict[str, Any]:
     unset = flatten(_OPTIONAL)
     return {
         key: value
@@ -46,7 +48,21 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that decide a run's result, under dotted keys."""
+    return _decisive(earlier.current(config))
+
+
+def _prefix(config: Mapping[str, Any]) -> str:
+    return f"{config['model'].get('name')}-{config['data']['name']}-"
+
+
+def default_workdirs(config: Mapping[str, Any]) -> list[Path]:
+    """The existing folders that configs with this network and dataset were given by default."""
+    return sorted(path for path in _RUNS.glob("*") if path.name.startswith(_prefix(config)))
+
+
 def default_workdir(config: Mapping[str, Any]) -> Path:
     """The same command comes back to the same folder, and any other gets its own."""
-    tag = files.fingerprint([identity(config), config["data"]["path"]])
-    return Path("runs", f"{config['model']['name']}-{config['data']['name']}-{tag[:6]}")
+    tag = files.fingerprint([_decisive(config), config["data"]["path"]])
+    return _RUNS / f"{_prefix(config)}{tag[:6]}"
