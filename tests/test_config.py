@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 
 from uatr_jax import UatrError, frontends, load_config, models
@@ -25,6 +27,16 @@ def test_the_schedule_follows_the_dataset_in_python_too():
     config = load_config("configs/bahtnet.py")
     config.data.name = "shipsear"
     assert (config.train.epochs, config.data.fractions) == (300, (0.72, 0.08, 0.2))
+
+
+def test_the_schedule_follows_a_data_section_that_is_replaced_even_in_a_copy():
+    original = load_config("configs/mgfgnet.py")
+    config = copy.deepcopy(original)
+    config.data = dict(name="deepship", path="DeepShip")
+    assert (config.train.epochs, config.frontend.image_size) == (120, (480, 640))
+    assert original.train.epochs == 10
+    config.data.name = "simulated"
+    assert config.train.epochs == 10
 
 
 def test_values_are_read_as_people_type_them():
@@ -66,12 +78,33 @@ def test_values_are_read_as_people_type_them():
         ({"data__fractions": "0.8,0,0.2"}, "use 0.72,0.08,0.2"),
         ({"data__folds": "5", "data__fold": "5"}, "from 0 to folds - 1"),
         ({"seed__x": "1"}, "'seed' is a value"),
+        ({"frontend__name": "cqt", "frontend__n_fft": "512"}, "n_fft would have no effect on cqt"),
+        ({"frontend__name": "mfcc", "frontend__bins_per_octave": "24"}, "no effect on mfcc"),
+        ({"frontend__name": "mfcc_vector", "frontend__mel_db": "False"}, "no effect on mfcc_v"),
+        ({"frontend__name": "mel_vector", "frontend__image_size": "64"}, "no effect on mel_v"),
+        ({"frontend__fmxa": "None"}, "Did you mean 'fmax'"),
+        ({"optimizer__epsilon": "1e-3"}, "epsilon would have no effect on lion"),
         ({"model": "bahtnet"}, "config.model"),
     ],
 )
 def test_a_wrong_key_or_value_is_refused_with_the_choices(overrides, message):
     with pytest.raises(UatrError, match=message):
         settings(**overrides)
+
+
+@pytest.mark.parametrize("recipe", ["mgfgnet", "cnn_lstm"])
+def test_a_recipes_epsilon_is_left_behind_with_adam(recipe):
+    config = load_config(f"configs/{recipe}.py")
+    assert resolve(config).optimizer.epsilon == 1e-7
+    config.optimizer.name = "lion"
+    assert resolve(config).optimizer.name == "lion"
+
+
+def test_a_key_of_another_part_is_left_out_by_its_recipe_or_by_none():
+    robust = load_config("configs/robust_audio.py", {"frontend.name": "cqt"})
+    assert "n_fft" not in resolve(robust).frontend
+    unset = settings(frontend__name="cqt", frontend__n_fft="None", optimizer__epsilon="None")
+    assert unset == settings(frontend__name="cqt")
 
 
 def test_shipped_configs_are_found_from_any_folder(tmp_path, monkeypatch):

@@ -41,7 +41,7 @@ def main() -> None:
     given, overrides = cli.parse(parser)
 
     # Imported late, so that --help does not wait for them.
-    from uatr_jax.studies import sweeping
+    from uatr_jax.studies import planning, sweeping
     from uatr_jax.sweeps import load_sweeps
 
     if given.list:
@@ -49,12 +49,15 @@ def main() -> None:
         return
     workdir = given.workdir or Path("runs", Path(given.config).stem)
     failures = sweeping.run_sweep(
-        *(given.config, given.sweep, workdir, overrides),
+        given.config,
+        given.sweep,
+        workdir,
+        overrides,
         repeats=given.repeats,
         shard=given.shard,
         workers=given.workers,
     )
-    folder = sweeping.folder_of(workdir, given.sweep)
+    folder = planning.folder_of(workdir, given.sweep)
     if given.shard[1] == 1 and any(folder.glob("*/*/result.json")):
         from uatr_jax.studies.summary import summarise
 

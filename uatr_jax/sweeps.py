@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from uatr_jax.config import load_config, run_file
+from ml_collections import ConfigDict
+
+from uatr_jax.config import DEFAULT_DATASET, load_config, run_file
 from uatr_jax.errors import UatrError
 
 
@@ -21,21 +23,39 @@ class Variant:
     """Another config file, from which everything but `seed`, `data` and `test` is taken."""
 
     def config(self, file: str | Path, overrides: Mapping[str, str]) -> dict[str, Any]:
+        """Values made by `by_dataset` follow the variant's dataset, wherever that is named."""
         config = load_config(file, overrides).to_dict()
+        dataset = _dataset(self._changed(config))
+        if dataset != _dataset(config):
+            config = load_config(file, {**overrides, "data.name": dataset}).to_dict()
         if self.recipe:
-            carried = {
-                key: overrides[key] for key in ("data.name", "train.epochs") if key in overrides
-            }
+            carried = {"data.name": dataset}
+            if "train.epochs" in overrides:
+                carried["train.epochs"] = overrides["train.epochs"]
+            # Whether levels are calibrated is a fact of the data.
+            if "absolute_level" in config.get("frontend", ()):
+                carried["frontend.absolute_level"] = config["frontend"]["absolute_level"]
             kept = {key: config[key] for key in ("seed", "data", "test") if key in config}
             config = load_config(self.recipe, carried).to_dict() | kept
+        return self._changed(config)
+
+    def _changed(self, config: dict[str, Any]) -> dict[str, Any]:
+        config = copy.deepcopy(config)
         for key, value in self.changes.items():
             *parents, last = key.split(".")
             section = config
             for parent in parents:
                 if not isinstance(section := section.setdefault(parent, {}), dict):
                     raise UatrError(f"{self.name}: in {key}, {parent!r} is a value, not a section.")
-            section[last] = copy.deepcopy(value)
+            section[last] = (
+                value.to_dict() if isinstance(value, ConfigDict) else copy.deepcopy(value)
+            )
         return config
+
+
+def _dataset(config: Mapping[str, Any]) -> str:
+    data = config.get("data")
+    return str(data.get("name", DEFAULT_DATASET)) if isinstance(data, dict) else DEFAULT_DATASET
 
 
 @dataclasses.dataclass(frozen=True)

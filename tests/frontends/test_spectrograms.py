@@ -21,6 +21,17 @@ def test_fbank_matches_librosa(ship_noise):
     )  # dB
 
 
+@pytest.mark.parametrize(("name", "lowest"), [("fbank", "fmin"), ("cm3f", "mel_fmin")])
+def test_mel_bands_span_fmin_to_fmax_as_in_librosa(name, lowest):
+    wave = np.random.default_rng(0).standard_normal(8192, np.float32)
+    frontend = frontends.build(name, n_bins=24, fmax=3000, **{lowest: 80})
+    mel = librosa.feature.melspectrogram(y=wave, n_mels=24, fmin=80, fmax=3000)
+    np.testing.assert_allclose(
+        frontend(wave[None])[0, ..., -1], librosa.power_to_db(mel), atol=0.01
+    )
+    assert frontend.top_hz == 3000
+
+
 def test_mfcc_and_its_deltas_match_librosa_up_to_the_edges(ship_noise):
     mfcc = np.stack([librosa.feature.mfcc(y=wave, n_mfcc=128) for wave in ship_noise])
     expected = np.stack([mfcc, *(librosa.feature.delta(mfcc, order=n) for n in (1, 2))], axis=-1)
@@ -79,7 +90,13 @@ def test_features_are_finite_and_ignore_the_rest_of_the_batch(name, backend, mon
 
 @pytest.mark.parametrize(
     ("name", "options", "message"),
-    [("cqt", {"sample_rate": 2000}, "CQT reaches"), ("mfcc3d", {}, "Deltas need 9 frames")],
+    [
+        ("cqt", {"sample_rate": 2000}, "CQT reaches"),
+        ("mfcc3d", {}, "Deltas need 9 frames"),
+        ("fbank", {"fmax": 12_000}, "end by 11025 Hz"),
+        ("mel_vector", {"fmin": 500, "fmax": 400}, "must rise"),
+        ("cqt", {"n_fft": 512}, "Unknown key 'n_fft'"),
+    ],
 )
 def test_impossible_settings_are_refused(name, options, message):
     with pytest.raises(UatrError, match=message):

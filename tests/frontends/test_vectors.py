@@ -47,6 +47,13 @@ def test_mel_power_can_be_averaged_instead(clips):
     np.testing.assert_allclose(actual, power, rtol=1e-3, atol=1e-10)
 
 
+def test_the_mel_bands_of_a_vector_span_fmin_to_fmax():
+    wave = np.random.default_rng(0).standard_normal(8192, np.float32)
+    expected = librosa.feature.mfcc(y=wave, n_mfcc=40, fmin=80, fmax=3000).mean(1)
+    actual = frontends.build("mfcc_vector", fmin=80, fmax=3000)(wave[None])[0]
+    np.testing.assert_allclose(actual, expected, atol=0.01)
+
+
 def test_contrast_counts_equal_bins_separately():
     click = np.zeros((1, 22_050), np.float32)
     click[0, 10_240] = 1  # Its spectrum is flat, so peaks equal valleys.

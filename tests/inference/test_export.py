@@ -32,6 +32,10 @@ def test_the_file_alone_gives_what_predict_does_at_any_batch_size(audio_run, tmp
         scores, novelty = session.run(None, {"waveform": clips[:size]})
         np.testing.assert_allclose(scores, expected[:size], atol=1e-4)
         assert (novelty < 1).all()
+    for gain in (1e-7, 0.1, 10):
+        scores, novelty = session.run(None, {"waveform": gain * clips})
+        np.testing.assert_allclose(scores, expected, atol=1e-4)
+        assert (novelty < 1).all()
     assert session.run(["novelty"], {"waveform": 0 * clips})[0].min() > 1
 
 
@@ -65,7 +69,10 @@ def test_a_detector_is_refused(detector_run, tmp_path):
     ],
 )
 def test_front_ends_and_networks_convert(front, shape, name, sizes):
-    frontend = frontends.build(front, image_size=40)
+    options = {} if front.endswith("vector") else {"image_size": 40}
+    if front != "image":
+        options["absolute_level"] = False
+    frontend = frontends.build(front, **options)
     network = models.build(name, frontend.output_shape(shape), 3, **sizes)
     network.eval()
     graph, state = nnx.split(network)

@@ -22,7 +22,7 @@ from uatr_jax import (
 from uatr_jax.config import DetectorSettings
 from uatr_jax.data.features import Features
 from uatr_jax.recipe import resolve
-from uatr_jax.studies.sweeping import plan
+from uatr_jax.studies.planning import plan
 from uatr_jax.sweeps import load_sweeps
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.py"))

@@ -1,89 +1,25 @@
 """Runs every variant of a sweep on the same splits."""
 
 import collections
-import copy
-import dataclasses
 import functools
-import re
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uatr_jax.config import check, load_config
+from uatr_jax.config import load_config
 from uatr_jax.console import count, say
-from uatr_jax.errors import Busy, UatrError, bullets, unknown_choice
-from uatr_jax.runs import RunDir
+from uatr_jax.errors import Busy, UatrError, bullets
+from uatr_jax.runs import earlier
+from uatr_jax.studies.planning import Job, begun_earlier, folder_of, plan
 from uatr_jax.studies.workers import default_workers, map_in_workers
-from uatr_jax.sweeps import Sweep, load_sweeps
-
-MOST_REPEATS = 1000
-
-
-class Job(NamedTuple):
-    run: RunDir
-    config: dict[str, Any]
-    place: dict[str, Any]
-    """What `sweep.json` holds."""
+from uatr_jax.sweeps import Sweep
 
 
 class Outcome(NamedTuple):
     state: str
     """`finished`, `failed` or `busy`."""
     message: str = ""
-
-
-def _slug(name: str) -> str:
-    return re.sub(r"[^\w+]+", "-", name.casefold()).strip("-")[:80] or "unnamed"
-
-
-def _repeated(config: Mapping[str, Any], settings: Any, repeat: int) -> dict[str, Any]:
-    """With folds, the repeats go through them all before the split is drawn again."""
-    data = settings.data
-    draw, fold = divmod(data.fold + repeat, data.folds) if data.folds else (repeat, 0)
-    split = {"split_seed": data.split_seed + draw, "fold": fold}
-    return copy.deepcopy(dict(config)) | {
-        "seed": settings.seed + repeat,
-        "data": config.get("data", {}) | split,
-    }
-
-
-def plan(
-    file: str | Path,
-    name: str,
-    workdir: Path,
-    overrides: Mapping[str, str],
-    repeats: int | None = None,
-) -> list[Job]:
-    """A variant's repeats follow one another, because they share its compiled programs."""
-    if name not in (sweeps := load_sweeps(file)):
-        raise UatrError(unknown_choice("sweep", name, sweeps))
-    sweep, settings = sweeps[name], check(load_config(file, overrides))
-    if repeats is not None and not 1 <= repeats <= MOST_REPEATS:
-        raise UatrError(f"--repeats must be from 1 to {MOST_REPEATS:,} (got {repeats}).")
-    if len({_slug(variant.name) for variant in sweep.variants}) < len(sweep.variants):
-        raise UatrError(f"Two variants of {name} have names that would make the same folder.")
-    jobs = []
-    for order, variant in enumerate(sweep.variants):
-        config = variant.config(file, overrides)
-        place = {
-            "sweep": name,
-            "title": sweep.title,
-            "variant": variant.name,
-            "order": order,
-            "overrides": {key: text for key, text in overrides.items() if key != "data.path"},
-            "paper": variant.paper,
-            "protocol": sweep.protocol and dataclasses.asdict(sweep.protocol),
-        }
-        jobs += [
-            Job(
-                RunDir(workdir / _slug(name) / _slug(variant.name) / str(repeat)),
-                _repeated(config, settings, repeat),
-                place | {"repeat": repeat},
-            )
-            for repeat in range(repeats or settings.data.folds or sweep.repeats)
-        ]
-    return jobs
 
 
 def _trainer(file: str | Path) -> Callable[[Job], Outcome]:
@@ -149,7 +85,10 @@ def run_sweep(
     if workers is not None and workers < 0:
         raise UatrError(f"--workers cannot be negative (got {workers}).")
     jobs = plan(config, sweep, Path(workdir), texts, repeats)[shard[0] - 1 :: shard[1]]
-    small = _refuse_early(jobs, load_config(config, texts))
+    folder, given = folder_of(workdir, sweep), load_config(config, texts).to_dict()
+    begun = begun_earlier(folder)
+    small = _refuse_early(jobs, earlier.as_begun(given, begun))
+    earlier.mention_level(folder, given, begun)
     if workers is None:
         workers = default_workers(small)
     for job in jobs:
@@ -190,7 +129,3 @@ def describe_sweeps(sweeps: Mapping[str, Sweep]) -> str:
         f"{count(sweep.repeats, 'repeat')})\n  {'; '.join(one.name for one in sweep.variants)}"
         for name, sweep in sweeps.items()
     )
-
-
-def folder_of(workdir: str | Path, sweep: str) -> Path:
-    return Path(workdir) / _slug(sweep)

@@ -1,6 +1,5 @@
 """The folder in which a config trains, and the settings that it trains with there."""
 
-import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,26 +13,14 @@ from uatr_jax.errors import UatrError
 from uatr_jax.recipe import resolve
 from uatr_jax.runs import RunDir, Unwritten, default_workdir, earlier, identity
 from uatr_jax.runs.naming import default_workdirs
-
-KEEPS_ITS_LEVEL = (
-    "was begun before clips were brought to one level, and keeps frontend.absolute_level=True, so "
-    "its scores can change with a recording's gain. Train in another --workdir to be rid of that."
-)
-
-
-def earlier_config(run: RunDir) -> dict[str, Any] | None:
-    """What `run` stores, if that is not read as it once was. `RunDir.check` reports any damage."""
-    with contextlib.suppress(OSError, UatrError):
-        if isinstance(stored := run.config(), dict) and earlier.is_earlier(stored):
-            return stored
-    return None
+from uatr_jax.training.switches import idle_keys
 
 
 def _earlier_default_run(config: Mapping[str, Any]) -> RunDir | None:
     """The run that the same command began, when it gave the folder another name."""
     runs = []
     for path in default_workdirs(config):
-        stored = earlier_config(run := RunDir(path))
+        stored = earlier.config_in(run := RunDir(path))
         if (
             stored
             and default_workdir(stored) == path
@@ -61,13 +48,14 @@ def settings_and_folder(
 
     def find_earlier_run() -> tuple[Path | None, dict[str, Any]]:
         run = RunDir(workdir) if workdir else _earlier_default_run(values)
-        return (run.path, earlier_config(run) or {}) if run else (None, {})
+        return (run.path, earlier.config_in(run)) if run else (None, {})
 
     path, begun = hosts.from_leader(find_earlier_run)
     settings = resolve(earlier.as_begun(values, begun))
     stored_config = settings.model_dump(mode="json")
     run = (RunDir if hosts.leading() else Unwritten)(path or default_workdir(stored_config))
     hosts.from_leader(lambda: run.check(stored_config))
-    if earlier.lacks_level(begun) and "absolute_level" not in values["frontend"]:
-        say(f"{run.path} {KEEPS_ITS_LEVEL}")
+    earlier.mention_level(run.path, values, begun)
+    for sentence in idle_keys(settings) if isinstance(settings, Settings) else ():
+        say(sentence)
     return settings, run

@@ -1,0 +1,99 @@
+"""Commands that began a run before `frontend.absolute_level` existed come back to that run."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from uatr_jax import UatrError, load_config
+from uatr_jax.recipe import resolve
+from uatr_jax.runs import earlier
+from uatr_jax.studies.planning import plan
+from uatr_jax.training.workdir import settings_and_folder
+
+# Commands, and the config.json that commit 6b2dfd3 wrote for each, under its default folder's name.
+BEGUN = json.loads((Path(__file__).parents[1] / "stored/configs.json").read_text())
+FBANK = next(name for name in BEGUN if BEGUN[name]["flags"].get("frontend.fmin"))
+
+
+def store(folder, name):
+    Path(folder).mkdir(parents=True)
+    Path(folder, "config.json").write_text(json.dumps(BEGUN[name]["stored"]))
+
+
+def command(name, **changes):
+    return load_config(BEGUN[name]["file"], BEGUN[name]["flags"] | changes)
+
+
+@pytest.fixture(autouse=True)
+def runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in BEGUN:
+        store(f"runs/{name}", name)
+
+
+@pytest.mark.parametrize("name", BEGUN)
+def test_the_same_command_finds_the_run_and_trains_what_it_began(name, capsys):
+    stored = BEGUN[name]["stored"]
+    store("elsewhere", name)
+    for workdir, expected in ((None, f"runs/{name}"), ("elsewhere", "elsewhere")):
+        settings, run = settings_and_folder(command(name), workdir)
+        assert run.path == Path(expected).absolute()
+        assert settings == resolve(earlier.current(stored))
+    if stored["frontend"]["name"] != "image":
+        assert settings.frontend["absolute_level"]
+        assert "keeps frontend.absolute_level=True" in capsys.readouterr().err
+
+
+def test_mel_bands_of_a_stored_run_still_start_from_0_and_its_cqt_from_its_fmin():
+    lowest = {
+        (frontend["name"], frontend["fmin"], frontend.get("mel_fmin"))
+        for run in BEGUN.values()
+        if "fmin" in (frontend := resolve(earlier.current(run["stored"])).frontend)
+    }
+    assert {("fbank", 0, None), ("cm3f", 1, 0), ("cqt", 1, None)} <= lowest
+    assert ("fbank", 50, None) not in lowest
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("frontend.absolute_level", False),
+        ("frontend.fmin", 60),
+        ("frontend.fmax", 900),
+        ("seed", 1),
+    ],
+)
+def test_a_command_that_asks_for_anything_else_does_not_get_that_run(key, value):
+    settings, run = settings_and_folder(command(FBANK, **{key: value}), None)
+    assert not run.path.exists()
+    assert not settings.frontend["absolute_level"] and settings.frontend["fmin"] >= 50
+    with pytest.raises(UatrError, match=rf"another config:\n  {key} is [^\n]*\nIt was left"):
+        settings_and_folder(command(FBANK, **{key: value}), f"runs/{FBANK}")
+
+
+def test_a_folder_that_was_named_by_hand_is_not_taken_for_the_default_one():
+    Path("runs", FBANK).rename(f"runs/{FBANK}-mine")
+    assert not settings_and_folder(command(FBANK), None)[1].path.exists()
+
+
+def test_another_programs_config_is_refused():
+    Path("runs", FBANK, "config.json").write_text('{"optimizer": "lion", "frontend": 3}')
+    with pytest.raises(UatrError, match="another config"):
+        settings_and_folder(command(FBANK), f"runs/{FBANK}")
+
+
+def test_a_sweep_that_was_begun_goes_on_as_it_began_in_every_run():
+    file, flags = BEGUN[FBANK]["file"], BEGUN[FBANK]["flags"]
+    store("old/losses/lmf/0", FBANK)
+    Path("old/losses/lmf/0/sweep.json").write_text("{}")
+    for workdir, expected in (("old", (True, 0)), ("new", (False, 50))):
+        jobs = plan(file, "losses", Path(workdir), flags)
+        chosen = [settings_and_folder(job.config, job.run.path)[0].frontend for job in jobs]
+        assert {(own["absolute_level"], own["fmin"]) for own in chosen} == {expected}
+
+
+def test_a_key_that_an_ablation_leaves_idle_is_named(capsys):
+    config = load_config("configs/bahtnet.py", {"model.head": "mlp", "model.kan_penalty": 0.1})
+    settings_and_folder(config, "new")
+    assert "model.kan_penalty has no effect while model.head is mlp" in capsys.readouterr().err
