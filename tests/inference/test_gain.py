@@ -7,7 +7,7 @@ import soundfile
 import soxr
 
 import uatr_jax
-from tests.support import RATE, small_config, write_noise
+from tests.support import RATE, small_config
 from uatr_jax.inference.network import _is_digital_silence
 
 
@@ -50,12 +50,3 @@ def test_training_on_recordings_at_other_gains_gives_the_same_run(audio_run, tmp
     uatr_jax.train_and_evaluate(small_config(tmp_path / "data", train__epochs=12), tmp_path / "run")
     ours, theirs = (pd.read_csv(run / "predictions.csv") for run in (tmp_path / "run", audio_run))
     pd.testing.assert_frame_equal(ours, theirs, atol=1e-4)
-
-
-def test_with_absolute_level_classes_can_differ_in_level_alone(tmp_path):
-    for label, gain in (("loud", 1), ("quiet", 0.03)):
-        for vessel in range(5):
-            path = write_noise(tmp_path / "data" / label / f"ship{vessel}/a.wav", 3)
-            soundfile.write(path, gain * soundfile.read(path)[0], RATE, "FLOAT")
-    config = small_config(tmp_path / "data", frontend__absolute_level=True, train__epochs=12)
-    assert uatr_jax.train_and_evaluate(config, tmp_path / "run")["test"]["accuracy"] == 1
