@@ -84,6 +84,7 @@ def test_values_are_read_as_people_type_them():
         ({"frontend__name": "mel_vector", "frontend__image_size": "64"}, "no effect on mel_v"),
         ({"frontend__fmxa": "None"}, "Did you mean 'fmax'"),
         ({"optimizer__epsilon": "1e-3"}, "epsilon would have no effect on lion"),
+        ({"data": "deepship"}, "config.data"),
         ({"model": "bahtnet"}, "config.model"),
     ],
 )

@@ -286,17 +286,21 @@ def except_for(section: ConfigDict, value: Any, *names: str) -> FieldReference:
     return _by_name(section, value, dict.fromkeys(names))
 
 
+def _name_of(data: ConfigDict) -> FieldReference:
+    if "name" not in data:
+        with data.unlocked():
+            data.name = DEFAULT_DATASET
+    return data.get_ref("name")
+
+
 class _Config(ConfigDict):
     """Values made by `by_dataset` follow the dataset even if `data` is replaced as a whole."""
 
     def __setitem__(self, key: str, value: Any) -> None:
         replaced = self.get(key) if key == "data" else None
         super().__setitem__(key, value)
-        if isinstance(replaced, ConfigDict) and "name" in replaced:
-            if "name" not in self.data:
-                with self.data.unlocked():
-                    self.data.name = DEFAULT_DATASET
-            followed, name = replaced.get_ref("name"), self.data.get_ref("name")
+        if isinstance(replaced, ConfigDict) and isinstance(self.data, ConfigDict):
+            followed, name = _name_of(replaced), _name_of(self.data)
             if followed is not name:
                 followed.set(name)
 

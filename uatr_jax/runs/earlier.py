@@ -20,12 +20,18 @@ Config = Mapping[str, Any]
 
 _OPTIMIZER = OptimizerSettings().model_dump()
 _MEL_MAPS = ("fbank", "mfcc", "mfcc3d", "delta_mfcc", "delta2_mfcc")
+_VECTORS = ("fused_vector", "mel_vector", "mfcc_vector")
 _IGNORED = {
     "cqt": {"n_fft"},
     "fused_vector": {"image_size"},
     "mel_vector": {"image_size"},
     "mfcc_vector": {"image_size", "mel_db"},
     **{name: {"fmin", "bins_per_octave"} for name in _MEL_MAPS},
+}
+# Mel bands always spanned the whole spectrum.
+_MEL_SPAN = {
+    **{name: {"fmin": 0.0, "fmax": None} for name in (*_MEL_MAPS, *_VECTORS)},
+    **{name: {"mel_fmin": 0.0, "fmax": None} for name in ("cm3f", "fefm")},
 }
 
 
@@ -61,13 +67,13 @@ def as_begun(config: Config, stored: Config) -> dict[str, Any]:
     config, frontend = dict(config), _section(config, "frontend")
     if _is_earlier(stored) and _gives_lion_an_epsilon(config):
         config["optimizer"] = config["optimizer"] | {"epsilon": _OPTIMIZER["epsilon"]}
-    if _lacks_level(stored) and frontend.get("name") != "image":
-        ignored = _IGNORED.get(str(frontend.get("name")), set())
+    if _lacks_level(stored) and (name := str(frontend.get("name"))) != "image":
+        ignored = _IGNORED.get(name, set())
         # Mel maps heed fmin now, so another value than the run's own asks for another run.
         if frontend.get("fmin") != stored["frontend"].get("fmin"):
             ignored = ignored - {"fmin"}
         heeded = {key: value for key, value in frontend.items() if key not in ignored}
-        config["frontend"] = {"absolute_level": True} | heeded
+        config["frontend"] = {"absolute_level": True, **_MEL_SPAN.get(name, {}), **heeded}
     return config
 
 

@@ -23,7 +23,6 @@ _INCIDENTAL = (
 _OPTIONAL = {
     "augment": AugmentSettings().model_dump(),
     "data": {"seabed": SeabedSettings().model_dump(), "train_share": 1, "train_per_class": None},
-    "frontend": {"fmin": 0, "mel_fmin": 0, "fmax": None},
     "train": dict(
         balance=0, group_balance=0, choose="best", choose_after=0, start_from="", frozen=False
     ),

@@ -53,7 +53,8 @@ def settings_and_folder(
     path, begun = hosts.from_leader(find_earlier_run)
     settings = resolve(earlier.as_begun(values, begun))
     stored_config = settings.model_dump(mode="json")
-    run = (RunDir if hosts.leading() else Unwritten)(path or default_workdir(stored_config))
+    folder = workdir or path or default_workdir(stored_config)
+    run = (RunDir if hosts.leading() else Unwritten)(folder)
     hosts.from_leader(lambda: run.check(stored_config))
     earlier.mention_level(run.path, values, begun)
     for sentence in idle_keys(settings) if isinstance(settings, Settings) else ():
