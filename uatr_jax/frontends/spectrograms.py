@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -54,7 +55,7 @@ class Spectrogram(AudioFrontEnd):
     def transform(self, wave: Wave) -> Float[Array, "bins frames channels"]:
         fbank = functools.cache(lambda: decibels(self._mel_power(wave)))
         mfcc = functools.cache(lambda: cepstra(fbank()))
-        makers = {
+        makers: dict[str, Callable[[], Map]] = {
             "CQT": lambda: decibels(self._constant_q_power(wave)),
             "FBank": fbank,
             "MFCC": mfcc,
