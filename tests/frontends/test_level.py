@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import soxr
 from scipy import signal
 
 from uatr_jax import frontends, load_config
@@ -14,6 +15,11 @@ GAINS_DB = np.array([0, -140, -20, 20, 100])
 AUDIO = [name for name, kind in frontends.FRONTENDS.choices.items() if kind.medium == "audio"]
 
 
+def assert_alike(first, second):
+    """In a colour map, a value on a boundary may take the next shade."""
+    assert np.percentile(np.abs(first - second), 99 if first.ndim == 3 else 100) < 0.01
+
+
 @pytest.mark.parametrize("name", AUDIO)
 def test_a_configs_front_end_gives_the_same_features_at_any_gain_and_offset(name):
     network = "cnn_lstm" if name.endswith("vector") else "small_cnn"
@@ -22,8 +28,12 @@ def test_a_configs_front_end_gives_the_same_features_at_any_gain_and_offset(name
     frontend = frontends.build(**resolve(config).frontend)
     first, *others = np.asarray(frontend.compact(np.float32(waves)))
     for other in others:
-        # In colour, a value on a boundary may take the next shade.
-        assert np.percentile(np.abs(other - first), 99) < 0.01
+        assert_alike(other, first)
+    # Above a slow recorder's band there is only rounding. DEMON would have nothing else.
+    rate = 8000 if name == "demon" else 1800
+    slow = soxr.resample(SHIP - 0.03, RATE, rate)
+    waves = [soxr.resample(np.float32(gain * slow), rate, RATE) for gain in (1, 0.1)]
+    assert_alike(*np.asarray(frontend.compact(np.stack(waves)[:, : len(SHIP)])))
 
 
 @pytest.mark.parametrize("recipe", ["bahtnet", "mgfgnet", "cnn_lstm", "robust_audio"])

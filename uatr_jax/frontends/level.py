@@ -22,3 +22,11 @@ def at_unit_level(wave: Float[Array, " samples"], sample_rate: int) -> Float[Arr
     # A trace of the slow part, or a clip with nothing else would be raised until it overflowed.
     power = fast + 1e-6 * jnp.square(means - offset).mean()
     return (wave - offset) * jax.lax.rsqrt(jnp.maximum(power, FAINTEST))
+
+
+def above_rounding(magnitudes: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """At most 100 dB below the largest, for features that are ratios of a spectrum's values.
+
+    Above the band of a resampled recording there is only rounding, which is different at each gain.
+    """
+    return jnp.maximum(magnitudes, 1e-5 * magnitudes.max())

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.base import AudioFrontEnd
 from uatr_jax.frontends.dsp import correlate, decibels
+from uatr_jax.frontends.level import above_rounding
 from uatr_jax.frontends.mel import power_spectrum
 
 # The two-pass split window: bins on each side, the gap left beside a bin, and the magnitude,
@@ -60,6 +61,8 @@ class LOFAR(AudioFrontEnd):
     def transform(self, wave: Float[Array, " samples"]) -> Float[Array, "bins frames 1"]:
         power = power_spectrum(wave, self.n_fft, self.hop_length)[:, 1 : 1 + self.n_bins]
         if self.normalise:
+            if not self.absolute_level:
+                power = above_rounding(jnp.sqrt(power)) ** 2
             power = power / (background(jnp.sqrt(power)) ** 2 + 1e-20)
         return decibels(power).T[..., None]
 

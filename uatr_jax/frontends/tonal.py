@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from uatr_jax import backend
 from uatr_jax.frontends.cqt import constant_q_power
 from uatr_jax.frontends.dsp import decibels
+from uatr_jax.frontends.level import above_rounding
 
 Spectrum = Float[Array, "frames f"]
 
@@ -52,8 +53,13 @@ def _mean_of_extremes(power: Spectrum, count: int, sign: int) -> Float[Array, " 
     return jnp.sqrt(jnp.maximum(sign * ranked, 1e-30)).mean(0)
 
 
-def contrast(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "6 frames"]:
-    """Peaks over valleys in five octaves and the band below them, in dB of magnitude."""
+def contrast(
+    power: Spectrum, sample_rate: int, n_fft: int, floored: bool
+) -> Float[Array, "6 frames"]:
+    """Peaks over valleys in five octaves and the band below them, in dB of magnitude.
+
+    Unless `floored`, a valley can be as deep as rounding leaves it, as in librosa.
+    """
     hz = np.fft.rfftfreq(n_fft, 1 / sample_rate)
     peaks, valleys = [], []
     for low, high in itertools.pairwise((*CONTRAST_EDGES_HZ, np.inf)):
@@ -63,7 +69,9 @@ def contrast(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "6 f
         band = power[:, first : stop - np.isfinite(high)]
         peaks.append(_mean_of_extremes(band, count, 1))
         valleys.append(_mean_of_extremes(band, count, -1))
-    return decibels(jnp.stack(peaks)) - decibels(jnp.stack(valleys))
+    extremes = jnp.stack([jnp.stack(peaks), jnp.stack(valleys)])
+    highs, lows = above_rounding(extremes) if floored else extremes
+    return decibels(highs) - decibels(lows)
 
 
 @functools.cache

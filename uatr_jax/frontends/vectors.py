@@ -54,7 +54,7 @@ class Vector(AudioFrontEnd):
             "mel": lambda: levels if self.mel_db else mel,
             "MFCC": lambda: cepstra(levels)[:MFCCS],  # Linear, so the mean can come first.
             "chroma": lambda: tonal.chroma(power, rate, n_fft),
-            "contrast": lambda: tonal.contrast(power, rate, n_fft),
+            "contrast": lambda: tonal.contrast(power, rate, n_fft, not self.absolute_level),
             "tonnetz": lambda: tonal.tonnetz(wave, rate, self.hop_length),
         }
         # Last first, so that the CQT refuses a rate that is too low before a band comes up empty.
