@@ -1,15 +1,19 @@
 """Every cell of every notebook, at a small size."""
 
+import subprocess
 import sys
 import types
+from importlib import metadata
 from pathlib import Path
 
 import nbformat
+import pandas  # noqa: F401  A kernel has it loaded.
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 from tests.support import SEABED
-from uatr_jax.notebook import lasting_folder
+from uatr_jax import load_config
+from uatr_jax.notebook import folder_for, lasting_folder
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 FEW = {"data.fleet.vessels": 4, "data.fleet.passes": 1, "train.epochs": 2}
@@ -62,3 +66,61 @@ def test_runs_go_where_colab_and_kaggle_keep_files(monkeypatch):
     monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
     assert lasting_folder().is_relative_to("/kaggle/working")
     assert len(mounted) == 1
+
+
+def test_another_setting_gets_another_folder_and_the_same_ones_the_same():
+    first, again, other = (
+        folder_for(load_config("configs/bahtnet.py", {"train.epochs": epochs}))
+        for epochs in (3, 3, 4)
+    )
+    assert first == again != other
+
+
+def first_cell():
+    """Every notebook has the same one."""
+    [source] = {
+        next(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+        for path in NOTEBOOKS.glob("*.ipynb")
+    }
+    return source
+
+
+@pytest.fixture
+def uninstalled(monkeypatch, tmp_path):
+    """A runtime without the package, whose pip records its commands and changes `versions`."""
+    runtime = types.SimpleNamespace(
+        commands=[], versions={"numpy": "2.1.3", "pandas": "2.2"}, new={}
+    )
+
+    def run(command, **_):
+        runtime.commands.append(command)
+        runtime.versions |= runtime.new
+        return subprocess.CompletedProcess(command, 0, "Tesla P100-PCIE-16GB", "")
+
+    (tmp_path / "content").mkdir()
+    monkeypatch.chdir(tmp_path / "content")
+    monkeypatch.setattr(metadata, "distributions", lambda **_: [])
+    monkeypatch.setattr(
+        metadata, "packages_distributions", lambda: {"numpy": ["numpy"], "pandas": ["pandas"]}
+    )
+    monkeypatch.setattr(metadata, "version", lambda name: runtime.versions.get(name, "1"))
+    monkeypatch.setattr(subprocess, "run", run)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    return runtime
+
+
+def test_without_a_clone_the_first_cell_says_in_one_line_what_to_set(uninstalled):
+    with pytest.raises(Exception, match="Set PACKAGE") as stop:
+        exec(first_cell(), {})
+    assert stop.value._render_traceback_() == str(stop.value).splitlines()
+    assert not uninstalled.commands
+
+
+def test_the_first_cell_keeps_numpy_suits_the_gpu_and_asks_for_a_restart_if_it_must(uninstalled):
+    Path("uatr-jax/uatr_jax").mkdir(parents=True)
+    exec(first_cell(), {})
+    wanted = {"./uatr-jax", "numpy==2.1.3", "jax[cuda12]", "nvidia-cudnn-cu12<9.11"}
+    assert wanted <= set(uninstalled.commands[-1])
+    uninstalled.new = {"pandas": "3.0"}
+    with pytest.raises(Exception, match=r"Restart the session.*pandas"):
+        exec(first_cell(), {})

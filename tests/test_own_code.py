@@ -3,7 +3,8 @@ import runpy
 
 import pytest
 
-from uatr_jax import own_code
+from tests.support import small_overrides
+from uatr_jax import UatrError, load, load_config, own_code, train_and_evaluate
 
 FILE = '''
 from flax import nnx
@@ -62,3 +63,21 @@ def fingerprint_of(text, file):
 def test_only_edits_to_what_the_network_runs_count(tmp_path, old, new, counts):
     before = fingerprint_of(FILE, tmp_path / "before.py")
     assert (fingerprint_of(FILE.replace(old, new), tmp_path / "after.py") != before) == counts
+
+
+def test_an_edited_network_is_refused_unless_its_run_has_no_weights_yet(audio_run, tmp_path):
+    def config_of(text):
+        (file := tmp_path / "mine.py").write_text(text)
+        linecache.clearcache()
+        overrides = small_overrides(audio_run.parent / "data", train__epochs=1)
+        return load_config(file, {key: overrides[key] for key in overrides if "model." not in key})
+
+    with pytest.raises(ZeroDivisionError):
+        train_and_evaluate(config_of(FILE.replace("2 * act", "2 / 0 * act")), tmp_path / "run")
+    result = train_and_evaluate(config_of(FILE), tmp_path / "run")
+    assert train_and_evaluate(config_of(FILE + "# A note."), tmp_path / "run") == result
+    edited = config_of(FILE.replace("2 * act", "3 * act"))
+    with pytest.raises(UatrError, match="code of 'mine' has changed"):
+        train_and_evaluate(edited, tmp_path / "run")
+    with pytest.raises(UatrError, match="code of 'mine' has changed"):
+        load(tmp_path / "run").predict(audio_run.parent / "data")

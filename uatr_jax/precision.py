@@ -24,6 +24,12 @@ def choose(wanted: str) -> str:
     return native(jax.local_devices()[0]) if wanted == "auto" else wanted
 
 
+def for_prediction(wanted: str, trained_in: str) -> str:
+    """Weights that were trained in a wider type may overflow float16."""
+    chosen = choose(wanted)
+    return "float32" if chosen == "float16" and trained_in != chosen else chosen
+
+
 def full_float32() -> contextlib.AbstractContextManager[object]:
     """Products of float32 arrays keep all their bits. Those of 16-bit arrays are not affected.
 

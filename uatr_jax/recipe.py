@@ -5,10 +5,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax import frontends, losses, models
+from uatr_jax import frontends, losses, models, own_code
 from uatr_jax.config import AugmentSettings, DetectorSettings, OptimizerSettings, Settings, check
 from uatr_jax.errors import UatrError
 from uatr_jax.registry import Registry
+from uatr_jax.runs import RunDir
 
 REGISTRIES: dict[type, Registry[Any]] = {
     frontends.FrontEnd: frontends.FRONTENDS,
@@ -28,13 +29,28 @@ def register(name: str, part: type) -> None:
     )
 
 
-def own_parts(config: Mapping[str, Any]) -> list[str]:
-    """The registered names that a config uses. A detector's, which has no loss, uses none."""
-    return [
-        name
+def own_parts(config: Mapping[str, Any]) -> dict[str, type]:
+    """The registered parts that a config uses. A detector's, which has no loss, uses none."""
+    return {
+        name: registry.choices[name]
         for registry in REGISTRIES.values()
         if "loss" in config and (name := config[registry.section]["name"]) not in registry.shipped
-    ]
+    }
+
+
+def own_fingerprints(config: Mapping[str, Any]) -> dict[str, str]:
+    return {name: own_code.fingerprint(part) for name, part in own_parts(config).items()}
+
+
+def refuse_edited_parts(run: RunDir) -> None:
+    """New code on a run's weights, or its old score under new code, would be silently wrong."""
+    for name, stored in run.manifest().get("own_code", {}).items():
+        if own_fingerprints(run.config())[name] != stored:
+            raise UatrError(
+                f"The code of {name!r} has changed since the run in {run.path} was trained. Undo "
+                "the edit, or train in another --workdir. If it changes no result, delete "
+                "own_code from that run's manifest.json."
+            )
 
 
 def unheeded(settings: Settings) -> list[str]:

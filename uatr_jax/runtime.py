@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from uatr_jax import backend, files, precision
+from uatr_jax import backend, files
 from uatr_jax.errors import UatrError
 
 _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -89,10 +89,6 @@ def compiler_options(use: str = "", *, deterministic: bool = False) -> dict[str,
         for name, value in wanted.items()
         if f"--{name}=" not in flags and _is_known(name, value)
     }
-
-
-def choose_precision(wanted: str) -> str:
-    return precision.choose(wanted)
 
 
 @contextlib.contextmanager

@@ -104,10 +104,13 @@ def test_shards_share_features_equal_lone_runs_and_are_not_trained_twice(
     audio_run, file, tmp_path, monkeypatch
 ):
     overrides, computed = small_overrides(audio_run.parent / "data"), []
-    compute = Features._compute_all
-    monkeypatch.setattr(
-        Features, "_compute_all", lambda *given: computed.append(1) or compute(*given)
-    )
+    compute = Features.__init__
+
+    def counting(features, read, examples, *rest):
+        computed.extend([examples] * (examples == 60))  # The whole dataset, not an altered part.
+        compute(features, read, examples, *rest)
+
+    monkeypatch.setattr(Features, "__init__", counting)
     for shard, finished in (((1, 3), 2), ((1, 1), 4)):
         assert not run_sweep(file, "good", tmp_path, overrides, repeats=2, shard=shard)
         assert len(list(tmp_path.glob("good/*/*/result.json"))) == finished

@@ -80,6 +80,12 @@ def test_auto_is_what_the_devices_matrix_units_take(platform, capability, expect
     assert precision.native(device) == expected
 
 
+def test_a_t4_predicts_in_float16_only_with_weights_that_were_trained_in_it(monkeypatch):
+    monkeypatch.setattr(precision, "native", lambda _: "float16")
+    chosen = [precision.for_prediction("auto", own) for own in ("float32", "bfloat16", "float16")]
+    assert chosen == ["float32", "float32", "float16"]
+
+
 def test_gpus_autotune_unless_asked_to_repeat_and_the_users_flags_win(monkeypatch):
     untimed, graphs = "xla_gpu_exclude_nondeterministic_ops", "xla_gpu_enable_command_buffer"
     assert untimed not in runtime.compiler_options("gpu")

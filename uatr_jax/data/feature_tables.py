@@ -20,7 +20,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from uatr_jax import files, runtime
 from uatr_jax.data.packing import Packing
 from uatr_jax.errors import UatrError
-from uatr_jax.frontends.base import _aligned
+from uatr_jax.frontends.base import aligned
 from uatr_jax.threads import map_ahead
 
 CHUNK = 64
@@ -142,7 +142,7 @@ class _OffDevice:
         def share(index: Any) -> np.ndarray:
             own = rows[index[:2]]
             words = -(-own.size * self._layout.row_bytes // 4)
-            found = _aligned((words,)).view(dtype)[: own.size * math.prod(shape)]
+            found = aligned((words,)).view(dtype)[: own.size * math.prod(shape)]
             self._take(own.ravel(), found.reshape(-1, *shape))
             return found.reshape(*own.shape, *shape)
 

@@ -77,7 +77,7 @@ class FrontEnd:
         if isinstance(batch, jax.core.Tracer) or len(batch) == 0:
             return jax.lax.map(functools.partial(_transform, self), batch)
         waves, transform = np.asarray(batch), _on_one_thread()
-        features = _aligned((len(waves), *self.compact_shape(waves.shape[1:])))
+        features = aligned((len(waves), *self.compact_shape(waves.shape[1:])))
 
         def fill(index: int) -> None:
             features[index] = transform(self, waves[index])
@@ -131,7 +131,7 @@ class AudioFrontEnd(FrontEnd):
         return example if self.absolute_level else at_unit_level(example, self.sample_rate)
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+def aligned(shape: tuple[int, ...]) -> np.ndarray:
     """An empty array on a 64-byte boundary, which JAX takes over without a copy."""
     room = np.empty(math.prod(shape) + 16, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)

@@ -77,9 +77,9 @@ def contrast(
 @functools.cache
 def _tonal_axes() -> Float[np.ndarray, "6 bins"]:
     """From CQT bins to chroma, then to the circles of fifths and of minor and major thirds."""
-    to_chroma = librosa.filters.cq_to_chroma(
-        CQT_OCTAVES * CQT_BINS_PER_OCTAVE, bins_per_octave=CQT_BINS_PER_OCTAVE
-    )
+    # The bins start at C, and each semitone takes those that are nearest to it.
+    bins = np.arange(CQT_OCTAVES * CQT_BINS_PER_OCTAVE)
+    to_chroma = np.eye(12)[np.round(bins * 12 / CQT_BINS_PER_OCTAVE).astype(int) % 12].T
     angles = np.pi * np.outer([7 / 6, 3 / 2, 2 / 3], np.arange(12))
     circles = np.stack([np.sin(angles), np.cos(angles)], axis=1) * np.reshape(
         [1, 1, 0.5], (3, 1, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from uatr_jax import frontends, losses, models, runtime
+from uatr_jax import frontends, losses, models
 from uatr_jax.confidence import band, calibration, novelty
 from uatr_jax.config import Settings
 from uatr_jax.data.augment import over_views
@@ -17,7 +17,8 @@ from uatr_jax.errors import UatrError
 from uatr_jax.inference.card import Card
 from uatr_jax.media import DIGITAL_SILENCE_DB
 from uatr_jax.models.classifier import Classifier
-from uatr_jax.recipe import REGISTRIES, resolve
+from uatr_jax.precision import for_prediction
+from uatr_jax.recipe import REGISTRIES, refuse_edited_parts, resolve
 from uatr_jax.runs import RunDir, earlier
 
 # What a silent clip or a blank image is given.
@@ -59,6 +60,7 @@ def untrained(run: RunDir) -> tuple[Settings, frontends.FrontEnd, models.Network
                 f"{run.path} uses {name!r}, which is not part of uatr-jax, and a run holds no "
                 "code. Give the config file that registers it: --config=FILE."
             )
+    refuse_edited_parts(run)
     settings, classes = resolve(earlier.current(run.config())), run.finished()["classes"]
     if not isinstance(settings, Settings):
         raise UatrError(f"{run.path} holds a detector, where a classifier is needed.")
@@ -77,7 +79,7 @@ def restore(run: RunDir, precision: str | None = None) -> Restored:
     if settings.train.frozen:
         network.freeze()
     scaling = np.zeros(frontend.scaling_shape(shape), np.float32)
-    precision = precision or runtime.choose_precision(settings.train.precision)
+    precision = precision or for_prediction(settings.train.precision, run.manifest()["precision"])
     model = Classifier(network, scaling, scaling, precision, frontend.resize)
     model.eval()
     graph, (params, stats) = nnx.graphdef(model), nnx.state(model, nnx.Param, ...)

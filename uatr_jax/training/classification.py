@@ -18,6 +18,7 @@ from uatr_jax.data.features import Features, in_rows_of, layout_of, spread_sampl
 from uatr_jax.data.splits import Split
 from uatr_jax.metrics import classification_scores
 from uatr_jax.models.classifier import Classifier, runs_in
+from uatr_jax.recipe import refuse_edited_parts
 from uatr_jax.runs import RunDir, Samples
 from uatr_jax.training import manifest, optimizers, parallel, start
 from uatr_jax.training.loop import Loop
@@ -46,6 +47,7 @@ class Classification:
     def prepare(self, source: sources.Source, split: Split, run: RunDir) -> seen.Seen | None:
         """Gives what the initial weights have already seen."""
         self.source, self.split, settings = source, split, self.settings
+        hosts.from_leader(lambda: refuse_edited_parts(run) if run.has_checkpoint() else None)
         self.network = models.build(
             input_shape=self.shape,
             num_classes=len(source.classes),

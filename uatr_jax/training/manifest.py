@@ -10,7 +10,7 @@ import jax
 from uatr_jax import hosts
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
-from uatr_jax.recipe import own_parts
+from uatr_jax.recipe import own_fingerprints, own_parts
 from uatr_jax.runs import RunDir
 
 LIBRARIES = (
@@ -36,6 +36,8 @@ def record_attempt(run: RunDir, precision: str, first_step: int, total_steps: in
     """Names the machine that trains from `first_step` on, and lists any that trained before it."""
     if not hosts.leading() or first_step == total_steps:
         return
+    if first_step == 0:  # An attempt that left no checkpoint may have had a fault, since mended.
+        run.update_manifest({"own_code": own_fingerprints(run.config())})
     stored, machine = run.manifest(), _machine(precision)
     last = {key: stored[key] for key in machine}
     if last == machine:
@@ -56,7 +58,8 @@ def describe(
         "data_fingerprint": source.fingerprint,
         "contents_fingerprint": source.contents_fingerprint,
         "files": len(source.builder.entries),
-        "own_parts": own_parts(config),
+        "own_parts": list(own_parts(config)),
+        "own_code": own_fingerprints(config),
         "split_fingerprint": split.fingerprint,
         "data_summary": source.summary,
     }
