@@ -4,15 +4,15 @@ A register holds one value for each of several queries. So a softmax over the ke
 across lanes, and every product has the same form.
 """
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
+from uatr_jax.kernels import reference
 from uatr_jax.kernels.ffi import allocate, operand, plan_start, release, result, widened
 from uatr_jax.kernels.launch import launch
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import (
     LANES,
     ROWS,
@@ -217,18 +217,26 @@ def _plan(heads: int, query: Array, key: Array) -> tuple[int, Plan]:
     )
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def attend(heads: int, query: Array, key: Array, value: Array) -> Array:
-    """Each is `[batch, tokens, heads * depth]`."""
+def _fits(heads: int, query: Array, key: Array, value: Array) -> bool:
+    return (
+        query.ndim == key.ndim == 3
+        and key.shape == value.shape == (len(query), key.shape[1], query.shape[2])
+        and query.shape[2] % heads == 0
+    )
+
+
+def _attend(heads: int, query: Array, key: Array, value: Array) -> Array:
     shares, plan = _plan(heads, query, key)
     return launch(
         "attention.forward", shares * plan.parts, plan, [query, key, value], [query.shape]
     )[0]
 
 
-def _gradients(heads: int, saved: Any, dy: Array) -> tuple[Array, ...]:
-    shapes = [part.shape for part in saved]
-    return tuple(launch("attention.backward", *_plan(heads, *saved[:2]), [*saved, dy], shapes))
+def _gradients(heads: int, parts: Any, _: Any, dy: Array) -> list[Array]:
+    shapes = [part.shape for part in parts]
+    return launch("attention.backward", *_plan(heads, *parts[:2]), [*parts, dy], shapes)
 
 
-attend.defvjp(lambda heads, *parts: (attend(heads, *parts), parts), _gradients)
+attend = Op(
+    reference=reference.attend, settings=1, fits=_fits, compute=_attend, backward=_gradients
+)

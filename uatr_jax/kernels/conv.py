@@ -1,20 +1,19 @@
 """A convolution as a JAX function, with its gradients."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from uatr_jax.kernels import endings, windows, winograd_loops
+from uatr_jax.kernels import batch_norm, endings, reference, windows, winograd_loops
+from uatr_jax.kernels.batch_norm import ACTIVATIONS
 from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.kernels.launch import launch
 from uatr_jax.kernels.narrow_loops import WIDTHS
-from uatr_jax.kernels.norm_loops import ACTIVATIONS
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import LANES, MOST_VECTORS, ROWS
 from uatr_jax.kernels.windows import Plan
 
@@ -109,7 +108,7 @@ def _prepare(
     return "narrow_loops" if narrow else "conv_loops", plan, -(-pixels // pixels_per_task), tables
 
 
-def _apply(
+def unchecked(
     geometry: Geometry,
     x: Array,
     kernel: Array,
@@ -118,7 +117,7 @@ def _apply(
     terms: Sequence[Array] = (),
     towards: tuple[int, ...] | None = None,
 ) -> list[Array]:
-    """`towards` is the shape of the input, for the transposed convolution."""
+    """Trusts its operands. `towards` is the input's shape, for the transposed convolution."""
     target = towards or (len(x), *geometry.outputs(x.shape), kernel.shape[3])
     loops, plan, parts, tables = _prepare(geometry, x.shape, target, bool(towards))
     plan = plan._replace(ending=ending, activation=ACTIVATIONS.index(activation))
@@ -139,15 +138,19 @@ def _apply(
     return [y, *moments]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _convolve(geometry: Geometry, ending: int, x: Array, kernel: Array) -> list[Array]:
-    return _apply(geometry, x, kernel, ending)
+def _fits(geometry: Geometry, x: Array, kernel: Array) -> bool:
+    return geometry.describes(x.shape, kernel.shape) and geometry.fits_kernels(x.shape)
+
+
+def _reference(geometry: Geometry, ending: int, x: Array, kernel: Array) -> list[Array]:
+    y = reference.convolve(geometry, x, kernel)
+    return [y, *reference.moments(lax.stop_gradient(y))] if ending == endings.MOMENTS else [y]
 
 
 def _gradients(
-    geometry: Geometry, _: int, saved: tuple[Array, Array], cotangents: Any
+    geometry: Geometry, _ending: int, operands: Any, _notes: Any, cotangents: list[Array]
 ) -> tuple[Array, Array]:
-    (x, kernel), dy = saved, cotangents[0]
+    (x, kernel), dy = operands, cotangents[0]
     loops, plan, parts, tables = _prepare(geometry, x.shape, dy.shape, weights=kernel.size)
     [dkernel] = launch(
         f"{loops}.weight_gradient",
@@ -157,12 +160,15 @@ def _gradients(
         [(parts, *kernel.shape) if parts > 1 else kernel.shape],
         summed=parts > 1,
     )
-    return _apply(geometry, dy, kernel, towards=x.shape)[0], dkernel
+    return unchecked(geometry, dy, kernel, towards=x.shape)[0], dkernel
 
 
-_convolve.defvjp(
-    lambda geometry, ending, x, kernel: (_convolve(geometry, ending, x, kernel), (x, kernel)),
-    _gradients,
+_convolve = Op(
+    reference=_reference,
+    settings=2,
+    fits=lambda geometry, _, x, kernel: _fits(geometry, x, kernel),
+    compute=lambda geometry, ending, x, kernel: unchecked(geometry, x, kernel, ending),
+    backward=_gradients,
 )
 
 
@@ -200,29 +206,45 @@ def _parted(y: Array, count: int) -> Array:
     return y.reshape(*y.shape[:2], count * y.shape[2], -1)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))  # Layers of one shape are traced once.
 def convolve(geometry: Geometry, x: Array, kernel: Array, moments: bool = False) -> list[Array]:
     """The output and, if asked, each channel's mean and mean square, which have no gradient."""
+    ending = endings.MOMENTS if moments else endings.PLAIN
+    if not _fits(geometry, x, kernel):  # So that an error names the caller's own shapes.
+        return _reference(geometry, ending, x, kernel)
     count, x, kernel = _pixels_joined(geometry, x, kernel)
     geometry, x = _stem_padded(geometry, x)
-    y, *means = _convolve(geometry, endings.MOMENTS if moments else endings.PLAIN, x, kernel)
-    if count > 1:
-        means = [own.reshape(count, -1).mean(0) for own in means]
-    return [_parted(y, count), *means]
+    y, *means = _convolve(geometry, ending, x, kernel)
+    if count == 1:
+        return [y, *means]
+    return [_parted(y, count), *(own.reshape(count, -1).mean(0) for own in means)]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def convolve_and_normalise(
-    geometry: Geometry,
-    activation: str,
-    x: Array,
-    kernel: Array,
-    terms: Sequence[Array],
-    plus: Array | None,
+def _fits_folded(
+    geometry: Geometry, activation: str, x: Array, kernel: Array, terms: Any, plus: Array | None
+) -> bool:
+    shape = (len(x), *geometry.outputs(x.shape), kernel.shape[3])
+    return _fits(geometry, x, kernel) and batch_norm.fits(activation, shape, terms, plus)
+
+
+def _folded(
+    geometry: Geometry, activation: str, x: Array, kernel: Array, terms: Any, plus: Array | None
 ) -> Array:
-    """With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""
     count, x, kernel = _pixels_joined(geometry, x, kernel)
     geometry, x = _stem_padded(geometry, x)
     terms = [jnp.tile(term, count) for term in terms] + ([] if plus is None else [plus])
     ending = endings.NORMALISE if plus is None else endings.NORMALISE_PLUS
-    return _parted(_apply(geometry, x, kernel, ending, activation, terms)[0], count)
+    return _parted(unchecked(geometry, x, kernel, ending, activation, terms)[0], count)
+
+
+convolve_and_normalise = Op(
+    reference=lambda geometry, activation, x, kernel, terms, plus: reference.normalise(
+        activation, reference.convolve(geometry, x, kernel), terms, plus
+    ),
+    settings=2,
+    fits=_fits_folded,
+    compute=_folded,
+    unfused=lambda geometry, activation, x, kernel, terms, plus: reference.normalise(
+        activation, convolve(geometry, x, kernel)[0], terms, plus
+    ),
+)
+"""With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""

@@ -1,6 +1,7 @@
 """XLA's foreign function interface, as xla/ffi/api/c_api.h lays it out, in 64-bit words.
 
-That layout is a stable C ABI: later versions only add fields at the ends.
+That layout is a stable C ABI: later versions only add fields at the ends. Each structure starts
+with its size in bytes, which the handler checks before it reads any further.
 """
 
 from typing import Any, NamedTuple
@@ -31,6 +32,16 @@ _WORD = ir.IntType(64)
 _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS = 1, 2, 3, 9, 14
 # XLA_FFI_Api, XLA_FFI_Metadata_Extension, XLA_FFI_Metadata and XLA_FFI_Buffer.
 _SCHEDULE, _THREAD_COUNT, _METADATA, _VERSION, _TRAITS, _DATA = 17, 18, 3, 3, 4, 3
+# Where structures lie inside others, which then depend on their exact sizes.
+_OPERAND_LIST, _RESULT_LIST, _OWN_VERSION = 5, 10, 2
+_LIST_BYTES, _VERSION_BYTES = 40, 24
+# The least sizes of the others: as far as the last field that is used.
+_FRAME_BYTES, _API_BYTES, _BUFFER_BYTES = (
+    8 * (_RESULTS + 1),
+    8 * (_THREAD_COUNT + 1),
+    8 * (_DATA + 1),
+)
+_EXTENSION_BYTES, _METADATA_BYTES = 24, 8 * _TRAITS + 4
 # A job, which the threads of one call share.
 _FRAME, _TASKS, _KERNEL, _TAKEN, _DONE, _HOLDERS, _JOB_WORDS = 0, 1, 2, 8, 16, 17, 18
 
@@ -100,8 +111,8 @@ def _address_of_symbol(name: str) -> Any:
     )
 
 
-ADDRESSES, ASSIST = "uatr_jax_kernel_addresses", "uatr_jax_assist"
-_addresses, _assist_address = map(_address_of_symbol, (ADDRESSES, ASSIST))
+ADDRESSES, ASSIST, REFUSED = "uatr_jax_kernel_addresses", "uatr_jax_assist", "uatr_jax_refused"
+_addresses, _assist_address, _refused = map(_address_of_symbol, (ADDRESSES, ASSIST, REFUSED))
 _malloc: Any = types.ExternalFunction("malloc", WORDS(types.int64))
 _free = types.ExternalFunction("free", types.none(WORDS))
 _yield = types.ExternalFunction("sched_yield", types.int32())
@@ -143,14 +154,36 @@ def release(scratch: Pointer) -> None:
 
 
 @kernel
-def _answer_query(frame: Pointer) -> bool:
-    """XLA first calls a handler to ask for its version. Says whether this was that call."""
-    if frame[_EXTENSION] == 0 or integers(frame[_EXTENSION])[2] != 1:
+def _is_query(frame: Pointer) -> bool:
+    """XLA first calls a handler to ask for its version."""
+    return frame[_EXTENSION] != 0 and integers(frame[_EXTENSION])[2] == 1
+
+
+@kernel
+def _has_known_layout(frame: Pointer) -> bool:
+    if frame[0] < _FRAME_BYTES:
         return False
+    if _is_query(frame):
+        extension = words(frame[_EXTENSION])
+        return (
+            extension[0] >= _EXTENSION_BYTES and words(extension[_METADATA])[0] >= _METADATA_BYTES
+        )
+    api = words(frame[_API])
+    return (
+        frame[_OPERAND_LIST] == _LIST_BYTES
+        and frame[_RESULT_LIST] == _LIST_BYTES
+        and api[0] >= _API_BYTES
+        and api[_OWN_VERSION] == _VERSION_BYTES
+        and integers(address_of(at(api, _OWN_VERSION + 2)))[0] == 0  # The major version.
+        and words(words(frame[_OPERANDS])[0])[0] >= _BUFFER_BYTES
+    )
+
+
+@kernel
+def _answer_query(frame: Pointer) -> None:
     metadata = words(words(frame[_EXTENSION])[_METADATA])
-    metadata[_VERSION - 2], metadata[_VERSION - 1] = 24, 0
+    metadata[_VERSION - 2], metadata[_VERSION - 1] = _VERSION_BYTES, 0
     metadata[_VERSION], metadata[_TRAITS] = 3 << 32, 0  # 0.3, the version described above.
-    return True
 
 
 @kernel
@@ -217,8 +250,12 @@ def _add_up(header: Header, partials: Pointer, total: Pointer) -> None:
 
 
 def handle(frame: Pointer) -> int:
-    """The one function that XLA calls."""
-    if not _answer_query(frame):
+    """The one function that XLA calls. The self-test finds out if it refuses."""
+    if not _has_known_layout(frame):
+        words(_refused())[0] = 1
+    elif _is_query(frame):
+        _answer_query(frame)
+    else:
         header = Header(*widened(integers(operand_address(frame, -1)), _HEADER_FIELDS))
         function = words(_addresses())[header.kernel]
         _run(function, frame, -1)

@@ -15,6 +15,12 @@ class Geometry:
     groups: int = 1
     padded: bool = True
 
+    @classmethod
+    def tiles(cls, size: int, shape: tuple[int, ...]) -> Self:
+        """Squares that do not overlap. An axis of length 1 stays as it is."""
+        _, height, width, _ = shape
+        return cls((size if height > 1 else 1, size if width > 1 else 1), size, padded=False)
+
     @property
     def reach(self) -> list[int]:
         """Distance from the first tap to the last, along each axis."""
@@ -23,6 +29,17 @@ class Geometry:
     @property
     def padding(self) -> list[tuple[int, int]]:
         return [(self.padded * reach // 2,) * 2 for reach in self.reach]
+
+    def describes(self, shape: tuple[int, ...], kernel: tuple[int, ...]) -> bool:
+        """Whether an input and a kernel of these shapes make this convolution, and an output."""
+        return (
+            len(shape) == len(kernel) == 4
+            and min(self.stride, self.dilation, self.groups, *shape, *kernel) > 0
+            and kernel[:2] == self.size
+            and kernel[2] * self.groups == shape[3]
+            and kernel[3] % self.groups == 0
+            and min(self.outputs(shape)) > 0
+        )
 
     def fits_kernels(self, shape: tuple[int, ...]) -> bool:
         """Their tables have room for so many taps, and 32-bit offsets within an image."""

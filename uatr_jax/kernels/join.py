@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from jax import Array
 
+from uatr_jax.kernels import reference
 from uatr_jax.kernels.ffi import operand, plan_start, result
 from uatr_jax.kernels.launch import launch
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import LANES, Pointer, at, load_some, store_some
 
 
@@ -25,12 +27,21 @@ def copy_pieces(frame: Pointer, task: int) -> None:
         whole = at(whole, size)
 
 
-def join(arrays: Sequence[Array]) -> Array:
+def _join(arrays: Sequence[Array]) -> Array:
     sizes = [array.size for array in arrays]
     return launch("join.copy_pieces", 1, [1, len(sizes), *sizes], arrays, [(sum(sizes),)])[0]
 
 
-def split(joined: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+def _split(shapes: Sequence[tuple[int, ...]], joined: Array) -> list[Array]:
     return launch(
         "join.copy_pieces", 1, [0, len(shapes), *map(math.prod, shapes)], [joined], shapes
     )
+
+
+join = Op(reference=reference.join, fits=lambda _: True, compute=_join)
+split = Op(
+    reference=reference.split,
+    settings=1,
+    fits=lambda shapes, joined: joined.shape == (sum(map(math.prod, shapes)),),
+    compute=_split,
+)

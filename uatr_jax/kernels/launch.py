@@ -3,7 +3,6 @@
 import functools
 import importlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,8 +11,9 @@ import numpy as np
 from jax import Array
 from llvmlite import binding
 
-from uatr_jax import files
-from uatr_jax.kernels import TARGET, ffi, in_use
+from uatr_jax.errors import UatrError
+from uatr_jax.kernels import SWITCH, TARGET, ffi, in_use
+from uatr_jax.kernels.compiling import compiled
 
 # Each is `function(frame, task)`. It is called once with task -1, and then for each task on any
 # thread. A program names it by its place here.
@@ -32,37 +32,41 @@ KERNELS = (
     *("lstm.forward", "lstm.backward", "pooled_stem.forward", "pooled_stem.weight_gradient"),
 )
 _addresses = np.zeros(len(KERNELS), np.int64)
+# The handler sets this, and runs nothing, if XLA's structures are not as `ffi` describes them.
+_refused = np.zeros(1, np.int64)
+
+
+def check_layout() -> None:
+    if _refused[0]:
+        raise RuntimeError(f"JAX {jax.__version__} lays out its foreign calls in an unknown way")
 
 
 @functools.cache
-def _sources() -> str:
-    here = Path(__file__).parent
-    return files.fingerprint(
-        [file.read_text(encoding="utf-8") for file in sorted(here.glob("*.py"))]
-    )
-
-
-@functools.cache  # Which also keeps the code alive.
-def _compiled(function: Any, signature: Any) -> Any:
-    # Numba's cache watches only the function's own file, but it is named after the function.
-    function.__qualname__ += f"_{_sources()}"
-    return numba.cfunc(signature, cache=True, error_model="numpy", _nrt=False)(function)  # type: ignore[call-arg]
-
-
-@functools.cache
-def _register_handler() -> None:
+def _handler() -> Any:
     binding.add_symbol(ffi.ADDRESSES, _addresses.ctypes.data)
-    binding.add_symbol(ffi.ASSIST, _compiled(ffi.assist, numba.none(ffi.WORDS)).address)
-    handler = _compiled(ffi.handle, numba.int64(ffi.WORDS))
-    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler.ctypes))
+    binding.add_symbol(ffi.REFUSED, _refused.ctypes.data)
+    binding.add_symbol(ffi.ASSIST, compiled(ffi.assist, numba.none(ffi.WORDS)).address)
+    handler = compiled(ffi.handle, numba.int64(ffi.WORDS)).ctypes
+    try:
+        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler))
+    finally:
+        check_layout()  # XLA's own error would only say that the handler gave no version.
+    return handler
 
 
 def register(name: str) -> None:
     """Compiles a kernel on its first use in an installation, and loads it afterwards."""
-    _register_handler()
+    _handler()
     module, _, function = name.partition(".")
     found = getattr(importlib.import_module(f"uatr_jax.kernels.{module}"), function)
-    _addresses[KERNELS.index(name)] = _compiled(found, numba.none(ffi.WORDS, numba.int64)).address
+    try:
+        address = compiled(found, numba.none(ffi.WORDS, numba.int64)).address
+    except numba.NumbaError as error:
+        raise UatrError(
+            f"Numba {numba.__version__} cannot compile the kernel {name}. "
+            f"Set {SWITCH}=off to use plain JAX."
+        ) from error
+    _addresses[KERNELS.index(name)] = address
     in_use.add(name)
 
 
@@ -77,7 +81,7 @@ def launch(
     divisor: int = 1,
     overwrites: int | None = None,
 ) -> list[Array]:
-    """Runs a kernel's tasks, and gives float32 results of `shapes`.
+    """Runs a kernel's tasks, and gives float32 results of `shapes`. Call it only from an `Op`.
 
     The last `summed` results, which are of one shape, are added up along their first axis and
     divided by `divisor`. The first may take the place of the operand numbered `overwrites`.

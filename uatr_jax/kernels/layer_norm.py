@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
+from uatr_jax.kernels import reference
 from uatr_jax.kernels.ffi import operand, plan_start, result, widened
 from uatr_jax.kernels.launch import launch
 from uatr_jax.kernels.norm_loops import inverse_std
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import (
     LANES,
     Pointer,
@@ -92,15 +93,20 @@ def _plan(x: Array) -> tuple[int, Plan]:
     return -(-rows // rows_per_task), Plan(rows, width, rows_per_task)
 
 
-@jax.custom_vjp
-def normalise(x: Array, scale: Array, bias: Array) -> Array:
+def _normalise(x: Array, scale: Array, bias: Array) -> Array:
     return launch("layer_norm.forward", *_plan(x), [x, scale, bias], [x.shape])[0]
 
 
-def _gradients(saved: Any, dy: Array) -> tuple[Array, ...]:
-    tasks, plan = _plan(dy)
-    shapes = [dy.shape, *[(tasks, plan.width)] * 2]
-    return tuple(launch("layer_norm.backward", tasks, plan, [*saved, dy], shapes, summed=2))
+def _gradients(operands: Any, _: Any, dy: Array) -> list[Array]:
+    x, scale, _ = operands
+    tasks, plan = _plan(x)
+    shapes = [x.shape, *[(tasks, plan.width)] * 2]
+    return launch("layer_norm.backward", tasks, plan, [x, scale, dy], shapes, summed=2)
 
 
-normalise.defvjp(lambda x, scale, bias: (normalise(x, scale, bias), (x, scale)), _gradients)
+normalise = Op(
+    reference=reference.layer_norm,
+    fits=lambda x, scale, bias: x.ndim > 0 and scale.shape == bias.shape == x.shape[-1:],
+    compute=_normalise,
+    backward=_gradients,
+)

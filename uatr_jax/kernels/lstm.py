@@ -1,13 +1,14 @@
 """An LSTM's recurrence, for which XLA runs some fifty small programs at each step."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 
+from uatr_jax.kernels import reference
 from uatr_jax.kernels.ffi import operand, plan_start, result, widened
 from uatr_jax.kernels.launch import launch
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import (
     LANES,
     Pointer,
@@ -128,21 +129,27 @@ def _forward(tanh: bool, drive: Array, recurrent: Array) -> tuple[Array, Any]:
     gates, hidden, cells = _launch(
         "forward", tanh, drive, [drive, recurrent], [drive.shape, states, states], overwrites=0
     )
-    return hidden[:, -1], (gates, hidden, cells, recurrent)
+    return hidden[:, -1], (gates, hidden, cells)
 
 
-def _gradients(tanh: bool, saved: Any, dy: Array) -> tuple[Array, Array]:
-    gates, hidden, cells, recurrent = saved
+def _gradients(tanh: bool, given: Any, notes: Any, dy: Array) -> tuple[Array, Array]:
+    (_, recurrent), (gates, hidden, cells) = given, notes
     operands, shapes = [dy, gates, cells, recurrent.T], [gates.shape, dy.shape, dy.shape]
     ddrive, *_ = _launch("backward", tanh, gates, operands, shapes, overwrites=1)
     before, after = (jax.lax.collapse(x, 0, 2) for x in (hidden[:, :-1], ddrive))
     return ddrive, before.T @ after
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def last_output(tanh: bool, drive: Array, recurrent: Array) -> Array:
-    """`drive` is `[batch, steps, 4 * width]`, for a width that is a multiple of `LANES`."""
-    return _forward(tanh, drive, recurrent)[0]
+def _fits(_: bool, drive: Array, recurrent: Array) -> bool:
+    width = len(recurrent)
+    return width % LANES == 0 and drive.shape[2:] == recurrent.shape[1:] == (GATES * width,)
 
 
-last_output.defvjp(_forward, _gradients)
+last_output = Op(
+    reference=reference.last_output,
+    settings=1,
+    fits=_fits,
+    compute=lambda *given: _forward(*given)[0],
+    forward=_forward,
+    backward=_gradients,
+)

@@ -1,17 +1,16 @@
-"""The passes of BatchNorm as JAX functions. `models.layers.plain_norm` has their plain equals.
-
-Each is jitted so that layers of one shape are traced once.
-"""
+"""BatchNorm in kernels. `models.layers.plain_norm` has the same three operations in plain JAX."""
 
 import functools
 import math
 from collections.abc import Sequence
 
-import jax
 from jax import Array
 
+from uatr_jax.kernels import batch_norm, reference
+from uatr_jax.kernels.batch_norm import ACTIVATIONS
 from uatr_jax.kernels.launch import launch
-from uatr_jax.kernels.norm_loops import ACTIVATIONS, DY, TERMS, Plan
+from uatr_jax.kernels.norm_loops import DY, TERMS, Plan
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import LANES
 
 MOST_TASKS, TASK_FLOATS = 32, 32_768
@@ -42,14 +41,8 @@ def _launch(
     return [*results[:whole], *results[2:]]
 
 
-@jax.jit
-def moments(x: Array) -> list[Array]:
-    return _launch("moments", x, [], 0, 2)
-
-
-@functools.partial(jax.jit, static_argnames=("activation", "central"))
-def normalise(
-    x: Array, terms: Sequence[Array], plus: Array | None, activation: str, central: bool = False
+def _normalise(
+    activation: str, x: Array, terms: Sequence[Array], plus: Array | None, central: bool = False
 ) -> Array:
     fields = dict(
         activation=ACTIVATIONS.index(activation), adding=plus is not None, central=central
@@ -57,9 +50,8 @@ def normalise(
     return _launch("normalise", x, [*terms, x if plus is None else plus], 1, **fields)[0]
 
 
-@functools.partial(jax.jit, static_argnames="activation")
-def gradient_sums(
-    x: Array, dy: Array, terms: Sequence[Array], plus: Array | None, activation: str
+def _gradient_sums(
+    activation: str, x: Array, dy: Array, terms: Sequence[Array], plus: Array | None
 ) -> tuple[Array, Array, Array]:
     kind = ACTIVATIONS.index(activation)
     if plus is None or activation == "identity":
@@ -70,16 +62,31 @@ def gradient_sums(
     return dy, dbias, dscale
 
 
-@functools.partial(jax.jit, static_argnames=("activation", "in_place"))
-def input_gradient(
+def _input_gradient(
+    activation: str,
     x: Array,
     dy: Array,
     terms: Sequence[Array],
     sums: Sequence[Array],
-    activation: str,
     in_place: bool,
 ) -> Array:
     fields = dict(activation=ACTIVATIONS.index(activation)) | (
         dict(overwrites=DY) if in_place else {}
     )
     return _launch("input_gradient", x, [*terms, x, dy, *sums], 1, **fields)[0]
+
+
+moments = Op(
+    reference=reference.moments,
+    fits=lambda x: x.ndim > 0,
+    compute=lambda x: _launch("moments", x, [], 0, 2),
+)
+normalise = Op(
+    reference=reference.normalise,
+    settings=1,
+    fits=lambda activation, x, terms, plus: batch_norm.fits(activation, x.shape, terms, plus),
+    compute=functools.partial(_normalise, central=True),
+)
+normalise_batch = batch_norm.in_training(
+    _normalise, _gradient_sums, _input_gradient, in_kernels=True
+)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uatr_jax.kernels import EPSILON
+from uatr_jax.kernels.batch_norm import ACTIVATIONS
 from uatr_jax.kernels.ffi import operand, plan_start, result, widened
 from uatr_jax.kernels.simd import (
     LANES,
@@ -28,7 +29,6 @@ from uatr_jax.kernels.simd import (
     store_some,
 )
 
-ACTIVATIONS = ("identity", "relu", "silu", "relu6", "hard_swish")
 _IDENTITY, _RELU, _SILU, _RELU6, _HARD_SWISH = range(len(ACTIVATIONS))
 # Operands. `_SPREAD` is the mean square or, in a central plan, the variance.
 _X, _MEANS, _SPREAD, _SCALE, _BIASES, _PLUS, DY, _DU_SUM, _PRODUCT_SUM = range(9)

@@ -1,16 +1,15 @@
 """Max pooling. The forward pass notes each winning tap, and the gradient goes to that alone."""
 
-import functools
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
-from uatr_jax.kernels import windows
+from uatr_jax.kernels import reference, windows
 from uatr_jax.kernels.ffi import operand, plan_start, result, widened
 from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.kernels.launch import launch
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import (
     LANES,
     Pointer,
@@ -112,19 +111,21 @@ def _launch(
     return launch(f"pool.{name}", -(-shape[0] // images), plan, [*tables, *operands], shapes)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def max_pool(geometry: Geometry, x: Array) -> Array:
-    return _launch("forward", geometry, x.shape, [x])[0]
-
-
-def noting_winners(geometry: Geometry, x: Array) -> tuple[Array, Any]:
+def noting_winners(geometry: Geometry, x: Array) -> tuple[Array, Array]:
     y, winners = _launch("forward", geometry, x.shape, [x], noting=True)
-    return y, (winners, x[:0])  # The empty slice remembers the input's size.
+    return y, winners
 
 
-def _gradient(geometry: Geometry, saved: Any, dy: Array) -> tuple[Array]:
-    winners, like = saved
-    return (_launch("backward", geometry, (len(dy), *like.shape[1:]), [dy, winners])[0],)
+def _gradient(geometry: Geometry, operands: Any, winners: Array, dy: Array) -> list[Array]:
+    [x] = operands
+    return _launch("backward", geometry, x.shape, [dy, winners])
 
 
-max_pool.defvjp(noting_winners, _gradient)
+max_pool = Op(
+    reference=reference.max_pool,
+    settings=1,
+    fits=lambda geometry, x: geometry.fits_kernels(x.shape),
+    compute=lambda geometry, x: _launch("forward", geometry, x.shape, [x])[0],
+    forward=noting_winners,
+    backward=_gradient,
+)

@@ -3,23 +3,21 @@
 Behind a pool, a ReLU and dropout, seven in eight of a convolution's outputs have no gradient.
 """
 
-import functools
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
-from uatr_jax.kernels import conv, pool
+from uatr_jax.kernels import conv, pool, reference
 from uatr_jax.kernels.ffi import allocate, operand, plan_start, release, result, widened
-from uatr_jax.kernels.geometry import Geometry
+from uatr_jax.kernels.geometry import MOST_TAPS, Geometry
 from uatr_jax.kernels.launch import launch
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import LANES, Pointer, at, load, splat, stack, store
 
 TASKS, TASK_EXAMPLES = 16, 16
 _VECTORS = 12 if LANES == 16 else 4  # Of weights and of sums, all in registers.
 STRIP = _VECTORS * LANES
-"""The taps times the input's channels must be a multiple of this."""
 
 
 def backward(frame: Pointer, task: int) -> None:
@@ -69,23 +67,31 @@ def backward(frame: Pointer, task: int) -> None:
     release(values)
 
 
+def _taps(kernel: Array) -> Geometry:
+    return Geometry((1, kernel.shape[1]), padded=False)
+
+
+def _fits(size: int, x: Array, kernel: Array) -> bool:
+    _, rows, length, inputs = x.shape
+    return (
+        rows == 1
+        and _taps(kernel).describes(x.shape, kernel.shape)
+        and _taps(kernel).fits_kernels(x.shape)
+        and size <= min(length - kernel.shape[1] + 1, MOST_TAPS)
+        # The gradient moves whole registers, and keeps positions in floats.
+        and kernel.shape[1] * inputs % STRIP == 0
+        and length * inputs % LANES == 0
+        and length < 2**24
+    )
+
+
 def _convolved(size: int, x: Array, kernel: Array) -> tuple[Geometry, Array]:
-    [y] = conv.convolve(Geometry((1, kernel.shape[1]), padded=False), x, kernel)
-    return Geometry((1, size), stride=size, padded=False), y
+    [y] = conv.convolve(_taps(kernel), x, kernel)
+    return Geometry.tiles(size, y.shape), y
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def convolve_and_pool(size: int, x: Array, kernel: Array) -> Array:
-    return pool.max_pool(*_convolved(size, x, kernel))
-
-
-def _forward(size: int, x: Array, kernel: Array) -> tuple[Array, Any]:
-    y, (winners, _) = pool.noting_winners(*_convolved(size, x, kernel))
-    return y, (x, kernel, winners)
-
-
-def _gradients(size: int, saved: Any, dy: Array) -> tuple[Array, Array]:
-    x, kernel, winners = saved
+def _gradients(size: int, operands: Any, winners: Array, dy: Array) -> tuple[Array, Array]:
+    x, kernel = operands
     turned, per_task = (
         kernel.reshape(-1, kernel.shape[3]).T,
         max(TASK_EXAMPLES, -(-len(x) // TASKS)),
@@ -101,4 +107,11 @@ def _gradients(size: int, saved: Any, dy: Array) -> tuple[Array, Array]:
     return dx, dturned.T.reshape(kernel.shape)
 
 
-convolve_and_pool.defvjp(_forward, _gradients)
+convolve_and_pool = Op(
+    reference=reference.convolve_and_pool,
+    settings=1,
+    fits=_fits,
+    compute=lambda *given: pool.max_pool(*_convolved(*given)),
+    forward=lambda *given: pool.noting_winners(*_convolved(*given)),
+    backward=_gradients,
+)

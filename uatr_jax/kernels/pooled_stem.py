@@ -9,8 +9,10 @@ from typing import Any
 import jax
 from jax import Array
 
+from uatr_jax.kernels import reference
 from uatr_jax.kernels.ffi import operand, plan_start, result, widened
 from uatr_jax.kernels.launch import launch
+from uatr_jax.kernels.op import Op
 from uatr_jax.kernels.simd import (
     LANES,
     Pointer,
@@ -79,20 +81,47 @@ def weight_gradient(frame: Pointer, task: int) -> None:
             store(result(frame, 0), (task * SIZE + tap) * outputs + output, sums[tap])
 
 
-def convolve_and_pool(apart: Callable[[Array, Array], Array], x: Array, weights: Array) -> Array:
-    """`apart` is the same function. It gives the input's gradient, which training never needs."""
+def _fits(_: Any, x: Array, weights: Array) -> bool:
+    _, rows, length, inputs = x.shape
+    return (
+        rows == inputs == 1
+        and length >= 2 * SIZE - 1
+        and weights.shape[:3] == (1, SIZE, 1)
+        and weights.shape[3] % LANES == 0
+    )
+
+
+def _plan(x: Array, weights: Array) -> tuple[int, list[int]]:
     batch, _, length, _ = x.shape
-    pooled, outputs = (length - SIZE + 1) // SIZE, weights.shape[3]
-    work = -(-batch // TASK_EXAMPLES), [batch, length, pooled, outputs]
+    return -(-batch // TASK_EXAMPLES), [
+        batch,
+        length,
+        (length - SIZE + 1) // SIZE,
+        weights.shape[3],
+    ]
 
-    @jax.custom_vjp
-    def fused(*given: Array) -> Array:
-        return launch("pooled_stem.forward", *work, given, [(batch, 1, pooled, outputs)])[0]
 
-    def gradients(saved: Any, dy: Array) -> tuple[Array, Array]:
-        shapes = [(work[0], *weights.shape)]
-        [dweights] = launch("pooled_stem.weight_gradient", *work, [*saved, dy], shapes, summed=1)
-        return jax.vjp(apart, *saved)[1](dy)[0], dweights
+def _convolve_and_pool(_: Any, x: Array, weights: Array) -> Array:
+    tasks, plan = _plan(x, weights)
+    batch, _, pooled, outputs = plan
+    shapes = [(batch, 1, pooled, outputs)]
+    return launch("pooled_stem.forward", tasks, plan, [x, weights], shapes)[0]
 
-    fused.defvjp(lambda *given: (fused(*given), given), gradients)
-    return fused(x, weights)
+
+def _gradients(apart: Callable[..., Array], given: Any, _: Any, dy: Array) -> tuple[Array, Array]:
+    x, weights = given
+    tasks, plan = _plan(x, weights)
+    shapes = [(tasks, *weights.shape)]
+    [dweights] = launch("pooled_stem.weight_gradient", tasks, plan, [*given, dy], shapes, summed=1)
+    return jax.vjp(apart, x, weights)[1](dy)[0], dweights
+
+
+convolve_and_pool = Op(
+    reference=lambda _, x, weights: reference.convolve_and_pool(SIZE, x, weights),
+    settings=1,
+    fits=_fits,
+    compute=_convolve_and_pool,
+    backward=_gradients,
+)
+"""Takes `(apart, x, weights)`. `apart` is the same function, made of other operations. It gives
+the input's gradient, which training never needs."""

@@ -11,13 +11,16 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import models, overload, register_model
 
-from uatr_jax.kernels import signature
+from uatr_jax.kernels import instruction_set
 
 # Floats in a register, and the largest tile of sums that leaves registers for its operands.
-LANES, ROWS, MOST_VECTORS = (16, 8, 3) if signature() == "avx512f" else (8, 6, 2)
+LANES, ROWS, MOST_VECTORS = (16, 8, 3) if instruction_set() == "avx512f" else (8, 6, 2)
 _HALVINGS = LANES.bit_length() - 1
+# What Numba compiles for, such as "+avx2": the processor's own, unless its settings say otherwise.
+TARGET_FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
 
 _FLOATS, _INTEGERS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))
 _ALIGNMENT = ir.IntType(32)(4)
@@ -161,8 +164,17 @@ def if_less(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, yes: ir.Value, no: 
 def exchanged(builder: ir.IRBuilder, value: ir.Value, bits: ir.Value) -> Any:
     """Lane `l` takes the value of lane `l ^ bits`."""
     bits = _repeat(builder, builder.trunc(bits, ir.IntType(32)))
-    name = "llvm.x86.avx512.permvar.sf.512" if LANES == 16 else "llvm.x86.avx2.permps"
-    return call(builder, name, _FLOATS, value, builder.xor(_INTEGERS(list(range(LANES))), bits))
+    sources = builder.xor(_INTEGERS(list(range(LANES))), bits)
+    if LANES == 8:
+        return call(builder, "llvm.x86.avx2.permps", _FLOATS, value, sources)
+    if "+avx512f" in TARGET_FEATURES:
+        return call(builder, "llvm.x86.avx512.permvar.sf.512", _FLOATS, value, sources)
+    # LLVM splits every other wide instruction in two by itself.
+    moved = _FLOATS(ir.Undefined)
+    for lane in map(ir.IntType(32), range(LANES)):
+        source = builder.extract_element(sources, lane)
+        moved = builder.insert_element(moved, builder.extract_element(value, source), lane)
+    return moved
 
 
 @instruction(types.UniTuple(vector, 2))

@@ -30,13 +30,21 @@ def update(
 
     structure: Any
     leaves, structure = jax.tree.flatten(params)
-    shapes = [leaf.shape for leaf in leaves if leaf.size < SMALL]
-    if len(shapes) < 2 or not kernels.usable(*leaves):
-        return step(gradients, state, params)
-    from uatr_jax.kernels.join import join, split
+    shapes = tuple(leaf.shape for leaf in leaves if leaf.size < SMALL)
 
     def like_params(tree: Any) -> bool:
         return structure == jax.tree.structure(tree)
+
+    def lines_up(tree: Any) -> bool:
+        """Joining would hide a wrong shape, or one that broadcasts."""
+        own = jax.tree.leaves(tree)
+        return [x.shape for x in own] == [x.shape for x in leaves] and kernels.usable(*own)
+
+    moments = filter(like_params, jax.tree.leaves(state, is_leaf=like_params))
+    trees = [params, gradients, *moments]
+    if len(shapes) < 2 or not like_params(gradients) or not all(map(lines_up, trees)):
+        return step(gradients, state, params)
+    from uatr_jax.kernels.join import join, split
 
     def bundle(tree: Any) -> Any:
         if not like_params(tree):
@@ -49,7 +57,7 @@ def update(
     def unbundle(tree: Any) -> Any:
         if not isinstance(tree, _Bundle):
             return tree
-        small, large = iter(split(tree.small, shapes)), iter(tree.large)
+        small, large = iter(split(shapes, tree.small)), iter(tree.large)
         return structure.unflatten([next(small if x.size < SMALL else large) for x in leaves])
 
     stepped = step(*jax.tree.map(bundle, (gradients, state, params), is_leaf=like_params))

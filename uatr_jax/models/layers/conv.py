@@ -7,9 +7,9 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from uatr_jax import backend
-from uatr_jax.models.layers import lowerings, plain_norm
-from uatr_jax.models.layers.norm import Activation, BatchNorm, with_gradient_of
-from uatr_jax.models.layers.parameters import constant, uniform
+from uatr_jax.models.layers import lowerings
+from uatr_jax.models.layers.norm import Activation, BatchNorm
+from uatr_jax.models.layers.parameters import constant, floating, uniform
 
 
 class Dense(nnx.Module):
@@ -26,6 +26,7 @@ class Dense(nnx.Module):
         self.bias = nnx.Param(constant(outputs, 0)) if bias else None
 
     def __call__(self, x: Float[Array, "*b inputs"]) -> Float[Array, "*b outputs"]:
+        x = floating(x)
         y = lowerings.matmul(x, self.kernel[...].astype(x.dtype))
         return y if self.bias is None else y + self.bias[...].astype(x.dtype)
 
@@ -61,6 +62,7 @@ class Conv(nnx.Module):
         return lowerings.fastest(self.geometry, x, self.kernel[...], backend.name())
 
     def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:
+        x = floating(x)
         return self.lowering(x)(self.geometry, x, self.kernel[...].astype(x.dtype))
 
 
@@ -93,18 +95,13 @@ class ConvNorm(nnx.Module):
             return self.norm(self.conv(x), plus)
         from uatr_jax.kernels import conv
 
-        geometry, x, kernel = lowerings.for_kernels(self.conv.geometry, x, self.conv.kernel[...])
+        kernel = self.conv.kernel[...].astype(x.dtype)
+        geometry, x, kernel = lowerings.for_kernels(self.conv.geometry, x, kernel)
         if not self.norm.at_rest:
             y, *moments = conv.convolve(geometry, x, kernel, True)
             return self.norm(y, plus, moments)
-        activation = self.norm.activation
-
-        def apart(x: Array, kernel: Array, terms: list[Array], plus: Array | None) -> Array:
-            [y] = conv.convolve(geometry, x, kernel)
-            return plain_norm.normalise(y, terms, plus, activation, central=True)
-
-        folded = functools.partial(conv.convolve_and_normalise, geometry, activation)
-        return with_gradient_of(apart, folded)(x, kernel, self.norm.stored_terms, plus)
+        activation, terms = self.norm.activation, self.norm.stored_terms
+        return conv.convolve_and_normalise(geometry, activation, x, kernel, terms, plus)
 
 
 ConvReLU = functools.partial(ConvNorm, activation="relu")

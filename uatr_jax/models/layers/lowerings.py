@@ -8,28 +8,32 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from uatr_jax import kernels
+from uatr_jax.kernels import reference
 from uatr_jax.kernels.geometry import Geometry
+from uatr_jax.kernels.op import Op
 
 # Channels in one dense convolution: a 512-bit vector. Wider packs multiply more zeros.
 PACK_WIDTH = 16
 # With fewer rows, rearranging the weights for our kernel takes longer than the product.
 FEWEST_KERNEL_ROWS = 48
 
-# The only layout that XLA hands to its fast CPU kernel from inside a loop.
-_convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
-
+_convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=reference.LAYOUT)
 
 Lowering = Callable[[Geometry, Array, Array], Array]
 
+native: Lowering = reference.convolve
+
 
 def fastest(geometry: Geometry, x: Array, kernel: Array, platform: str) -> Lowering:
-    *_, group_inputs, outputs = kernel.shape
+    if not geometry.describes(x.shape, kernel.shape):
+        return native  # Which says what is wrong.
     if kernels.usable(x) and geometry.fits_kernels(x.shape):
         return compiled
     # XLA's GPU compiler aborts the process when it fuses a strided slice into a matrix product.
@@ -38,26 +42,14 @@ def fastest(geometry: Geometry, x: Array, kernel: Array, platform: str) -> Lower
         return pointwise
     if platform != "cpu":
         return native
-    same_size = geometry.stride == 1 and geometry.outputs(x.shape) == list(x.shape[1:3])
-    if group_inputs == 1 and outputs == geometry.groups and same_size:
-        return depthwise
-    return packed
-
-
-def native(geometry: Geometry, x: Array, kernel: Array) -> Array:
-    return _convolve(
-        x,
-        kernel,
-        (geometry.stride,) * 2,
-        geometry.padding,
-        rhs_dilation=(geometry.dilation,) * 2,
-        feature_group_count=geometry.groups,
-    )
+    return depthwise if _is_depthwise(geometry, x, kernel) else packed
 
 
 def for_kernels(geometry: Geometry, x: Array, kernel: Array) -> tuple[Geometry, Array, Array]:
     from uatr_jax.kernels import conv  # Imports Numba, which accelerators do not need.
 
+    if not geometry.describes(x.shape, kernel.shape):
+        return geometry, x, kernel
     if geometry.size == (1, 1):  # XLA joins this slice's gradient to the sum that follows it.
         x, geometry = _strided(geometry, x), dataclasses.replace(geometry, stride=1)
     if not conv.is_narrow(geometry, x.shape[3], kernel.shape[3]):
@@ -74,7 +66,8 @@ def compiled(geometry: Geometry, x: Array, kernel: Array) -> Array:
 def matmul(x: Array, kernel: Array) -> Array:
     """`x @ kernel` on two axes, which spares the weight gradient a transpose."""
     rows = x.reshape(-1, x.shape[-1])
-    if kernels.usable(x) and len(rows) >= FEWEST_KERNEL_ROWS:
+    matching = kernel.shape[:-1] == x.shape[-1:]
+    if matching and kernels.usable(x, kernel) and len(rows) >= FEWEST_KERNEL_ROWS:
         y = compiled(Geometry((1, 1)), x.reshape(-1, 1, 1, x.shape[-1]), kernel[None, None])
     else:
         y = rows @ kernel
@@ -145,14 +138,13 @@ def _map_groups(
     )
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _by_group(geometry: Geometry, x: Array, kernel: Array) -> Array:
+def _group_by_group(geometry: Geometry, x: Array, kernel: Array) -> Array:
     dense = functools.partial(native, dataclasses.replace(geometry, groups=1))
     return _map_groups(geometry.groups, dense, x, kernel)
 
 
 def _by_group_gradients(
-    geometry: Geometry, inputs: tuple[Array, Array], dy: Array
+    geometry: Geometry, inputs: tuple[Array, Array], _: Any, dy: Array
 ) -> tuple[Array, Array]:
     """Both gradients as plain NHWC convolutions; JAX's own are 45 times slower in a loop."""
     x, kernel = inputs
@@ -173,8 +165,13 @@ def _by_group_gradients(
     return dx, _map_groups(geometry.groups, towards_kernel, x, dy).transpose(1, 2, 0, 3)
 
 
-_by_group.defvjp(
-    lambda geometry, x, kernel: (_by_group(geometry, x, kernel), (x, kernel)), _by_group_gradients
+_by_group = Op(
+    reference=native,
+    settings=1,
+    fits=lambda geometry, x, kernel: geometry.describes(x.shape, kernel.shape),
+    compute=_group_by_group,
+    backward=_by_group_gradients,
+    in_kernels=False,
 )
 
 
@@ -189,23 +186,39 @@ def _shifts(geometry: Geometry, x: Array) -> Iterator[tuple[tuple[int, ...], Arr
             yield (row, column), padded[:, down : down + height, right : right + width]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def depthwise(geometry: Geometry, x: Array, kernel: Array) -> Array:
-    """A sum of shifted products, for one channel a group and an output as large as the input."""
+def _is_depthwise(geometry: Geometry, x: Array, kernel: Array) -> bool:
+    """Whether there is one channel a group, and an output as large as the input."""
+    return (
+        geometry.describes(x.shape, kernel.shape)
+        and kernel.shape[2:] == (1, geometry.groups)
+        and geometry.stride == 1
+        and geometry.outputs(x.shape) == list(x.shape[1:3])
+    )
+
+
+def _shifted_products(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    if not _is_depthwise(geometry, x, kernel):
+        return native(geometry, x, kernel)
     return functools.reduce(jnp.add, (view * kernel[tap] for tap, view in _shifts(geometry, x)))
 
 
 def _depthwise_gradients(
-    geometry: Geometry, inputs: tuple[Array, Array], dy: Array
+    geometry: Geometry, inputs: tuple[Array, Array], _: Any, dy: Array
 ) -> tuple[Array, Array]:
     x, kernel = inputs
     by_tap = {tap: (view * dy).sum((0, 1, 2)) for tap, view in _shifts(geometry, x)}
     unused = jnp.zeros_like(kernel[0, 0, 0])
     taps = itertools.product(*map(range, geometry.size))
     dkernel = jnp.stack([by_tap.get(tap, unused) for tap in taps]).reshape(kernel.shape)
-    return depthwise(geometry, dy, kernel[::-1, ::-1]), dkernel
+    return _shifted_products(geometry, dy, kernel[::-1, ::-1]), dkernel
 
 
-depthwise.defvjp(
-    lambda geometry, x, kernel: (depthwise(geometry, x, kernel), (x, kernel)), _depthwise_gradients
+# Its own reference, since higher derivatives would be slow through `native` too.
+depthwise = Op(
+    reference=_shifted_products,
+    settings=1,
+    fits=_is_depthwise,
+    compute=_shifted_products,
+    backward=_depthwise_gradients,
+    in_kernels=False,
 )

@@ -4,6 +4,7 @@
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -28,3 +29,8 @@ def orthogonal(shape: tuple[int, int], rngs: nnx.Rngs) -> nnx.Param:
 
 def constant(shape: int | tuple[int, ...], value: float) -> jax.Array:
     return jax.device_put(np.full(shape, value, np.float32))
+
+
+def floating(x: jax.Array) -> jax.Array:
+    """Parameters are cast to the type of a layer's input, which must not round them to integers."""
+    return x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(np.float32)

@@ -2,24 +2,26 @@
 
 import functools
 import itertools
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from uatr_jax import backend, kernels
+from uatr_jax.kernels import reference
 from uatr_jax.kernels.geometry import Geometry
+from uatr_jax.kernels.op import Op
 from uatr_jax.models.layers import lowerings
-from uatr_jax.models.layers.norm import with_gradient_of
+from uatr_jax.models.layers.parameters import floating
 
-_TAPS = list(itertools.product(range(3), range(3)))
+_OVERLAPPING = Geometry((3, 3), stride=2)
 
 
 def box_blur(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
     """The mean of each 3x3 neighbourhood, counting the zeros beyond the edge."""
-    channels = x.shape[-1]
+    x, channels = floating(x), x.shape[-1]
     kernel = jnp.full((3, 3, 1, channels), 1 / 9, x.dtype)
     geometry = Geometry((3, 3), groups=channels)
     return (lowerings.compiled if kernels.usable(x) else lowerings.depthwise)(geometry, x, kernel)
@@ -34,31 +36,30 @@ def average_pool(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x c
     return sums / jnp.asarray(np.outer(rows, columns)[..., None], x.dtype)
 
 
+def _max_by_place(x: Array) -> Array:
+    x = lax.collapse(x, 1, 3)
+    first = jnp.arange(x.shape[1])[:, None] == x.argmax(1, keepdims=True)
+    return jnp.where(first, x, 0).sum(1)
+
+
+_global_max = Op(
+    reference=_max_by_place,
+    fits=lambda x: x.ndim == 4,
+    compute=lambda x: x.max((1, 2)),
+    in_kernels=False,
+)
+
+
 def global_max(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
     """`x.max((1, 2))`, whose own gradient needs an equality that XLA's rounding can break."""
-
-    def by_place(x: Array) -> Array:
-        x = lax.collapse(x, 1, 3)
-        first = jnp.arange(x.shape[1])[:, None] == x.argmax(1, keepdims=True)
-        return jnp.where(first, x, 0).sum(1)
-
-    return with_gradient_of(by_place, lambda x: x.max((1, 2)))(x)
-
-
-def _windows(x: Array) -> list[Array]:
-    padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-np.inf)
-    batch, height, width, channels = x.shape
-    return [
-        lax.slice(padded, (0, i, j, 0), (batch, i + height, j + width, channels), (1, 2, 2, 1))
-        for i, j in _TAPS
-    ]
+    return _global_max(x)
 
 
 def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b y x c"]:
     """ResNet's 3x3 max pool of stride 2, with a gradient that gathers: XLA's own scatters."""
     if backend.name() == "portable":  # jax2onnx makes a pool over all four axes, which cannot run.
-        return functools.reduce(jnp.maximum, _windows(x))
-    return _compiled_max(Geometry((3, 3), stride=2), x) if kernels.usable(x) else _max_pool(x)
+        return functools.reduce(jnp.maximum, reference.windows(_OVERLAPPING, x))
+    return _compiled_max(_OVERLAPPING, x) if kernels.usable(x) else _max_pool(x)
 
 
 def _compiled_max(geometry: Geometry, x: Array) -> Array:
@@ -67,23 +68,22 @@ def _compiled_max(geometry: Geometry, x: Array) -> Array:
     return pool.max_pool(geometry, x)
 
 
-@jax.custom_vjp
-def _max_pool(x: Array) -> Array:
+def _largest(x: Array) -> Array:
     padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
     return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
 
 
-def _forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+def _forward(x: Array) -> tuple[Array, Array]:
     # Not `window == max_pool(x)`: XLA may compute `x` twice, and round the two differently.
-    y, *others = _windows(x)
+    y, *others = reference.windows(_OVERLAPPING, x)
     winner = jnp.zeros_like(y, jnp.int8)
     for tap, window in enumerate(others, 1):
         y, winner = jnp.maximum(y, window), jnp.where(window > y, tap, winner)
-    return y, (winner, x[:0])  # The empty slice remembers the input's size.
+    return y, winner
 
 
-def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array]:
-    winner, like = saved
+def _backward(operands: Any, winner: Array, dy: Array) -> tuple[Array]:
+    [x] = operands
     batch, rows, columns, channels = dy.shape
     one_more = [(0, 0), (0, 1), (0, 1), (0, 0)]
     winner, dy = jnp.pad(winner, one_more), jnp.pad(dy, one_more)
@@ -95,20 +95,25 @@ def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array]:
         tap = np.where((row >= 0) & (column >= 0), 3 * row + column, -1).astype(np.int8)
         window = np.s_[:, down : down + rows, None, right : right + columns, None]
         dx += jnp.where(winner[window] == tap, dy[window], 0)
-    return (
-        dx.reshape(batch, 2 * rows, 2 * columns, channels)[:, : like.shape[1], : like.shape[2]],
-    )
+    return (dx.reshape(batch, 2 * rows, 2 * columns, channels)[:, : x.shape[1], : x.shape[2]],)
 
 
-_max_pool.defvjp(_forward, _backward)
+_max_pool = Op(
+    reference=functools.partial(reference.max_pool, _OVERLAPPING),
+    fits=lambda x: x.ndim == 4,
+    compute=_largest,
+    forward=_forward,
+    backward=_backward,
+    in_kernels=False,
+)
 
 
 def tile_max(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x c"]:
     """The largest of each `size` x `size` tile. An axis of length 1 stays, and a remainder goes."""
-    rows, columns = (size if length > 1 else 1 for length in x.shape[1:3])
+    geometry = Geometry.tiles(size, x.shape)
     if kernels.usable(x):
-        return _compiled_max(Geometry((rows, columns), stride=size, padded=False), x)
-    batch, height, width, channels = x.shape
+        return _compiled_max(geometry, x)
+    (batch, height, width, channels), (rows, columns) = x.shape, geometry.size
     x = x[:, : height - height % rows, : width - width % columns]
     tiles = x.reshape(batch, height // rows, rows, width // columns, columns, channels)
     cells = (tiles[:, :, i, :, j] for i in range(rows) for j in range(columns))
