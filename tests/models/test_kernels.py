@@ -11,6 +11,13 @@ from flax import nnx
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tests.models.checks import (
+    assert_close,
+    calls_kernels,
+    needs_kernels,
+    noise,
+    value_and_gradients,
+)
 from uatr_jax import backend, kernels
 from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.models import cnn_lstm
@@ -25,21 +32,7 @@ from uatr_jax.models.layers import (
 )
 from uatr_jax.training import bundling
 
-pytestmark = pytest.mark.skipif(not kernels.signature(), reason="needs an x86 CPU with AVX2")
-
-
-def noise(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
-
-
-def value_and_gradients(function, *arguments):
-    y, pull_back = jax.vjp(function, *arguments)
-    return y, *pull_back(noise(*y.shape, seed=1))
-
-
-def assert_close(actual, expected):
-    for ours, theirs in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max() + 1e-7)
+pytestmark = needs_kernels
 
 
 @settings(max_examples=25)
@@ -80,6 +73,7 @@ def test_a_convolution_and_its_gradients_equal_xlas(shape, size, stride, dilatio
         for how in (lowerings.compiled, lowerings.native)
     )
     assert_close(ours, theirs)
+    assert calls_kernels(functools.partial(lowerings.compiled, geometry), x, kernel)
 
 
 def assert_as_portable(function, *arguments):

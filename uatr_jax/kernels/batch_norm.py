@@ -6,6 +6,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -25,6 +26,14 @@ def fits(
         and all(term.shape == shape[-1:] for term in terms)
         and (plus is None or plus.shape == shape)
     )
+
+
+def _fits_batch(
+    axis_name: str | None, activation: str, x: Array, terms: Sequence[Array], plus: Array | None
+) -> bool:
+    # JAX has forgotten an axis of `vmap` by the time that it differentiates a backward pass.
+    of_devices = not axis_name or axis_name in jax.sharding.get_abstract_mesh().manual_axes
+    return of_devices and fits(activation, x.shape, terms, plus)
 
 
 def in_training(
@@ -49,7 +58,7 @@ def in_training(
     return Op(
         reference=reference.normalise_batch,
         settings=2,
-        fits=lambda _, activation, x, terms, plus: fits(activation, x.shape, terms, plus),
+        fits=_fits_batch,
         compute=lambda _, activation, x, terms, plus: normalise(activation, x, terms, plus),
         backward=backward,
         in_kernels=in_kernels,

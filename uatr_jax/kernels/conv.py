@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from uatr_jax.kernels import batch_norm, endings, reference, windows, winograd_loops
+from uatr_jax.kernels import batch_norm, endings, reference, usable, windows, winograd_loops
 from uatr_jax.kernels.batch_norm import ACTIVATIONS
 from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.kernels.launch import launch
@@ -209,7 +209,8 @@ def _parted(y: Array, count: int) -> Array:
 def convolve(geometry: Geometry, x: Array, kernel: Array, moments: bool = False) -> list[Array]:
     """The output and, if asked, each channel's mean and mean square, which have no gradient."""
     ending = endings.MOMENTS if moments else endings.PLAIN
-    if not _fits(geometry, x, kernel):  # So that an error names the caller's own shapes.
+    # Checked before they are rearranged, so that an error names the caller's own shapes.
+    if not (usable(x, kernel) and _fits(geometry, x, kernel)):
         return _reference(geometry, ending, x, kernel)
     count, x, kernel = _pixels_joined(geometry, x, kernel)
     geometry, x = _stem_padded(geometry, x)

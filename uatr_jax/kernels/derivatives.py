@@ -145,14 +145,13 @@ def _transpose(cotangents: Any, *inputs: Any, derivative: _Derivative) -> list[A
     ]
 
 
-def _batch(axis: Any, inputs: Any, dims: Any, *, derivative: _Derivative) -> Any:
-    if all(dim is None for dim in dims):
-        return _linear.bind(*inputs, derivative=derivative), [None] * derivative.results
+def _batch(inputs: Any, dims: Any, *, derivative: _Derivative) -> Any:
     results, saved, tangents = derivative.split(inputs)
     result_dims, saved_dims, tangent_dims = derivative.split(dims)
+    size = next(x.shape[dim] for x, dim in zip(inputs, dims, strict=True) if dim is not None)
 
     def mapped(function: Function, *in_axes: Any) -> Function:
-        return jax.vmap(function, in_axes, axis_name=axis.name, axis_size=axis.size)
+        return jax.vmap(function, in_axes, axis_size=size)
 
     def pull(saved: list[Array], cotangents: list[Array]) -> list[Array]:
         gradients = mapped(derivative.pull, saved_dims, 0)(saved, cotangents)
@@ -174,4 +173,4 @@ _linear.def_abstract_eval(_types)
 mlir.register_lowering(_linear, mlir.lower_fun(_evaluate))
 ad.primitive_jvps[_linear] = _differentiate
 ad.primitive_transposes[_linear] = _transpose
-batching.fancy_primitive_batchers[_linear] = _batch
+batching.primitive_batchers[_linear] = _batch

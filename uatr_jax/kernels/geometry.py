@@ -34,7 +34,7 @@ class Geometry:
         """Whether an input and a kernel of these shapes make this convolution, and an output."""
         return (
             len(shape) == len(kernel) == 4
-            and min(self.stride, self.dilation, self.groups, *shape, *kernel) > 0
+            and all(n > 0 for n in (self.stride, self.dilation, self.groups, *shape, *kernel))
             and kernel[:2] == self.size
             and kernel[2] * self.groups == shape[3]
             and kernel[3] % self.groups == 0

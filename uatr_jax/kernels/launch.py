@@ -61,7 +61,7 @@ def register(name: str) -> None:
     found = getattr(importlib.import_module(f"uatr_jax.kernels.{module}"), function)
     try:
         address = compiled(found, numba.none(ffi.WORDS, numba.int64)).address
-    except numba.NumbaError as error:
+    except (numba.NumbaError, RuntimeError) as error:
         raise UatrError(
             f"Numba {numba.__version__} cannot compile the kernel {name}. "
             f"Set {SWITCH}=off to use plain JAX."

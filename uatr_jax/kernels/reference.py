@@ -4,8 +4,6 @@ BatchNorm's `terms` are each channel's mean, variance, scale and bias. Statistic
 float32 whatever the type of the input.
 """
 
-import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -77,29 +75,16 @@ def layer_norm(x: Array, scale: Array, bias: Array) -> Array:
     return normalise("identity", x, terms, None)
 
 
-def windows(geometry: Geometry, x: Array) -> list[Array]:
-    """For each tap of a pool, what lies under it at every output."""
-    batch, _, _, channels = x.shape
-    padded = jnp.pad(x, [(0, 0), *geometry.padding, (0, 0)], constant_values=-np.inf)
-    rows, columns = geometry.outputs(x.shape)
-    if min(rows, columns) < 1:
-        return [jnp.zeros((batch, max(rows, 0), max(columns, 0), channels), x.dtype)]
-    stride, views = geometry.stride, []
-    for row, column in itertools.product(*map(range, geometry.size)):
-        top, left = row * geometry.dilation, column * geometry.dilation
-        bottom, right = top + (rows - 1) * stride + 1, left + (columns - 1) * stride + 1
-        corners = (0, top, left, 0), (batch, bottom, right, channels)
-        views.append(lax.slice(padded, *corners, (1, stride, stride, 1)))
-    return views
-
-
 def max_pool(geometry: Geometry, x: Array) -> Array:
-    """The first of equal values wins, and has the whole derivative."""
-
-    def larger(best: Array, value: Array) -> Array:
-        return lax.select(lax.gt(value, best) | lax.ne(value, value), value, best)
-
-    return functools.reduce(larger, windows(geometry, x))
+    return lax.reduce_window(
+        x,
+        -np.inf,
+        lax.max,
+        (1, *geometry.size, 1),
+        (1, geometry.stride, geometry.stride, 1),
+        [(0, 0), *geometry.padding, (0, 0)],
+        window_dilation=(1, geometry.dilation, geometry.dilation, 1),
+    )
 
 
 def convolve_and_pool(size: int, x: Array, kernel: Array) -> Array:

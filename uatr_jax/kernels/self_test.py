@@ -55,9 +55,9 @@ def _by_kernels(x: Array, kernel: Array, terms: list[Array]) -> list[Array]:
 
 def _by_numpy(x: np.ndarray, kernel: np.ndarray, terms: list[np.ndarray]) -> list[np.ndarray]:
     padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-    patches = sliding_window_view(padded, (3, 3), (1, 2))
-    y = np.einsum("bhwiyx,yxio->bhwo", patches, kernel, optimize=True)
-    transposed = np.einsum("bhwoyx,yxio->bhwi", patches, kernel[::-1, ::-1], optimize=True)
+    patches = sliding_window_view(padded, (3, 3), (1, 2)).transpose(0, 1, 2, 4, 5, 3).copy()
+    y = np.einsum("bhwyxi,yxio->bhwo", patches, kernel)
+    transposed = np.einsum("bhwyxo,yxio->bhwi", patches, kernel[::-1, ::-1])
     mean, var, scale, bias = terms
     u = (y - mean) * scale / np.sqrt(var + EPSILON) + bias
     silu = u * (1 + np.tanh(u / 2)) / 2

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
@@ -58,12 +59,10 @@ class BatchNorm(nnx.Module):
         mean, square = reference.shared(self.axis_name, moments)
         terms = [mean, square, self.scale[...], self.bias[...]]
         y = operations.normalise_batch(self.axis_name, self.activation, x, terms, plus)
-        statistics = mean, reference.variance(mean, square)
-        # A plain mean of the first batches, so that no trace of the initial values remains.
-        self.batches[...] += 1
-        share = jnp.maximum(1 / self.batches[...], 1 - MOMENTUM)
-        for running, seen in zip((self.mean, self.var), statistics, strict=True):
-            running[...] += share * (seen - running[...])
+        running = self.batches, self.mean, self.var
+        updated = _updated([statistic[...] for statistic in running], mean, square)
+        for statistic, value in zip(running, updated, strict=True):
+            statistic.set_value(value)  # Assigning to `[...]` searches the whole trace so far.
         return y
 
 
@@ -79,6 +78,17 @@ class LayerNorm(nnx.Module):
 
             return layer_norm.normalise(x, self.scale[...], self.bias[...])
         return reference.layer_norm(x, self.scale[...], self.bias[...])
+
+
+@jax.jit  # Layers of one width are traced once.
+def _updated(running: Sequence[Array], mean: Array, square: Array) -> list[Array]:
+    """The count of batches and the running mean and variance, after a batch of these moments."""
+    batches, old_mean, old_var = running
+    # A plain mean of the first batches, so that no trace of the initial values remains.
+    share = jnp.maximum(1 / (batches + 1), 1 - MOMENTUM)
+    var = reference.variance(mean, square)
+    values = batches + 1, old_mean + share * (mean - old_mean), old_var + share * (var - old_var)
+    return [jnp.full_like(old, new) for old, new in zip(running, values, strict=True)]
 
 
 def _operations(x: Array) -> ModuleType:

@@ -17,6 +17,7 @@ from uatr_jax.models.layers import lowerings
 from uatr_jax.models.layers.parameters import floating
 
 _OVERLAPPING = Geometry((3, 3), stride=2)
+_TAPS = list(itertools.product(range(3), range(3)))
 
 
 def box_blur(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
@@ -55,10 +56,19 @@ def global_max(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
     return _global_max(x)
 
 
+def _windows(x: Array) -> list[Array]:
+    padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-np.inf)
+    batch, height, width, channels = x.shape
+    return [
+        lax.slice(padded, (0, i, j, 0), (batch, i + height, j + width, channels), (1, 2, 2, 1))
+        for i, j in _TAPS
+    ]
+
+
 def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b y x c"]:
     """ResNet's 3x3 max pool of stride 2, with a gradient that gathers: XLA's own scatters."""
     if backend.name() == "portable":  # jax2onnx makes a pool over all four axes, which cannot run.
-        return functools.reduce(jnp.maximum, reference.windows(_OVERLAPPING, x))
+        return functools.reduce(jnp.maximum, _windows(x))
     return _compiled_max(_OVERLAPPING, x) if kernels.usable(x) else _max_pool(x)
 
 
@@ -68,14 +78,9 @@ def _compiled_max(geometry: Geometry, x: Array) -> Array:
     return pool.max_pool(geometry, x)
 
 
-def _largest(x: Array) -> Array:
-    padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
-    return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
-
-
 def _forward(x: Array) -> tuple[Array, Array]:
     # Not `window == max_pool(x)`: XLA may compute `x` twice, and round the two differently.
-    y, *others = reference.windows(_OVERLAPPING, x)
+    y, *others = _windows(x)
     winner = jnp.zeros_like(y, jnp.int8)
     for tap, window in enumerate(others, 1):
         y, winner = jnp.maximum(y, window), jnp.where(window > y, tap, winner)
@@ -101,7 +106,7 @@ def _backward(operands: Any, winner: Array, dy: Array) -> tuple[Array]:
 _max_pool = Op(
     reference=functools.partial(reference.max_pool, _OVERLAPPING),
     fits=lambda x: x.ndim == 4,
-    compute=_largest,
+    compute=functools.partial(reference.max_pool, _OVERLAPPING),
     forward=_forward,
     backward=_backward,
     in_kernels=False,
