@@ -75,6 +75,10 @@ def convolutions(groups):
     )
 
 
+def flaxs_max_pool(x):
+    return nnx.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2)
+
+
 def plain_attention(query, key):
     weights = jax.nn.softmax(jnp.einsum("bqd,bkd->bqk", query, key) / 2)
     return weights @ key
@@ -99,7 +103,7 @@ WITH_OWN_BACKWARD = {
     "batch norm": (our_batch_norm, plain_batch_norm, [(7, 6), (6,)]),
     "grouped convolution": convolutions(2),
     "depthwise convolution": convolutions(6),
-    "max pool": (max_pool, lambda x: nnx.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2), [IMAGES]),
+    "max pool": (max_pool, flaxs_max_pool, [IMAGES]),
     "global max": (global_max, lambda x: x.max((1, 2)), [IMAGES]),
 }
 ONLY_IN_KERNELS = {
@@ -200,12 +204,14 @@ def test_batch_norm_over_a_mapped_axis_has_the_derivatives_of_one_whole_batch():
     assert_second_derivatives_agree(shared, plain_batch_norm, [(4, 3, 6), (6,)], [reverse])
 
 
-def test_second_derivatives_hold_when_mapped_over_examples():
-    def mapped(function):
-        return jax.vmap(function, (1, None), 1)
+@pytest.mark.parametrize("each", [jax.vmap, lambda f: functools.partial(jax.lax.map, f)])
+def test_second_derivatives_hold_under_vmap_and_scan(each, switch):
+    def over_batches(norm, pool):
+        return lambda x, scale: each(lambda batch: pool(norm(batch, scale)))(x)
 
-    shapes = [(4, 3, 6), (6,)]
-    assert_second_derivatives_agree(mapped(our_batch_norm), mapped(plain_batch_norm), shapes)
+    ours = over_batches(our_batch_norm, max_pool)
+    plain = over_batches(plain_batch_norm, flaxs_max_pool)
+    assert_second_derivatives_agree(ours, plain, [(2, 2, 3, 2, 2), (2,)], [reverse])
 
 
 @pytest.mark.parametrize("check_vma", [True, False])

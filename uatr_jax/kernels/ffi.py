@@ -36,12 +36,8 @@ _SCHEDULE, _THREAD_COUNT, _METADATA, _VERSION, _TRAITS, _DATA = 17, 18, 3, 3, 4,
 _OPERAND_LIST, _RESULT_LIST, _OWN_VERSION = 5, 10, 2
 _LIST_BYTES, _VERSION_BYTES = 40, 24
 # The least sizes of the others: as far as the last field that is used.
-_FRAME_BYTES, _API_BYTES, _BUFFER_BYTES = (
-    8 * (_RESULTS + 1),
-    8 * (_THREAD_COUNT + 1),
-    8 * (_DATA + 1),
-)
-_EXTENSION_BYTES, _METADATA_BYTES = 24, 8 * _TRAITS + 4
+_FRAME_BYTES, _API_BYTES = 8 * (_RESULTS + 1), 8 * (_THREAD_COUNT + 1)
+_BUFFER_BYTES, _EXTENSION_BYTES, _METADATA_BYTES = 8 * (_DATA + 1), 24, 8 * _TRAITS + 4
 # A job, which the threads of one call share.
 _FRAME, _TASKS, _KERNEL, _TAKEN, _DONE, _HOLDERS, _JOB_WORDS = 0, 1, 2, 8, 16, 17, 18
 

@@ -93,12 +93,8 @@ def _fits(_: Any, x: Array, weights: Array) -> bool:
 
 def _plan(x: Array, weights: Array) -> tuple[int, list[int]]:
     batch, _, length, _ = x.shape
-    return -(-batch // TASK_EXAMPLES), [
-        batch,
-        length,
-        (length - SIZE + 1) // SIZE,
-        weights.shape[3],
-    ]
+    pooled = (length - SIZE + 1) // SIZE
+    return -(-batch // TASK_EXAMPLES), [batch, length, pooled, weights.shape[3]]
 
 
 def _convolve_and_pool(_: Any, x: Array, weights: Array) -> Array:
