@@ -204,14 +204,13 @@ def test_batch_norm_over_a_mapped_axis_has_the_derivatives_of_one_whole_batch():
     assert_second_derivatives_agree(shared, plain_batch_norm, [(4, 3, 6), (6,)], [reverse])
 
 
-@pytest.mark.parametrize("each", [jax.vmap, lambda f: functools.partial(jax.lax.map, f)])
-def test_second_derivatives_hold_under_vmap_and_scan(each, switch):
+def test_second_derivatives_hold_under_scan_and_vmap(switch):
     def over_batches(norm, pool):
-        return lambda x, scale: each(lambda batch: pool(norm(batch, scale)))(x)
+        return lambda x, scale: jax.lax.map(jax.vmap(lambda batch: pool(norm(batch, scale))), x)
 
     ours = over_batches(our_batch_norm, max_pool)
     plain = over_batches(plain_batch_norm, flaxs_max_pool)
-    assert_second_derivatives_agree(ours, plain, [(2, 2, 3, 2, 2), (2,)], [reverse])
+    assert_second_derivatives_agree(ours, plain, [(2, 2, 2, 3, 2, 2), (2,)], [reverse])
 
 
 @pytest.mark.parametrize("check_vma", [True, False])
