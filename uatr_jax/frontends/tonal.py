@@ -28,6 +28,11 @@ def _normalised(values: Array, size: Array) -> Array:
 
 @functools.cache
 def _chroma_filters(sample_rate: int, n_fft: int) -> np.ndarray:
+    from uatr_jax.kernels.compiling import (
+        import_compiling,  # Imports Numba, as librosa is about to.
+    )
+
+    import_compiling("librosa.util.utils")
     return librosa.filters.chroma(sr=sample_rate, n_fft=n_fft, tuning=0).T
 
 

@@ -70,7 +70,7 @@ def signature() -> str:
 
 def usable(*arrays: jax.Array) -> bool:
     """Whether the kernels run here, and take arrays of these types and sizes."""
-    if backend.name() == "portable" or not signature():
+    if backend.name() != "cpu" or not signature():
         return False
     return all(array.dtype == jnp.float32 and 0 < array.size < 2**31 for array in arrays)
 

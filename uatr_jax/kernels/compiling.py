@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import importlib
+import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -56,3 +58,12 @@ def compiled(function: Any, signature: Any) -> Any:
     with unwritable, _caching_in(files.cache_dir("kernels")):
         return _through_cache(function, signature)
     return _compile(function, signature, cache=False)
+
+
+def import_compiling(name: str) -> None:
+    """Imports a module that compiles into Numba's cache, even if that is damaged or read-only."""
+    try:
+        importlib.import_module(name)
+    except (pickle.UnpicklingError, EOFError, RuntimeError):
+        with _caching_in(files.cache_dir("kernels")):
+            importlib.import_module(name)

@@ -113,7 +113,7 @@ def attend(heads: int, query: Array, key: Array, value: Array) -> Array:
     return join_heads(attend_by_head(*(split_heads(heads, part) for part in (query, key, value))))
 
 
-def last_output(tanh: bool, drives: Array, recurrent: Array) -> Array:
+def last_output(tanh: bool, drives: Array, recurrent: Array, unroll: int = 1) -> Array:
     """Of an LSTM whose inputs add `drives`, of shape `[batch, steps, 4 * width]`, to its gates."""
     squash, sigmoid = jnp.tanh if tanh else jax.nn.sigmoid, jax.nn.sigmoid
 
@@ -125,7 +125,7 @@ def last_output(tanh: bool, drives: Array, recurrent: Array) -> Array:
         return (sigmoid(emit) * squash(cell), cell), None
 
     start = jnp.zeros((len(drives), len(recurrent)), recurrent.dtype)
-    (hidden, _), _ = lax.scan(step, (start, start), drives.swapaxes(0, 1))
+    (hidden, _), _ = lax.scan(step, (start, start), drives.swapaxes(0, 1), unroll=unroll)
     return hidden
 
 

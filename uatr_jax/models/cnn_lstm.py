@@ -10,6 +10,7 @@ from pydantic import Field
 
 from uatr_jax import backend, kernels
 from uatr_jax.errors import UatrError
+from uatr_jax.kernels import reference
 from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.models.layers import Dense, dropout, lowerings, tile_max
 from uatr_jax.models.layers.parameters import orthogonal
@@ -75,26 +76,15 @@ class LSTM(nnx.Module):
 
     def __call__(self, x: Float[Array, "b steps channels"]) -> Float[Array, "b width"]:
         # The state stays in float32: bfloat16 would lose what each step adds to the cell.
-        recurrent, squash = self.recurrent[...], jnp.tanh if self.tanh else nnx.sigmoid
+        recurrent = self.recurrent[...]
         drives = self.input(x).astype(recurrent.dtype)
         if kernels.usable(drives):
             from uatr_jax.kernels import lstm
 
-            if len(recurrent) % lstm.LANES == 0:
-                return lstm.last_output(self.tanh, drives, recurrent)
-
-        def step(carry: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], None]:
-            hidden, cell = carry
-            admit, forget, candidate, emit = jnp.split(drive + hidden @ recurrent, 4, axis=-1)
-            # The 1 starts the forget gate open.
-            cell = nnx.sigmoid(forget + 1) * cell + nnx.sigmoid(admit) * squash(candidate)
-            return (nnx.sigmoid(emit) * squash(cell), cell), None
-
-        start = jnp.zeros((len(x), len(recurrent)), recurrent.dtype)
+            return lstm.last_output(self.tanh, drives, recurrent)
         # A GPU launches each turn of a loop from the host, and a step without loops at once.
         unroll = MOST_UNROLLED if backend.name() == "gpu" else 1
-        (hidden, _), _ = jax.lax.scan(step, (start, start), drives.swapaxes(0, 1), unroll=unroll)
-        return hidden
+        return reference.last_output(self.tanh, drives, recurrent, unroll)
 
 
 class CNNLSTM(Network):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uatr_jax import frontends, hosts, losses, models, precision
+from uatr_jax import frontends, hosts, kernels, losses, models, precision
 from uatr_jax.confidence import band, calibration, novelty
 from uatr_jax.config import Settings
 from uatr_jax.console import count, say
@@ -38,6 +38,7 @@ class Classification:
     def __init__(self, settings: Settings, reuse: Reuse) -> None:
         """Refuses what it can before any data are read."""
         parallel.check_batch_size(settings.train.batch_size)
+        kernels.signature()  # Reads UATR_JAX_KERNELS.
         self.settings, self.frontend = settings, frontends.build(**settings.frontend)
         self.inputs = self.frontend.input_shape(settings.data)
         self.shape = self.frontend.output_shape(self.inputs)

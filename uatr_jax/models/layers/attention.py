@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from uatr_jax import backend, kernels
+from uatr_jax.kernels import reference
 from uatr_jax.models.layers.conv import Dense
 from uatr_jax.models.layers.norm import LayerNorm
 
@@ -26,18 +27,11 @@ def gelu(x: Array) -> Array:
     return nnx.gelu(x, approximate=False)
 
 
-def _attend(query: Array, key: Array, value: Array, bias: Array | None = None) -> Array:
-    logits = query @ (key * query.shape[-1] ** -0.5).mT
-    logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-    weights = jax.nn.softmax(logits if bias is None else logits + bias)
-    return weights.astype(value.dtype) @ value
-
-
 def _by_head(query: Heads, key: Heads, value: Heads, bias: Array | None) -> Heads:
     if bias is not None or query.shape[2] * key.shape[2] < FEW_WEIGHTS:
-        return _attend(query, key, value, bias)
+        return reference.attend_by_head(query, key, value, bias)
     # The weights are the largest arrays of a network, and quick to compute again.
-    forgetful = jax.checkpoint(_attend)
+    forgetful = jax.checkpoint(reference.attend_by_head)
     heads = tuple(jax.lax.collapse(part, 0, 2) for part in (query, key, value))
     if backend.name() == "cpu":  # One head of one example at a time stays in the cache.
         return jax.lax.map(lambda head: forgetful(*head), heads).reshape(query.shape)
@@ -57,10 +51,8 @@ def attend(
         from uatr_jax.kernels import attention
 
         return attention.attend(heads, query, key, value)
-    query, key, value = (
-        part.reshape(*part.shape[:2], heads, -1).swapaxes(1, 2) for part in (query, key, value)
-    )
-    return jax.lax.collapse(_by_head(query, key, value, bias).swapaxes(1, 2), 2)
+    query, key, value = (reference.split_heads(heads, part) for part in (query, key, value))
+    return reference.join_heads(_by_head(query, key, value, bias))
 
 
 class TransformerLayer(nnx.Module):
