@@ -15,7 +15,7 @@ def test_scores_match_scikit_learn(pairs):
     every = {"labels": range(4)}
     assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(labels, predictions))
     assert scores["macro_f1"] == pytest.approx(
-        metrics.f1_score(labels, predictions, average="macro")
+        metrics.f1_score(labels, predictions, labels=np.unique(labels), average="macro")
     )
     assert scores["confusion"] == metrics.confusion_matrix(labels, predictions, **every).tolist()
     expected = metrics.precision_recall_fscore_support(

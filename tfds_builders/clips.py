@@ -1,18 +1,30 @@
 """The builder that every audio dataset extends with its own catalog."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders.catalog import Catalog
-from tfds_builders.inventory import Entry, inspect_all, with_groups
+from tfds_builders import neighbours, pieces, soundprints, twins
+from tfds_builders.catalog import Catalog, Recording
+from tfds_builders.inventory import Entry, inspect_all
 from tfds_builders.prepared import Prepared
 from uatr_jax import media
 from uatr_jax.config import DataSettings
+
+
+def sounds_of(entries: Sequence[Entry]) -> pieces.Sounds:
+    prints, landmarks = soundprints.decode([entry.prints for entry in entries])
+    return pieces.Sounds(
+        prints,
+        landmarks,
+        names=np.array([entry.recording.source for entry in entries], str),
+        labels=np.array([entry.recording.label for entry in entries], str),
+        identified=np.array([entry.identified for entry in entries], bool),
+    )
 
 
 class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
@@ -33,28 +45,42 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         self.catalog = self.list_recordings(self.locate(settings), settings)
         self.catalog.rename(settings.rename)
         self.entries = []
-        for entry in self._take_inventory(settings.skip_unreadable):
+        for entry in self._group(self._take_inventory(settings.skip_unreadable)):
             if entry.facts.frames * sample_rate >= self.clip_samples * entry.facts.sample_rate:
                 self.entries.append(entry)
             else:
                 reason = f"shorter than one {settings.clip_s:g} s clip (data.clip_s)"
                 self.catalog.left_out[reason].append(entry.recording.source)
         self.classes = sorted({entry.recording.label for entry in self.entries})
-        contents = [
-            (entry.recording.source, entry.recording.label, entry.group, vars(entry.facts))
+        super().__init__(data_dir)
+
+    def _contents(self, group_of: Callable[[Entry], Any]) -> Any:
+        described = [
+            (entry.recording.source, entry.recording.label, group_of(entry), vars(entry.facts))
             for entry in self.entries
         ]
-        super().__init__([sample_rate, self.clip_samples, contents], data_dir)
+        return [self.sample_rate, self.clip_samples, described]
 
     def _take_inventory(self, skip_unreadable: bool) -> list[Entry]:
-        entries = inspect_all(
-            self.catalog,
-            lambda path, _: vars(media.inspect_audio(path, self.channel)),
-            media.AudioFacts,
-            self.channel,
-            skip_unreadable,
-        )
-        return with_groups(entries)
+        def inspect(path: Path, _: Recording) -> tuple[dict[str, Any], str]:
+            facts = media.inspect_audio(path, self.channel)
+            return vars(facts), soundprints.of_file(path, facts.sample_rate, self.channel)
+
+        settings = [self.channel, twins.method_of(soundprints)]
+        return inspect_all(self.catalog, inspect, media.AudioFacts, settings, skip_unreadable)
+
+    def _search(self, entries: Sequence[Entry]) -> twins.Grouping:
+        described = [
+            (entry.recording.source, entry.recording.label, entry.identified, entry.facts.digest)
+            for entry in entries
+        ]
+        method = twins.method_of(neighbours, pieces, soundprints, twins)
+        return twins.cached([method, described], lambda: pieces.group_pieces(sounds_of(entries)))
+
+    def _search_across(self, sides: list[np.ndarray]) -> list[np.ndarray]:
+        if all(entry.identified for entry in self.inspected):
+            return []  # Their twins share sound, and so are all in one group.
+        return [pieces.find_twins(sounds_of(self.inspected), sides)]
 
     def _info(self) -> tfds.core.DatasetInfo:
         audio = tfds.features.Tensor(

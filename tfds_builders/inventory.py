@@ -9,6 +9,7 @@ from typing import Any
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from tfds_builders import memos
 from tfds_builders.catalog import Catalog, Recording
 from uatr_jax import files
 from uatr_jax.console import progress
@@ -22,26 +23,33 @@ class Entry:
     facts: Any
     """`AudioFacts` or `ImageFacts`."""
     stamp: list[int]
+    prints: str
+    """What its twins are found by, encoded."""
     group: str = ""
+
+    @property
+    def identified(self) -> bool:
+        """Whether its vessel or scene was given, rather than guessed from names or likeness."""
+        return self.recording.identified and bool(self.recording.groups)
 
 
 def inspect_all(
     catalog: Catalog,
-    inspect: Callable[[Path, Recording], dict[str, Any]],
+    inspect: Callable[[Path, Recording], tuple[dict[str, Any], str]],
     facts: Callable[..., Any],
     settings: Any,
     skip_unreadable: bool,
 ) -> list[Entry]:
-    """The readable files. What `inspect` finds under `settings` is kept until a file changes."""
+    """The readable files. `inspect` gives a file's facts and prints, kept until it changes."""
     key = files.fingerprint([str(catalog.root.resolve()), settings])
     memo = files.cache_dir("inventories") / f"{key}.json"
-    known = json.loads(memo.read_text(encoding="utf-8")) if memo.exists() else {}
+    known = memos.recall(memo)
 
     def look(recording: Recording) -> list[Any] | str:
         path, drawn = catalog.root / recording.source, repr(recording.annotation)
         try:
             now, before = files.stamp(path), known.get(recording.source, [])
-            return before if before[::2] == [now, drawn] else [now, inspect(path, recording), drawn]
+            return before if before[:2] == [now, drawn] else [now, drawn, *inspect(path, recording)]
         except FileError as error:
             return error.cause
 
@@ -62,9 +70,10 @@ def inspect_all(
     for source, cause in faults.items():
         catalog.left_out[f"unreadable: {cause}"].append(source)
     return [
-        Entry(one, facts(**found[one.source][1]), found[one.source][0])
+        Entry(one, facts(**own), stamp, prints)
         for one in listed
         if one.source not in faults
+        for stamp, _, own, prints in [found[one.source]]
     ]
 
 
@@ -73,7 +82,7 @@ def join_groups(
 ) -> list[str]:
     """Names each file's group, joining those that share a possible vessel or their contents.
 
-    `originals` has, for each, the index of one that it is a near-copy of.
+    `originals` has, for each, the index of one that it is a near-copy or a piece of.
     """
     links = DisjointSet()
     names = [recording.groups or (recording.source,) for recording in recordings]

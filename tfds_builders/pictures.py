@@ -3,25 +3,25 @@
 import base64
 import collections
 import dataclasses
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders import copies
+from tfds_builders import copies, flips, neighbours, turns, twins
 from tfds_builders.annotations import place_boxes
 from tfds_builders.catalog import Catalog, Recording
-from tfds_builders.inventory import Entry, inspect_all, with_groups
+from tfds_builders.inventory import Entry, inspect_all
 from tfds_builders.prepared import Prepared
-from uatr_jax import files, images
+from uatr_jax import images
 from uatr_jax.config import DataSettings
 from uatr_jax.errors import UatrError
 
-# The search for copies compares every pair.
+# Their signatures are held in memory, and the search has been measured no further.
 MOST_IMAGES = 200_000
+_RINGS_BYTES = turns.RINGS * turns.ANGLES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,44 +31,53 @@ class ImageFacts:
     digest: str
     boxes: list[list[float]]
     """In pixels. An image without a box file has one box, around all of it."""
-    encoded_signatures: str
-
-    @property
-    def signatures(self) -> np.ndarray:
-        """Of the image, and then of each drawn box: a copy may frame its target differently."""
-        values = np.frombuffer(base64.b64decode(self.encoded_signatures), np.int8)
-        return values.reshape(-1, copies.SIDE, copies.SIDE)
 
 
-def _inspect(path: Path, recording: Recording) -> dict[str, Any]:
+class Looks(NamedTuple):
+    """The signatures of some images."""
+
+    signatures: np.ndarray
+    """Of each image, and then of each drawn box: a copy may frame its target differently."""
+    owners: np.ndarray
+    """The image that each of those is of."""
+    rings: np.ndarray
+
+
+def _inspect(path: Path, recording: Recording) -> tuple[dict[str, Any], str]:
     picture = images.read_image(path)
     drawn = place_boxes(path, recording.annotation, picture) if recording.annotation else []
     grey = picture.pixels.convert("F")
-    signatures = np.stack([copies.signature(grey, box) for box in [None, *drawn]])
+    signatures = [turns.signature(grey), flips.signature(flips.without_blank_corners(grey))]
+    signatures += [flips.signature(grey, box) for box in drawn]
     boxes = drawn if recording.annotation else [[0.0, 0.0, *map(float, picture.size)]]
-    encoded = base64.b64encode(signatures.tobytes()).decode()
-    return vars(ImageFacts(*picture.size, picture.digest, boxes, encoded))
+    encoded = base64.b64encode(b"".join(one.tobytes() for one in signatures)).decode()
+    return vars(ImageFacts(*picture.size, picture.digest, boxes)), encoded
 
 
-def _find_copies(entries: list[Entry]) -> copies.Grouping:
-    labels = [(entry.recording.labels or ("",))[0] for entry in entries]
-    encoded = [entry.facts.encoded_signatures for entry in entries]
-    method = Path(copies.__file__).read_text(encoding="utf-8")
-    memo = files.cache_dir("copies") / f"{files.fingerprint([method, labels, encoded])}.json"
-    if not memo.exists():
-        signatures = [entry.facts.signatures for entry in entries]
-        owners = np.repeat(np.arange(len(entries)), [len(own) for own in signatures])
-        sizes = collections.Counter(labels)
-        class_sizes = np.array([sizes[label] for label in labels])
-        found = copies.group_copies(np.concatenate(signatures), owners, class_sizes)
-        files.write_text(memo, json.dumps(vars(found)))
-    return copies.Grouping(**json.loads(memo.read_text(encoding="utf-8")))
+def looks_of(entries: Sequence[Entry]) -> Looks:
+    raw = [base64.b64decode(entry.prints) for entry in entries]
+    rings = np.frombuffer(b"".join(one[:_RINGS_BYTES] for one in raw), np.int8)
+    signatures = np.frombuffer(b"".join(one[_RINGS_BYTES:] for one in raw), np.int8)
+    counts = [(len(one) - _RINGS_BYTES) // flips.SIDE**2 for one in raw]
+    return Looks(
+        signatures.reshape(-1, flips.SIDE, flips.SIDE),
+        np.repeat(np.arange(len(raw)), counts),
+        rings.reshape(-1, turns.RINGS, turns.ANGLES),
+    )
+
+
+def class_sizes(entries: Sequence[Entry]) -> np.ndarray:
+    """For each image, how many share the class of its first target."""
+    labels = [entry.recording.labels[:1] for entry in entries]
+    sizes = collections.Counter(labels)
+    return np.array([sizes[label] for label in labels])
 
 
 class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
     """A crop for each box, or with `scenes=True` each whole image with its boxes.
 
-    Images are 16-bit RGB at `image_size` (height, width). Other options are `data.*` keys.
+    Images are 16-bit RGB at `image_size` (height, width). Where a set has crops of its own beside
+    its scenes, `from_scenes=True` cuts them from the scenes. Other options are `data.*` keys.
     """
 
     @classmethod
@@ -76,7 +85,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         raise NotImplementedError
 
     def _list(self, data: DataSettings) -> Catalog:
-        return self.list_images(self.locate(data), self.scenes)
+        return self.list_images(self.locate(data), self.scenes or self.from_scenes)
 
     def __init__(
         self,
@@ -84,6 +93,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         image_size: tuple[int, int] = (224, 224),
         keep_aspect: bool = False,
         scenes: bool = False,
+        from_scenes: bool = False,
         data_dir: str | Path | None = None,
         **data: Any,
     ) -> None:
@@ -93,25 +103,27 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
             keep_aspect and not scenes,
             scenes,
         )
-        self.example = "image" if scenes else "crop"
+        self.example, self.from_scenes = "image" if scenes else "crop", from_scenes
         self.catalog = self._list(settings)
         self.catalog.rename(settings.rename)
         self._check_catalog()
-        entries = inspect_all(
-            self.catalog, _inspect, ImageFacts, "images", settings.skip_unreadable
-        )
-        self.entries, self.parted = [], 0
-        for entry in self._grouped(entries) if entries else ():
+        method = twins.method_of(flips, turns)
+        entries = inspect_all(self.catalog, _inspect, ImageFacts, method, settings.skip_unreadable)
+        self.entries = []
+        for entry in self._group(entries):
             if scenes or entry.facts.boxes:
                 self.entries.append(entry)
             else:
                 self.catalog.left_out["without a box to crop"].append(entry.recording.source)
         self.classes = sorted({label for entry in self.entries for label in entry.recording.labels})
-        contents = [
-            (e.recording.source, e.recording.labels, e.group, e.facts.digest, e.facts.boxes)
+        super().__init__(data_dir)
+
+    def _contents(self, group_of: Callable[[Entry], Any]) -> Any:
+        described = [
+            (e.recording.source, e.recording.labels, group_of(e), e.facts.digest, e.facts.boxes)
             for e in self.entries
         ]
-        super().__init__([self.split, image_size, self.keep_aspect, contents], data_dir)
+        return [self.split, self.image_size, self.keep_aspect, described]
 
     @property
     def split(self) -> str:
@@ -127,10 +139,20 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
                 "VOC .xml or YOLO .txt file of its own name."
             )
 
-    def _grouped(self, entries: list[Entry]) -> list[Entry]:
-        found = _find_copies(entries)
-        self.parted = found.parted
-        return with_groups(entries, found.groups)
+    def _search(self, entries: Sequence[Entry]) -> twins.Grouping:
+        def search() -> twins.Grouping:
+            signatures, owners, rings = looks_of(entries)
+            return copies.group_copies(signatures, owners, class_sizes(entries), rings)
+
+        described = [(e.recording.labels[:1], e.facts.digest, e.facts.boxes) for e in entries]
+        method = twins.method_of(copies, flips, neighbours, turns, twins)
+        return twins.cached([method, described], search)
+
+    def _search_across(self, sides: list[np.ndarray]) -> list[np.ndarray]:
+        if (self.grouping.crowds < 0).all():
+            return []
+        signatures, owners, _ = looks_of(self.inspected)
+        return copies.twins_in_crowds(signatures, owners, self.grouping.crowds, sides)
 
     def _info(self) -> tfds.core.DatasetInfo:
         image = tfds.features.Tensor(

@@ -1,9 +1,10 @@
 """What the builders share: finding the data, and writing it once as TFDS shards."""
 
+import functools
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,9 +13,10 @@ import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from tfds_builders import archives
+from tfds_builders import archives, memos
 from tfds_builders.catalog import Catalog, Recording
-from tfds_builders.inventory import Entry
+from tfds_builders.inventory import Entry, with_groups
+from tfds_builders.twins import Bond, Grouping, across
 from uatr_jax import files
 from uatr_jax.config import DataSettings
 from uatr_jax.console import progress, say
@@ -33,6 +35,15 @@ logging.getLogger("absl").setLevel(logging.ERROR)
 class _LocalInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
         """TFDS would ask Google Cloud Storage about every dataset that is not yet prepared."""
+
+
+def _discard_if_damaged(folder: Path) -> None:
+    """Before TFDS reads the folder. The lock waits for a process that is still preparing it."""
+    if folder.exists():
+        with filelock.FileLock(folder.parent / ".lock"):
+            if folder.exists() and memos.damaged_files(folder) != []:
+                say(f"The examples cached in {folder} may not be whole, and are prepared again.")
+                shutil.rmtree(folder)
 
 
 class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -54,6 +65,9 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
 
     catalog: Catalog
     entries: list[Entry]
+    inspected: list[Entry]
+    """Every readable file, in use or not, as `grouping` numbers them."""
+    grouping: Grouping
     example: str
     """What an example is, such as "clip". Its plural names the split."""
 
@@ -82,16 +96,57 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
         """What the names alone tell of files that may be absent; by default, of the whole set."""
         return []
 
-    def __init__(self, contents: Any, data_dir: str | Path | None) -> None:
+    def __init__(self, data_dir: str | Path | None) -> None:
         if not self.entries:
             reasons = bullets(self.catalog.describe_left_out())
             raise UatrError(f"No {self.catalog.noun} in {self.catalog.root} is usable.{reasons}")
-        self.fingerprint = files.fingerprint(contents)
+        self.fingerprint = self.fingerprint_with(lambda entry: entry.group)
+        data_dir = Path(data_dir or files.cache_dir("datasets")).expanduser()
+        _discard_if_damaged(data_dir / self.name / self.fingerprint / str(self.VERSION))
         super().__init__(
-            data_dir=data_dir or files.cache_dir("datasets"),
+            data_dir=data_dir,
             config=tfds.core.BuilderConfig(name=self.fingerprint),
             file_format="array_record",
         )
+
+    def _contents(self, group_of: Callable[[Entry], Any]) -> Any:
+        """All that decides the examples, as JSON can hold it."""
+        raise NotImplementedError
+
+    def fingerprint_with(self, group_of: Callable[[Entry], Any]) -> str:
+        """The fingerprint that these files would have in other groups."""
+        return files.fingerprint(self._contents(group_of))
+
+    def _search(self, entries: Sequence[Entry]) -> Grouping:
+        """Finds the copies and pieces."""
+        raise NotImplementedError
+
+    def _search_across(self, sides: list[np.ndarray]) -> list[np.ndarray]:
+        """Twins across two sets of files that `grouping`, with each one's closest few, lacks."""
+        raise NotImplementedError
+
+    def _group(self, entries: Sequence[Entry]) -> list[Entry]:
+        if not entries:
+            return []
+        self.grouping = self._search(entries)
+        self.inspected = with_groups(entries, self.grouping.groups.tolist())
+        return self.inspected
+
+    @functools.cached_property
+    def parted(self) -> int:
+        """Files with a twin in another group, because joining the two would make it too large."""
+        groups = np.array([entry.group for entry in self.inspected], object)
+        bonded = self.grouping.twins[self.grouping.twins["bond"] != Bond.NONE]
+        apart = bonded[groups[bonded["one"]] != groups[bonded["other"]]]
+        return len(np.union1d(apart["one"], apart["other"]))
+
+    def twins_across(self, ours: Collection[str], theirs: Collection[str]) -> np.ndarray:
+        """`TWIN` records whose `one` is a file named in `ours`, and whose `other` in `theirs`."""
+        sides = [
+            np.flatnonzero([entry.recording.source in names for entry in self.inspected])
+            for names in (ours, theirs)
+        ]
+        return across(np.concatenate([self.grouping.twins, *self._search_across(sides)]), sides)
 
     @property
     def split(self) -> str:
@@ -137,6 +192,8 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
                 "download_config", tfds.download.DownloadConfig(try_download_gcs=False)
             )
             super().download_and_prepare(**options)
+            if memos.damaged_files(folder) != []:
+                memos.note_sizes(folder)
 
     def _log_download_bytes(self) -> None:
         """Nothing is downloaded at this point, so TFDS's announcement would mislead."""

@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from tfds_builders import fleet, seabed
+from tfds_builders import fleet, memos, seabed
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.clips import AudioClips
 from tfds_builders.folder import ImageFolder
@@ -63,7 +63,11 @@ def write_seabed(root: Path, settings: SeabedSettings) -> None:
 
     if not (root / "classes.txt").exists():
         files.write_text(root / "classes.txt", "\n".join(labels))
-    missing = [n for n in range(settings.scenes) if not (root / f"{n:05}.png").exists()]
+    missing = [
+        number
+        for number in range(settings.scenes)
+        if not all((root / f"{number:05}.{suffix}").exists() for suffix in ("png", "txt"))
+    ]
     for _ in progress("Simulating", map_ahead(write, missing), total=len(missing), unit="scene"):
         pass
 
@@ -84,7 +88,12 @@ def _written(
     text = inspect.getsource(simulator)
     root = files.cache_dir("simulated", files.fingerprint([text, dict(settings)]))
     with filelock.FileLock(root.with_suffix(".lock")):  # Or a worker replaces what another reads.
+        damaged = memos.damaged_files(root)
+        for file in damaged or ():
+            file.unlink(missing_ok=True)
         write(root, settings)
+        if damaged != []:
+            memos.note_sizes(root)
     return root
 
 

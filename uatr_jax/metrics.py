@@ -18,8 +18,8 @@ def classification_scores(
 ) -> dict[str, Any]:
     """Accuracy, macro-F1, confusion (rows are true classes) and each class's own figures.
 
-    As in scikit-learn, the macro average skips a class that is neither present nor predicted.
-    Its functions take longer than a small network's epoch, and validation calls this every epoch.
+    Macro-F1 is the mean over the classes that are present in `labels`.
+    scikit-learn's take longer than a small network's epoch, and validation calls this every epoch.
     With `scores` there is also the area under each class's ROC curve, and `auc`, their mean.
     """
     confusion = np.zeros((len(classes), len(classes)), int)
@@ -34,7 +34,7 @@ def classification_scores(
     result: dict[str, Any] = {
         "examples": len(labels),
         "accuracy": float(hits.sum() / len(labels)),
-        "macro_f1": float(by_class["f1"][support + predicted > 0].mean()),
+        "macro_f1": float(by_class["f1"][support > 0].mean()),
         "confusion": confusion.tolist(),
         "per_class": {
             name: {figure: values[index].item() for figure, values in by_class.items()}

@@ -6,7 +6,7 @@ from matplotlib import colormaps
 from PIL import Image, ImageOps
 
 from tests.support import texture, write_image, write_voc
-from tfds_builders import ImageFolder, annotations, copies
+from tfds_builders import ImageFolder, annotations, copies, flips, turns
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import source, splits
@@ -124,9 +124,10 @@ def test_a_fixed_sensors_frames_stay_splittable_while_their_copies_stay_together
         )
     pictures = [Image.fromarray(frame) for frame in frames]
     pictures += [ImageOps.mirror(picture).resize((70, 80)) for picture in pictures[:40]]
-    signatures = np.stack([copies.signature(picture) for picture in pictures])
-    groups = copies.group_copies(signatures, np.arange(340), np.full(340, 340)).groups
-    assert groups[300:] == groups[:40]
+    signatures = np.stack([flips.signature(picture) for picture in pictures])
+    rings = np.stack([turns.signature(picture) for picture in pictures])
+    groups = copies.group_copies(signatures, np.arange(340), np.full(340, 340), rings).groups
+    np.testing.assert_array_equal(groups[300:], groups[:40])
     assert np.bincount(groups).max() <= 34
 
 

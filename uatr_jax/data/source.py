@@ -1,6 +1,7 @@
 """A prepared dataset: examples by index, and what is known of each without decoding it."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,6 +58,11 @@ class Source:
             [(e.facts.digest, e.recording.labels, e.group) for e in self.builder.entries]
         )
 
+    @functools.cached_property
+    def given_fingerprint(self) -> str:
+        """`fingerprint`, with the groups that were given and not those that the search found."""
+        return self.builder.fingerprint_with(lambda entry: entry.recording.groups)
+
     @property
     def simulated(self) -> bool:
         return self.name == "simulated"
@@ -81,9 +87,14 @@ def _builder_of(data: DataSettings, medium: str) -> type[Prepared]:
     raise UatrError(unknown_choice("data.name", data.name, tables[medium]))
 
 
+def inventory(data: DataSettings, medium: str, **reading: Any) -> Prepared:
+    """Checks and groups the files, and prepares nothing."""
+    return _builder_of(data, medium)(**reading, **dict(data))
+
+
 def load(data: DataSettings, medium: str, **reading: Any) -> Source:
     """Prepares the dataset, unless it is cached. `reading` holds the builder's own options."""
-    builder: Any = _builder_of(data, medium)(**reading, **dict(data))
+    builder: Any = inventory(data, medium, **reading)
     builder.download_and_prepare()
     prepared = _index(builder) if medium == "audio" else _index_images(builder)
     if medium == "audio" and data.silence_db is not None:
@@ -98,6 +109,9 @@ def load(data: DataSettings, medium: str, **reading: Any) -> Source:
         builder.catalog,
     )
     classes = builder.classes if "boxes" in examples else sorted(set(examples["label"]))
+    for recording in catalog.recordings:
+        for label in set(recording.labels).difference(classes):
+            catalog.left_out[f"the whole of the class {label}"].append(recording.source)
     records, lock = builder.as_data_source(builder.split), threading.Lock()
 
     def read(rows: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -107,12 +121,21 @@ def load(data: DataSettings, medium: str, **reading: Any) -> Source:
 
     summary = [
         *(_summarise if medium == "audio" else _summarise_images)(builder, examples),
+        *_describe_capping(builder),
         *catalog.describe_left_out(),
         *describe_copies(builder.entries, catalog.noun),
     ]
     return Source(
-        *(data.name, classes, examples, catalog.unit, builder.fingerprint, summary, read),
-        *(builder.example, catalog.noun, builder),
+        name=data.name,
+        classes=classes,
+        examples=examples,
+        unit=catalog.unit,
+        fingerprint=builder.fingerprint,
+        summary=summary,
+        read=read,
+        example=builder.example,
+        file=catalog.noun,
+        builder=builder,
     )
 
 
@@ -144,7 +167,7 @@ def _row(entry: Entry, start_s: float, label: str) -> dict[str, Any]:
         "start_s": start_s,
         "label": label,
         "group": entry.group,
-        "identified": entry.recording.identified,
+        "identified": entry.identified,
         "content": entry.facts.digest,
     }
 
@@ -185,12 +208,27 @@ def _summarise_images(builder: ImageSet, examples: pd.DataFrame) -> list[str]:
     lines.append(
         f"Copies and near-copies share a {unit}; the largest has {count(largest, 'image')}"
     )
-    if builder.parted:
-        lines.append(
-            f"{count(builder.parted, 'image')} still resemble one in another {unit}: joining "
-            "them would make groups too large to split"
-        )
     return lines
+
+
+def _describe_capping(builder: Prepared) -> list[str]:
+    if not builder.parted:
+        return []
+    return [
+        f"{count(builder.parted, builder.catalog.noun)} still resemble one in another group: "
+        "joining them would make groups too large to split"
+    ]
+
+
+def _describe_joined(builder: AudioClips) -> list[str]:
+    groups = builder.grouping.groups
+    joined = np.bincount(groups)[groups] > 1
+    if not joined.any():
+        return []
+    return [
+        f"{count(joined.sum(), 'recording')} are copies or pieces of {len(set(groups[joined])):,}, "
+        "and stay together"
+    ]
 
 
 def _index(builder: AudioClips) -> pd.DataFrame:
@@ -220,5 +258,6 @@ def _summarise(builder: AudioClips, examples: pd.DataFrame) -> list[str]:
         *(f"{label}: {amounts(rows)}" for label, rows in examples.groupby("label")),
         f"Recorded at {', '.join(map(str, rates))} Hz; "
         f"{clip_s:g} s clips at {builder.sample_rate} Hz",
+        *_describe_joined(builder),
         *([f"Left out, ends shorter than a clip: {tails_s:,.0f} s in all"] if tails_s >= 1 else []),
     ]

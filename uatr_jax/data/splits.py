@@ -9,6 +9,8 @@ import pandas as pd
 from uatr_jax import files
 from uatr_jax.config import DataSettings
 from uatr_jax.console import count
+from uatr_jax.data import leakage
+from uatr_jax.data.leakage import Leakage
 from uatr_jax.data.source import Source
 from uatr_jax.data.split_file import check_parts, read_parts
 from uatr_jax.data.stratify import deal
@@ -24,8 +26,12 @@ class Split:
     table: pd.DataFrame
     """The source's examples that are in use, under their indices, each with its `part`."""
     protocol: str
-    leaks: bool
-    """Whether the protocol lets a group be heard on both sides."""
+    leakage: Leakage
+
+    @property
+    def leaks(self) -> bool | None:
+        """Whether a group is on both sides; None where that cannot be verified."""
+        return self.leakage.leaks
 
     def rows(self, part: str) -> np.ndarray:
         return self.table.index[self.table["part"] == part].to_numpy()
@@ -70,9 +76,13 @@ def make_unchecked(source: Source, data: DataSettings) -> Split:
     else:
         parts = read_parts(Path(data.split).expanduser(), source)
     table = _thinned(source.examples.assign(part=parts).dropna(subset="part"), data)
-    shared = int((table.groupby("group")["part"].nunique() > 1).sum())
-    leaks = bool(shared) or data.split == "clip"
-    return Split(table, _describe(source, data, table, shared, leaks), leaks)
+    return assessed(source, data, table)
+
+
+def assessed(source: Source, data: DataSettings, table: pd.DataFrame) -> Split:
+    """The split that `table` holds, with what it does and does not keep apart."""
+    found = leakage.assess(source, table["part"], by_clip=data.split == "clip")
+    return Split(table, _describe(source, data, table) + found.text, found)
 
 
 def _thinned(table: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
@@ -134,19 +144,22 @@ def _too_few(
         remedies.append("lower --config.data.folds")
     if data.split == "group" and source.unit != "recording":
         remedies.append(f"use --config.data.split=recording, which lets {noun}s leak")
+    elif (
+        data.split == "group" and (source.examples.groupby("group")["content"].nunique() > 1).any()
+    ):
+        remedies.append("use --config.data.split=recording, which lets copies and pieces leak")
     if data.split != "clip":
         remedies.append(f"use --config.data.split=clip, which lets {source.file}s leak")
     classes = [f"{source.classes[i]} has {count(have[i], noun)}" for i in np.flatnonzero(short)]
+    joined = "copies and pieces" if data.split == "group" else f"identical {source.file}s"
     return (
         f"Too few {noun}s to put every class in train, validation and test. Each class needs "
-        f"{needed} that can be parted; identical {source.file}s count as one.{bullets(classes)}\n"
+        f"{needed} that can be parted; {joined} count as one.{bullets(classes)}\n"
         f"To go on:{bullets(remedies)}"
     )
 
 
-def _describe(
-    source: Source, data: DataSettings, table: pd.DataFrame, shared: int, leaks: bool
-) -> str:
+def _describe(source: Source, data: DataSettings, table: pd.DataFrame) -> str:
     thinned = data.train_share < 1 or data.train_per_class
     if data.split in KEYS:
         how = ":".join(f"{100 * share:g}" for share in data.fractions)
@@ -158,13 +171,4 @@ def _describe(
             text += f", without the {count(unlisted, source.example)} that it does not list"
     if thinned:
         text += f", training on only {count((table['part'] == 'train').sum(), source.example)}"
-    if leaks:
-        groups = count(table["group"].nunique(), source.unit)
-        text += f". LEAKING: {shared:,} of {groups} are in more than one part"
-    else:
-        text += f": no {source.unit} is in more than one part"
-    if source.unit.startswith("recording"):
-        text += ". Vessels are not known, so one may be heard on both sides"
-    elif unknown := table.loc[~table["identified"], "source"].nunique():
-        text += f". The {source.unit} of {count(unknown, source.file)} is unknown and may recur"
-    return text + "."
+    return text

@@ -1,5 +1,6 @@
 """Scores a finished run on its own test part, or on another dataset."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from uatr_jax.config import SPLIT_KEYS, DataSettings
 from uatr_jax.console import count, progress
-from uatr_jax.data import seen
+from uatr_jax.data import seen, stored
 from uatr_jax.data import source as sources
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.classifiers import BATCHES_AT_ONCE, ClassifierPredictor
@@ -23,29 +24,53 @@ from uatr_jax.threads import map_ahead
 
 # Settings that say how a model reads sound, and so carry over to any dataset.
 _READING = ("clip_s", "channel", "silence_db")
+_UNSEARCHED = (
+    " Overlap is unverified: this run kept too little of its own files, which are gone, to find "
+    "trimmed or turned copies of them."
+)
 
 
 def seen_by(run: RunDir) -> seen.Seen:
-    if run.has_arrays("seen"):
-        return run.arrays("seen", seen.Seen)
+    known = run.arrays("seen", seen.Seen) if run.has_arrays("seen") else None
+    if known and (known.has_prints or run.manifest()["simulated"]):
+        return known
     split = pd.DataFrame(run.split())
-    return seen.from_names(split[split["part"] != "test"])
+    named = seen.from_names(split[split["part"] != "test"])
+    # The first release recorded no subfolder as a vessel.
+    return known._replace(groups=np.union1d(known.groups, named.groups)) if known else named
 
 
-def _data_settings(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> DataSettings:
+def _with_prints(
+    known: seen.Seen, run: RunDir, medium: str, reading: Mapping[str, Any]
+) -> seen.Seen:
+    """A run of the first release lacks prints. They are taken from its files, if those remain."""
+    if not known.has_prints:
+        with contextlib.suppress(UatrError):
+            builder = sources.inventory(_data_settings(run.config()["data"], {}), medium, **reading)
+            contents, names = set(known.contents), set(known.sources)
+            used = [
+                entry
+                for entry in builder.entries
+                if entry.facts.digest in contents or entry.recording.source in names
+            ]
+            return seen.with_prints(known, used, builder.catalog.noun)
+    return known
+
+
+def _data_settings(trained: Mapping[str, Any], changes: Mapping[str, Any]) -> DataSettings:
     if fixed := changes.keys() & {"clip_s", *SPLIT_KEYS}:
         raise UatrError(
             f"data.{min(fixed)} cannot be set here. A run scores its own test part, or the whole "
             "of another dataset, in clips of the length that it was trained on."
         )
-    if changes.get("name", stored["name"]) != stored["name"]:
-        stored = {key: stored[key] for key in _READING}
-    stored = {**stored, "download": "earlier" if stored.get("download") else False}
+    if changes.get("name", trained["name"]) != trained["name"]:
+        trained = {key: trained[key] for key in _READING}
+    trained = {**trained, "download": "earlier" if trained.get("download") else False}
     # Nested settings, such as the fleet's, change key by key.
     nested = {
-        key: stored.get(key, {}) | own for key, own in changes.items() if isinstance(own, dict)
+        key: trained.get(key, {}) | own for key, own in changes.items() if isinstance(own, dict)
     }
-    return validate(DataSettings, {**stored, **changes, **nested}, "config.data")
+    return validate(DataSettings, {**trained, **changes, **nested}, "config.data")
 
 
 def evaluate(run: RunDir, predictor: Predictor, changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,31 +81,29 @@ def evaluate(run: RunDir, predictor: Predictor, changes: Mapping[str, Any]) -> d
         assert isinstance(predictor, ClassifierPredictor)
         reading = predictor.card.reading
     source = sources.load(data, predictor.medium, **reading)
-    own = source.fingerprint == run.manifest()["data_fingerprint"]
+    earlier = stored.Stored(run.manifest(), run.split())
+    own = stored.is_own_data(source, earlier)
     if not own and not changes:
         raise UatrError(
             f"The files in {data.path} have changed since the run, so its test part is lost. "
             f"To score them all as another dataset: --config.data.path={data.path}"
         )
-    table = source.examples
+    known, scope = seen_by(run), dict[str, Any]()
     if own:
-        tested = {
-            (row["source"], round(float(row["start_s"]), 3))
-            for row in run.split()
-            if row["part"] == "test"
-        }
-        places = zip(table["source"].str.strip(), table["start_s"].tolist(), strict=True)
-        table = table[[(name, round(start_s, 3)) in tested for name, start_s in places]]
-    # The split has already kept look-alikes apart, as far as it could.
-    overlap = seen.overlap(seen_by(run), source, table, look_alikes=not own)
+        split = stored.restore_split(source, _data_settings(run.config()["data"], {}), earlier)
+        table = split.table.loc[split.rows("test")]
+        scope = {"scope": f"its own test part. {split.protocol}", **split.leakage.as_result()}
+    else:
+        table, known = source.examples, _with_prints(known, run, predictor.medium, reading)
+        scope["scope"] = "the whole dataset." + _UNSEARCHED * (not known.has_prints)
+    # In its own data the groups hold the look-alikes, and the protocol counts any that they do not.
+    overlap = seen.overlap(known, source, table, look_alikes=not own)
     score = _detections if isinstance(predictor, DetectorPredictor) else _classifications
     scores, rest = score(predictor, source, table, (overlap == "").to_numpy())  # type: ignore[arg-type]
     return {
         "dataset": source.name,
         "simulated": source.simulated,
-        "scope": f"its own test part. {run.finished()['protocol']}"
-        if own
-        else "the whole dataset.",
+        **scope,
         "example": source.example,
         "overlap": overlap[overlap != ""].value_counts().to_dict(),
         "classes": predictor.classes,
@@ -155,7 +178,8 @@ def describe(result: Mapping[str, Any]) -> str:
         line(result["test"]),
     ]
     lines += [
-        f"  {name}: F1 {own['f1']:.3f}" for name, own in result["test"].get("per_class", {}).items()
+        f"  {name}: " + (f"F1 {own['f1']:.3f}" if own.get("support", 1) else "not in these data")
+        for name, own in result["test"].get("per_class", {}).items()
     ]
     for name, own in result.get("unmatched_classes", {}).items():
         lines.append(

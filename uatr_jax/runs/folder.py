@@ -199,6 +199,9 @@ class RunDir:
             raise UatrError(f"{self.path / name} is not as its run wrote it.")
         return [dict(zip(header, cells, strict=True)) for _, cells in rows]
 
+    def has_split(self) -> bool:
+        return self._has("split.csv") and self._has("manifest.json")
+
     def split(self) -> list[dict[str, str]]:
         columns = [[name] for name in SPLIT_COLUMNS]
         return [row for _, row in tables.read_table(self.path / "split.csv", columns)]
@@ -242,13 +245,16 @@ class RunDir:
         return self._has(f"{name}.npz")
 
     def arrays(self, name: str, kind: Callable[..., Record], part: str = "") -> Record:
-        """Reads back a record, or the one that was under the key `part`."""
+        """Reads back a record, or the one under the key `part`. Fields with defaults may lack."""
         path, prefix = self.path / f"{name}.npz", f"{part}." if part else ""
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                return kind(
-                    *(stored[prefix + field] for field in inspect.signature(kind).parameters)
-                )
+                fields = {
+                    name: stored[prefix + name]
+                    for name, field in inspect.signature(kind).parameters.items()
+                    if prefix + name in stored or field.default is field.empty
+                }
+                return kind(**fields)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise UatrError(f"{path} is damaged: {str(error)[:100]}") from None
 

@@ -9,16 +9,16 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from uatr_jax import frontends
-from uatr_jax.config import DataSettings, Settings
-from uatr_jax.console import count
+from uatr_jax.config import DataSettings, DetectorSettings, Settings
+from uatr_jax.console import count, say
+from uatr_jax.data import leakage, splits
 from uatr_jax.data import source as sources
-from uatr_jax.data import splits
 from uatr_jax.data.features import spread_sample
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError
 from uatr_jax.recipe import resolve
 from uatr_jax.reporting.document import Document, Section, Table
-from uatr_jax.studies import baseline, lists
+from uatr_jax.studies import baseline, lists, twins
 from uatr_jax.studies.finding import Finding
 from uatr_jax.studies.shortcuts import shortcuts
 
@@ -36,8 +36,11 @@ def _copies(source: Source) -> Iterator[Finding]:
     same = files[files.duplicated("content", keep=False)].reset_index().groupby("content")
     distinct, groups = files["content"].nunique(), files["group"].nunique()
     text = f"{count(len(files), source.file)} are {distinct:,} distinct files"
-    near = distinct - groups if source.file == "image" else 0
-    text += f", and {groups:,} once near-copies and given groups are joined." if near else "."
+    near = len(set(source.builder.grouping.groups)) < len(
+        {entry.facts.digest for entry in source.builder.inspected}
+    )
+    joined = "near-copies" if source.file == "image" else "near-copies, pieces"
+    text += f", and {groups:,} once {joined} and given groups are joined." if near else "."
     if len(same):
         text += f" For one, {' = '.join(same['source'].agg(list).iloc[0][:3])}."
     if disputed := int((same["label"].nunique() > 1).sum()):
@@ -48,12 +51,11 @@ def _copies(source: Source) -> Iterator[Finding]:
 
 
 def _sharing(
-    check: str, table: pd.DataFrame, example: str, unit: str, by: str = "group"
-) -> Iterator[Finding]:
+    check: str, table: pd.DataFrame, example: str, unit: str, by: str, doubts: Sequence[str]
+) -> Finding:
     tested = table[table["part"] == "test"]
     if not len(tested) or len(tested) == len(table):
-        yield Finding(check, "problem", "The split needs a test part and a training part.")
-        return
+        return Finding(check, "problem", "The split needs a test part and a training part.")
     learnt = table[table["part"] != "test"]
     names = tested[by].explode()
     known = names.isin(learnt[by].explode())
@@ -69,8 +71,9 @@ def _sharing(
         text += f", most often {names[known].mode()[0]}"
     if met["content"].any():
         text += f". {met['content'].sum():,} come from a file that is on both sides"
-    verdict = "problem" if met["group"].any() else "fine"
-    yield Finding(check, verdict, f"{text}.", {"shared": met["group"].mean()})
+    verdict = "problem" if met["group"].any() else "unverified" if doubts else "fine"
+    text = ". ".join([text, *doubts]) + "."
+    return Finding(check, verdict, text, {"shared": met["group"].mean()})
 
 
 def _few_groups(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
@@ -88,12 +91,7 @@ def _few_groups(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
     )
     verdict = "problem" if groups.min() < ENOUGH_GROUPS else "caution" if len(short) else "fine"
     yield Finding("groups in each class", verdict, text, {"fewest_groups": groups.min()})
-    if unit.startswith("recording") or not source.examples["identified"].all():
-        unknown = (
-            source.examples
-            if unit.startswith("recording")
-            else source.examples.query("~identified")
-        )
+    if source.file != "image" and len(unknown := source.examples.query("~identified")):
         files = count(unknown["source"].nunique(), source.file)
         text = f"The vessel of {files} is not known, so no split can keep it on one side."
         yield Finding("unknown groups", "caution", text)
@@ -103,8 +101,10 @@ def _fall(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
     name, x, model = baseline.plain_features(source, sample.index.to_numpy())
     # As the papers split: even identical files may part.
     loose, strict = (
-        baseline.scores(baseline.cross_validate(model, x, sample, together))[0]
-        for together in (["source", "start_s"], ["group"])
+        baseline.scores(baseline.cross_validate(model, x, sample, together, f"Baseline by {unit}"))[
+            0
+        ]
+        for unit, together in ((source.example, ["source", "start_s"]), (source.unit, ["group"]))
     )
     text = (
         f"{name} has a macro-F1 of {loose['f1']:.3f} (accuracy {loose['accuracy']:.3f}) split by "
@@ -123,29 +123,58 @@ def _fall(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
     )
 
 
-def _findings(source: Source, data: DataSettings, listed: Sequence[Path]) -> Iterator[Finding]:
-    if listed:
-        table, unknown = lists.read_lists(listed, source)
-        yield from _sharing("groups shared in the lists", table, source.file, source.unit, "names")
-        if unknown:
-            text = f"{count(len(unknown), 'name')} match no one file, such as {unknown[0]}."
-            yield Finding("names in the lists", "caution", text)
-    yield from _copies(source)
+def _lists(source: Source, listed: Sequence[Path], doubts: Sequence[str]) -> Iterator[Finding]:
+    table, unknown = lists.read_lists(listed, source)
+    yield _sharing("groups shared in the lists", table, source.file, source.unit, "names", doubts)
+    if unknown:
+        text = f"{count(len(unknown), 'name')} match no one file, such as {unknown[0]}."
+        yield Finding("names in the lists", "caution", text)
+
+
+def _split(
+    source: Source, data: DataSettings, doubts: Sequence[str]
+) -> tuple[pd.DataFrame, Finding]:
+    """The examples with their parts, and what those share."""
+    check = "groups shared between parts"
     try:
         table = splits.make_unchecked(source, data).table
     except UatrError as error:
         if data.split not in splits.KEYS:
             raise
-        table = source.examples.assign(part="train")
-        yield Finding(
-            "groups shared between parts", "problem", str(error).partition("\nTo go on")[0]
-        )
-    else:
-        yield from _sharing("groups shared between parts", table, source.example, source.unit)
+        refusal = str(error).partition("\nTo go on")[0]
+        return source.examples.assign(part="train"), Finding(check, "problem", refusal)
+    return table, _sharing(check, table, source.example, source.unit, "group", doubts)
+
+
+def _class_findings(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
     yield from _few_groups(source, table)
-    sample = source.examples.loc[spread_sample(source.examples.index.to_numpy(), MOST_EXAMPLES)]
-    yield from _fall(source, sample)
-    yield from shortcuts(source, sample)
+    if len(source.classes) > 1:  # A detector's targets may all be of one class.
+        sample = source.examples.loc[spread_sample(source.examples.index.to_numpy(), MOST_EXAMPLES)]
+        say("Auditing: a simple baseline.")
+        yield from _fall(source, sample)
+        say("Auditing: shortcuts.")
+        yield from shortcuts(source, sample)
+
+
+def _load(settings: Settings | DetectorSettings) -> Source:
+    if isinstance(settings, DetectorSettings):
+        return sources.load_checked(
+            settings.data, "image", image_size=baseline.IMAGE_SIZE, scenes=True
+        )
+    frontend = frontends.build(**settings.frontend)
+    if isinstance(frontend, frontends.AudioFrontEnd):
+        return sources.load_checked(settings.data, "audio", **frontend.reading)
+    return sources.load_checked(settings.data, "image", image_size=baseline.IMAGE_SIZE)
+
+
+def _verdict(findings: Sequence[Finding]) -> list[str]:
+    problems = [one.check for one in findings if one.verdict == "problem"]
+    notes = [f"PROBLEM: a score here may mislead. See {'; '.join(problems)}."] if problems else []
+    if any(one.verdict == "unverified" for one in findings):
+        notes.append("Leakage is unverified: groups are unknown or were capped.")
+    return notes or [
+        "These checks found no problem. They cannot see a vessel or scene under two names."
+    ]
 
 
 def audit_dataset(
@@ -153,36 +182,45 @@ def audit_dataset(
     workdir: str | os.PathLike[str],
     split_lists: Sequence[str | os.PathLike[str]] = (),
 ) -> Document:
-    """Writes `audit.html` and `audit.json`. A detector's data are audited as crops."""
+    """Writes `audit.html` and `audit.json`. A detector's classes are audited on its boxes."""
     settings = resolve(config)
     splits.check_choice(settings.data)
     listed = [Path(file).expanduser() for file in split_lists]
     for file in listed:
         lists.read_list(file)  # Refused before the data are prepared.
-    frontend = frontends.build(**settings.frontend) if isinstance(settings, Settings) else None
-    if isinstance(frontend, frontends.AudioFrontEnd):
-        source = sources.load_checked(settings.data, "audio", **frontend.reading)
-    else:
-        source = sources.load_checked(settings.data, "image", image_size=baseline.IMAGE_SIZE)
-    findings = list(_findings(source, settings.data, listed))
+    source = _load(settings)
+    say("Auditing: the split, and twins.")
+    doubts = leakage.doubts(source, source.examples)
+    table, sharing = _split(source, settings.data, doubts)
+    twinned, twins_section = twins.examine(source, table, verified=not doubts)
+    findings = list(_lists(source, listed, doubts)) if listed else []
+    findings += [*_copies(source), sharing, twinned]
+    if not source.has_boxes:
+        findings += _class_findings(source, table)
+    elif source.classes:
+        crops = sources.load(
+            settings.data, "image", image_size=baseline.IMAGE_SIZE, from_scenes=True
+        )
+        parts = crops.examples["source"].map(table.set_index("source")["part"])
+        findings += _class_findings(crops, crops.examples.assign(part=parts))
 
-    problems = [one.check for one in findings if one.verdict == "problem"]
-    verdict = (
-        f"PROBLEM: a score here may mislead. See {'; '.join(problems)}."
-        if problems
-        else "These checks found no problem. They cannot see a vessel or scene under two names."
-    )
     rows = [[one.check, one.verdict, one.text] for one in findings]
     document = Document(
         f"Audit of {'SIMULATED data' if source.simulated else source.name}",
         f"Scores are over {baseline.FOLDS} pooled folds of at most {MOST_EXAMPLES:,} examples.",
         [
-            Section("Findings", [verdict], [Table(["Check", "Verdict", "Finding"], rows, False)]),
+            Section(
+                "Findings",
+                _verdict(findings),
+                [Table(["Check", "Verdict", "Finding"], rows, False)],
+            ),
+            *twins_section,
             Section("Data", source.summary),
         ],
         [
             {"check": one.check, "verdict": one.verdict, "text": one.text}
             | {"figures": {key: float(value) for key, value in one.figures.items()}}
+            | dict(one.details)
             for one in findings
         ],
     )

@@ -41,20 +41,22 @@ def forest() -> ClassifierMixin:
 
 
 def cross_validate(
-    model: ClassifierMixin, x: np.ndarray, table: pd.DataFrame, together: list[str]
+    model: ClassifierMixin, x: np.ndarray, table: pd.DataFrame, together: list[str], title: str
 ) -> pd.DataFrame:
     """`table` with each row `predicted` by a model that saw no row of the same `together`."""
-    units, labels = table.groupby(together).ngroup().to_numpy(), table["label"].to_numpy(str)
+    units = table.groupby(together).ngroup().to_numpy()
+    # As numbers: scikit-learn's class weights fail on names that are digits.
+    classes, labels = np.unique(table["label"].to_numpy(str), return_inverse=True)
     counts = pd.crosstab(units, labels).to_numpy()
     folds = deal(counts, [1] * FOLDS, np.random.default_rng(0))[units]
-    predicted = np.full(len(table), "", object)
-    for fold in np.unique(folds):
+    predicted = np.full(len(table), -1)
+    for fold in progress(title, np.unique(folds), unit="fold"):
         known = labels[folds != fold]
         if len(set(known)) > 1:
             predicted[folds == fold] = model.fit(x[folds != fold], known).predict(x[folds == fold])
         elif len(known):
             predicted[folds == fold] = known[0]
-    return table.assign(predicted=predicted)
+    return table.assign(predicted=np.append(classes, "")[predicted])
 
 
 def scores(predicted: pd.DataFrame) -> tuple[dict[str, float], pd.DataFrame]:

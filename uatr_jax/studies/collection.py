@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,6 +49,16 @@ class Run:
     def tested(self) -> str:
         """Equal for runs that were scored on the same examples."""
         return files.fingerprint(self.scored[["source", "start_s"]].to_numpy().tolist())
+
+    @property
+    def leaks(self) -> bool | None:
+        """None is unverified, which the first release stored as False beside a caveat."""
+        if "near_twins" in self.result or self.result["leaks"]:
+            return self.result["leaks"]
+        said = [self.result.get("protocol", ""), *self.manifest.get("data_summary", ())]
+        caveats = "are not known|is unknown|still resemble|share a (scene|look-alike set)"
+        doubted = re.search(caveats, " ".join(said))
+        return None if doubted and not self.result["simulated"] else False
 
     @property
     def protocol(self) -> str:
@@ -113,6 +124,18 @@ class Variant:
             for key, own in self.draws.items()
             if [run.tested for run in own] == [run.tested for run in other.draws.get(key, ())]
         ]
+
+
+def leakage_of(runs: Sequence[Run]) -> dict[str, Any]:
+    """The worst verdict of `runs`, and the share of near twins where that was measured."""
+    verdicts = {run.leaks for run in runs}
+    measured = [run.result for run in runs if run.result.get("near_twins")]
+    tested = sum(result["parts"]["test"]["examples"] for result in measured)
+    twinned = sum(result["near_twins"]["examples"] for result in measured)
+    return {
+        "leaks": True if True in verdicts else None if None in verdicts else False,
+        "near_twin_share": twinned / tested if tested else None,
+    }
 
 
 def _grouped(runs: Sequence[Run], key: Any) -> list[list[Run]]:

@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
     check: str
     verdict: str
-    """`fine`, `caution` or `problem`."""
+    """`fine`, `caution`, `unverified` or `problem`."""
     text: str
     figures: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """More keys for its row of `audit.json`."""

@@ -9,7 +9,7 @@ from uatr_jax.console import count
 from uatr_jax.data.splits import KEYS
 from uatr_jax.reporting import comparison_figures
 from uatr_jax.reporting.document import Section, Table
-from uatr_jax.studies.collection import Variant
+from uatr_jax.studies.collection import Variant, leakage_of
 from uatr_jax.studies.rows import Row, in_noise, unlike_paper
 
 
@@ -27,8 +27,14 @@ def _notes(variants: Sequence[Variant]) -> Iterator[str]:
     name = result["dataset"] + f" ({data.selection})" * (data.selection != "all")
     groups = count(scored["group"].nunique(), "group")
     yield f"{name}, split {split}. The {run.part} parts hold {examples} of {groups}."
-    if any(one.result["leaks"] for variant in variants for one in variant.runs):
+    leakage = leakage_of([one for variant in variants for one in variant.runs])
+    if leakage["leaks"]:
         yield "LEAKING: groups are in more than one part, so these figures flatter every variant."
+    elif leakage["leaks"] is None:
+        text = "Leakage is unverified: groups are unknown or were capped."
+        if (share := leakage["near_twin_share"]) is not None:
+            text += f" {share:.0%} of the test examples have a near twin in training."
+        yield text
     changed = {
         f"{k}={v}" for one in variants for k, v in one.first.place.get("overrides", {}).items()
     }

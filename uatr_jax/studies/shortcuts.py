@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from uatr_jax.console import count
+from uatr_jax.console import count, progress
 from uatr_jax.data.source import Source
 from uatr_jax.studies import baseline, lists, tallies
 from uatr_jax.studies.finding import Finding
@@ -28,7 +28,9 @@ def _shortcut(
     if (values.nunique() == 1).all():
         yield Finding(f"shortcut: {what}", "fine", f"It is the same for {scope}.")
         return
-    predicted = baseline.cross_validate(baseline.forest(), values.to_numpy(float), table, ["group"])
+    predicted = baseline.cross_validate(
+        baseline.forest(), values.to_numpy(float), table, ["group"], f"Guessing from {what}"
+    )
     (scores, groups), chance = baseline.scores(predicted), 1 / table["label"].nunique()
     text = f"Alone it gives a balanced accuracy of {scores['recall']:.2f}"
     gain, sure = (scores["recall"] - chance) / (1 - chance), False
@@ -88,7 +90,7 @@ def shortcuts(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
             [e.facts.boxes[int(n)] for e, n in zip(own, table["start_s"], strict=True)]
         )
         facts["image size"] = boxes[:, 2:] - boxes[:, :2]
-        facts["level"] = [source.read([row]).mean() for row in table.index]
+        facts["level"] = [source.read([row]).mean() for row in progress("Levels", table.index)]
     for what, values in facts.items():
         yield from _shortcut(what, pd.DataFrame(values), table, scope)
     # A partial copy may hide what a model trained on the whole would learn.

@@ -10,7 +10,7 @@ from uatr_jax.console import progress
 from uatr_jax.errors import UatrError, unknown_choice
 from uatr_jax.reporting.document import Document, Section, Table
 from uatr_jax.runs import RunDir, find_runs
-from uatr_jax.studies.collection import Run, comparisons
+from uatr_jax.studies.collection import Run, comparisons, leakage_of
 from uatr_jax.studies.rows import Row, costs, scores
 from uatr_jax.studies.sections import section
 
@@ -68,8 +68,10 @@ def summarise(
         sections.append(own := section(variants, rows))
         first = variants[0].first
         about = {"table": len(sections), "title": own.title, "part": part}
-        about |= {key: first.result[key] for key in ("dataset", "simulated", "split", "leaks")}
-        numbers += [about | row for row in rows]
+        about |= {key: first.result[key] for key in ("dataset", "simulated", "split")}
+        numbers += [
+            about | leakage_of(one.runs) | row for one, row in zip(variants, rows, strict=True)
+        ]
     if left_out:
         sections.append(Section("Left out", [], [Table(["Run", "Why"], left_out, numeric=False)]))
     timed = ""

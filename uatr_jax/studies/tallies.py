@@ -32,9 +32,9 @@ def total(groups: pd.DataFrame) -> Counts:
 
 
 def by_class(counts: Counts) -> dict[str, np.ndarray]:
-    """NaN for a class that is neither present nor predicted, which the means then skip."""
+    """NaN for a class that is not present, which the means then skip."""
     hits, said, true = np.moveaxis(counts, -2, 0)
-    absent = np.where(said + true > 0, 0, np.nan)
+    absent = np.where(true > 0, 0, np.nan)
     return {
         "precision": hits / np.maximum(said, 1) + absent,
         "recall": hits / np.maximum(true, 1) + absent,

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from uatr_jax import hosts, runtime
 from uatr_jax.config import SPLIT_KEYS, DataSettings, DetectorSettings
 from uatr_jax.console import count, say
-from uatr_jax.data import seen, splits
+from uatr_jax.data import seen, splits, stored
 from uatr_jax.data import source as sources
 from uatr_jax.data.source import Source
 from uatr_jax.errors import bullets
@@ -43,12 +43,17 @@ def run_experiment(
         if isinstance(settings, DetectorSettings)
         else Classification(settings, reuse)
     )
-    source, split = hosts.on_each(lambda: _load_and_split(settings.data, task, reuse))
+    source = hosts.on_each(lambda: _load(settings.data, task, reuse))
+    regrouped = hosts.from_leader(lambda: _if_regrouped(run, source))
+    split = hosts.on_each(lambda: _split(source, settings.data, regrouped))
     hosts.require_same("data", (source.fingerprint, split.fingerprint))
     inherited = task.prepare(source, split, run)
 
     with contextlib.ExitStack() as held:
         described = manifest.describe(task.precision, source, split, stored_config)
+        described["given_fingerprint"] = source.given_fingerprint
+        if regrouped:
+            described["data_fingerprint"] = regrouped.manifest["data_fingerprint"]
         claim = run.claim(stored_config, described)
         if result := hosts.from_leader(lambda: held.enter_context(claim) or run.result()):
             say("This run has already finished.")
@@ -63,7 +68,7 @@ def run_experiment(
             hosts.from_leader(lambda: _finish(run, result))
     tested = count(result["parts"]["test"]["examples"], source.example)
     say(f"{task.headline(result)} on {tested} of {_title(source)}; one run.")
-    say(result["protocol"])
+    say(split.protocol)
     say(f"Report: {run.report}" if hosts.leading() else "Process 0 has the report.")
     return result
 
@@ -72,18 +77,33 @@ def _title(source: Source) -> str:
     return "SIMULATED data, a demonstration" if source.simulated else source.name
 
 
-def _load_and_split(
-    data: DataSettings, task: Classification | Detection, reuse: Reuse
-) -> tuple[Source, splits.Split]:
+def _load(data: DataSettings, task: Classification | Detection, reuse: Reuse) -> Source:
     source = reuse(
         "source",
         (data.model_dump(exclude=SPLIT_KEYS), task.reading),
         lambda: sources.load_checked(data, task.medium, **task.reading),
     )
     say(f"Data: {_title(source)}{bullets(source.summary, most=100)}")
-    split = splits.make(source, data)
+    return source
+
+
+def _if_regrouped(run: RunDir, source: Source) -> stored.Stored | None:
+    """What the run stored, if it began on these very files in other groups."""
+    if not run.has_split() or run.manifest()["data_fingerprint"] == source.fingerprint:
+        return None
+    earlier = stored.Stored(run.manifest(), run.split())
+    return earlier if stored.is_own_data(source, earlier) else None
+
+
+def _split(source: Source, data: DataSettings, regrouped: stored.Stored | None) -> splits.Split:
+    # A split file is read again, so that a changed one is refused.
+    if regrouped and data.split in splits.KEYS:
+        say("These files are grouped otherwise now than when this run began. It keeps its split.")
+        split = stored.restore_split(source, data, regrouped)
+    else:
+        split = splits.make(source, data)
     say(split.protocol + bullets([_describe_part(*item, source) for item in split.sizes().items()]))
-    return source, split
+    return split
 
 
 def _finish(run: RunDir, result: Any) -> None:
@@ -99,7 +119,7 @@ def _describe(kind: str, source: Source, split: splits.Split) -> dict[str, Any]:
         "simulated": source.simulated,
         "split": kind,
         "protocol": split.protocol,
-        "leaks": split.leaks,
+        **split.leakage.as_result(),
         "example": source.example,
         "parts": split.sizes(),
         "classes": source.classes,

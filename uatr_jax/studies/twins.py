@@ -1,0 +1,74 @@
+"""The audit's account of near twins: how many the split parts, their names and pictures."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from tfds_builders.twins import Bond, across
+from uatr_jax import images
+from uatr_jax.console import count
+from uatr_jax.data import leakage
+from uatr_jax.data.source import Source
+from uatr_jax.reporting import twin_figures
+from uatr_jax.reporting.document import Section, Table
+from uatr_jax.studies.finding import Finding
+
+MOST_LISTED, MOST_PICTURED, CLIPS_AVERAGED, PICTURE_SIZE = 20, 6, 12, (160, 160)
+# With more of the test part than this, twins decide too much of the score.
+MOST_SHARE = 0.1
+
+
+def _all_twins(source: Source, table: pd.DataFrame, parted: pd.DataFrame) -> pd.DataFrame:
+    """Each file's closest twin, with the parts of both. Those in `parted` come first."""
+    parts = table.drop_duplicates(["source", "part"]).groupby("source")["part"].agg(" and ".join)
+    entries, found = source.builder.inspected, source.builder.grouping.twins
+    used = np.flatnonzero([entry.recording.source in parts.index for entry in entries])
+    bonded = leakage.name_twins(source, across(found[found["bond"] != Bond.NONE], [used, used]))
+    twins = pd.concat([parted, bonded]).drop_duplicates("source")
+    twins = twins[~pd.DataFrame(np.sort(twins[["source", "twin"]], axis=1)).duplicated().to_numpy()]
+    return twins.assign(part=twins["source"].map(parts), twin_part=twins["twin"].map(parts))
+
+
+def _picture(source: Source, twins: pd.DataFrame) -> Figure:
+    pairs = twins[["source", "twin"]].to_numpy().tolist()
+    names = {name for pair in pairs for name in pair}
+    if source.file == "image":
+        root = source.builder.catalog.root
+        pictures = {
+            name: images.to_unit(images.read_image(root / name).levels(PICTURE_SIZE, None, True))
+            for name in names
+        }
+        return twin_figures.side_by_side(pairs, pictures)
+    examples = source.examples
+    clips = {
+        name: source.read(examples.index[examples["source"] == name][:CLIPS_AVERAGED])
+        for name in names
+    }
+    return twin_figures.spectra(pairs, clips, source.builder.sample_rate)
+
+
+def examine(source: Source, table: pd.DataFrame, verified: bool) -> tuple[Finding, list[Section]]:
+    """`table` has the examples with their parts. There is a section if there are twins."""
+    parted = leakage.twins_in_training(source, table["part"])
+    twinned = table["source"][table["part"] == "test"].isin(parted["source"])
+    twins, share = _all_twins(source, table, parted), twinned.sum() / max(len(twinned), 1)
+    text = leakage.describe_twins(twinned.sum(), len(twinned), source.example)
+    if len(parted):
+        text += ", such as {source} ({kind} of {twin})".format(**parted.iloc[0])
+    verdict = "fine" if verified else "unverified"
+    if len(parted):  # A simulator's look-alikes are drawn independently.
+        verdict = "problem" if share > MOST_SHARE and not source.simulated else "caution"
+    figures = {"examples": twinned.sum(), "share": share}
+    finding = Finding(
+        "near twins", verdict, f"{text}.", figures, {"twins": twins.to_dict("records")}
+    )
+    if not len(twins):
+        return finding, []
+    note = (
+        f"{count(len(twins), 'pair')}, of each {source.file} with its closest twin. Those that the "
+        "split parts come first, and audit.json lists them all."
+    )
+    rows = twins[["source", "part", "twin", "twin_part", "kind"]][:MOST_LISTED].to_numpy().tolist()
+    listing = Table(["File", "Part", "Twin", "Its part", "Found as"], rows, numeric=False)
+    figure = _picture(source, twins[:MOST_PICTURED])
+    return finding, [Section("Near twins", [note], [listing], {"twins": figure})]
