@@ -62,8 +62,11 @@ def _turned_twins(rings: np.ndarray, largest: np.ndarray) -> np.ndarray:
         return [background, turns.mirrored(background)]
 
     images = np.arange(len(rings))
-    pairs, _ = _search_crowds_again(turns.alike_pairs, views, rings, images, largest)
-    likeness = pairs[:, 2] - (pairs[:, 2] > 1 + turns.FAINTLY_ALIKE)
+    pairs, crowds = _search_crowds_again(turns.alike_pairs, views, rings, images, largest)
+    # A fixed sensor's frames may differ only outside the disc, so equal discs prove nothing there.
+    again = pairs[:, 2] > 1 + turns.FAINTLY_ALIKE
+    kept = again | (crowds[pairs[:, 0].astype(int)] < 0)
+    pairs, likeness = pairs[kept], (pairs[:, 2] - again)[kept]
     bonds = np.where(likeness > turns.ALIKE, Bond.CAPPED, Bond.NONE)
     return as_twins(pairs[:, :2].astype(int), 1 + likeness, Kind.TURNED, bonds)
 

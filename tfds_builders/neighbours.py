@@ -73,16 +73,18 @@ def _nearest_rows(found: np.ndarray, distances: np.ndarray, count: int) -> np.nd
 
 
 def candidates(
-    queries: Views, among: Views, count: int, *, same_set: bool
+    queries: Views, among: Views, count: int, *, same_set: bool, most_apart: float = 1.0
 ) -> Int[np.ndarray, "pairs 2"]:
     """Each query with the `count` items that are nearest, in any view of either.
 
+    Those that differ in more than the share `most_apart` of their bits are left out.
     Within one set, each pair comes once, the later item first, and no item is paired with itself.
     """
     index, pairs = Index(among.reshape(-1, among.shape[2])), [np.empty((0, 2), int)]
     for rows in in_blocks(len(queries), "Searching"):
         own = queries[rows]
         found, distances = index.search(own.reshape(-1, own.shape[2]), count + among.shape[1])
+        found[distances > most_apart * 8 * among.shape[2]] = -1
         found = found.reshape(len(own), -1) // among.shape[1]
         if same_set:
             found[found == np.arange(rows.start, rows.stop)[:, None]] = -1

@@ -28,6 +28,8 @@ MOST_RINGS_APART = 6
 # Turned copies of SCTD's images lie above 0.84, and its other pairs thin out towards 0.7.
 ALIKE, FAINTLY_ALIKE = 0.78, 0.7
 NEIGHBOURS = 6
+# The codes of unrelated images differ in half of their bits, give or take 0.025.
+MOST_APART = 0.4
 _AT_ONCE = 64  # As many as stay in the cache.
 
 
@@ -80,6 +82,7 @@ def _likeness(ours: Rings, theirs: Rings) -> Float[np.ndarray, " n"]:
     one, other = fft.rfft2(ours, shape), fft.rfft2(theirs, shape)
     flipped = np.roll(other[:, ::-1], 1, axis=1).conj()
     products = fft.ifft(one.conj()[:, None] * np.stack([other, flipped], 1), axis=2)[:, :, zooms]
+    products[..., -1] /= 2  # The highest harmonic has no partner, which padding would give it.
     sums = 3 * np.abs(fft.irfft(products, 3 * ANGLES)).max((1, 3))  # Every 2.5 degrees.
     return (sums / np.sqrt(energy + 1e-6)).max(1)
 
@@ -88,7 +91,11 @@ def alike_pairs(rings: Rings, among: Rings | None = None) -> Float[np.ndarray, "
     """Rows of `(i, j, likeness)`: each image's closest few among the others, or `among`."""
     theirs, codes = rings if among is None else among, _codes(rings)
     pairs = neighbours.candidates(
-        codes, codes if among is None else _codes(among), NEIGHBOURS, same_set=among is None
+        codes,
+        codes if among is None else _codes(among),
+        NEIGHBOURS,
+        same_set=among is None,
+        most_apart=MOST_APART,
     )
     likeness = np.empty(len(pairs))
     for rows in neighbours.in_blocks(len(pairs), "Comparing", _AT_ONCE):

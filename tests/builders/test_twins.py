@@ -79,7 +79,9 @@ def test_whole_recordings_in_sequence_stay_apart_whatever_their_class_shares(tmp
         write_sound(tmp_path, f"rumble/{number}.wav", rumble("low", 10 + number, 2))
         faded = rumble("high", number, 2) * signal.windows.tukey(2 * RATE)
         write_sound(tmp_path, f"faded/{number}.wav", faded)
-        write_sound(tmp_path, f"click/{number}.wav", signal.unit_impulse(RATE + number, 999) / 2)
+        write_sound(
+            tmp_path, f"click/{number}.wav", np.pad((0.5 + number / 20) ** np.arange(99) / 2, RATE)
+        )
         write_sound(tmp_path, f"silent/{number}.wav", np.zeros(RATE + number))
     assert len(groups_of(load_sounds(tmp_path))) == 7 * 8
 

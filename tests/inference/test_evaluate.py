@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 import uatr_jax
 from tests.support import write_image, write_noise
 from uatr_jax import UatrError, evaluate
+from uatr_jax.inference.evaluation import describe
 
 
 def test_a_run_scores_its_own_test_part_as_training_did_wherever_the_data_are(audio_run, tmp_path):
@@ -39,6 +40,15 @@ def test_another_dataset_is_matched_by_name_and_its_overlap_is_told(
     assert result["without_overlap"]["confusion"] == [[2, 0], [0, 2]]
     assert result["unmatched_classes"]["aaa"]["examples"] == 2
     assert "OVERLAP" in capsys.readouterr().out
+
+
+def test_macro_f1_is_over_the_classes_that_the_data_have(audio_run, tmp_path):
+    for number, hz in enumerate((2510, 2510, 2510, 635)):
+        write_noise(tmp_path / f"high/{number}.wav", 0.5, tone_hz=hz)
+    result = uatr_jax.load(audio_run).evaluate(path=tmp_path)
+    assert result["test"]["confusion"] == [[3, 1], [0, 0]]
+    assert result["test"]["macro_f1"] == pytest.approx(6 / 7)
+    assert "low: not in these data" in describe(result)
 
 
 def test_data_without_a_class_in_common_are_refused(audio_run, tmp_path):

@@ -7,8 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import small_config, texture, write_image, write_noise
+from tests.leaky import load_images, write_pieces, write_turned
+from tests.support import small_config, texture, write_image, write_noise, write_voc
 from uatr_jax import UatrError, audit_dataset, load_config
+from uatr_jax.config import check
+from uatr_jax.data import splits
 from uatr_jax.studies.lists import read_list
 
 
@@ -62,6 +65,47 @@ def test_a_size_shortcut_and_a_split_that_cannot_be_made_are_findings(tmp_path):
     found = audit(config, tmp_path)
     assert found["shortcut: image size"]["verdict"] == "problem"
     assert "rare has 2 scenes" in found["groups shared between parts"]["text"]
+
+
+def test_unknown_vessels_are_unverified_and_twins_are_named_and_shown(tmp_path):
+    origins = write_pieces(tmp_path / "data")
+    found = audit(small_config(tmp_path / "data"), tmp_path)
+    assert found["groups shared between parts"]["verdict"] == "unverified"
+    assert found["near twins"]["verdict"] == "unverified"
+    twins = found["near twins"]["twins"]
+    assert {one[key] for one in twins for key in ("source", "twin")} == origins.keys()
+    assert all(origins[one["source"]] == origins[one["twin"]] for one in twins)
+    page = (tmp_path / "audit.html").read_text()
+    assert all(text in page for text in ("Leakage is unverified", twins[0]["twin"], "<img"))
+
+
+def test_twins_that_a_split_parts_come_first_and_classes_may_be_digits(tmp_path):
+    origins = write_turned(root := tmp_path / "data", scenes=8)
+    for label, digit in ("a0", "b1"):
+        (root / label).rename(root / digit)
+    origins = {str("ab".index(name[0])) + name[1:]: scene for name, scene in origins.items()}
+    overrides = {"data.name": "folder", "data.path": str(root), "data.split": "recording"}
+    config = load_config("configs/sonar_mobilevit.py", overrides)
+    found = audit(config, tmp_path)
+    table = splits.make(load_images(root), check(config).data).table
+    scenes = table["source"].map(origins)
+    parted = scenes[table["part"] == "test"].isin(scenes[table["part"] == "train"])
+    assert found["near twins"]["figures"]["share"] == parted.mean() > 0.1
+    first = found["near twins"]["twins"][0]
+    assert (first["part"], first["twin_part"]) == ("test", "train")
+    assert found["near twins"]["verdict"] == "problem"
+    assert "clip split against grouped" in found
+
+
+def test_a_detectors_frames_are_audited_where_the_set_has_no_crops(tmp_path):
+    frames = tmp_path / "data/watertank-segmentation"
+    for number in range(12):
+        write_image(frames / f"Images/{number}.png", texture(number))
+        write_voc(frames / f"BoxAnnotations/{number}.xml", [("can", 9, 9, 50, 40)][: number % 4])
+    overrides = {"data.name": "marine_debris", "data.path": str(tmp_path / "data")}
+    found = audit(load_config("configs/pso_detector.py", overrides), tmp_path)
+    assert found["duplicates"]["figures"]["files"] == 12
+    assert found["groups in each class"]["figures"]["fewest_groups"] == 9
 
 
 def test_a_list_that_does_not_name_its_part_is_refused(audio_run, tmp_path):

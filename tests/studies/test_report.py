@@ -105,6 +105,18 @@ def test_intervals_count_groups_rather_than_clips_and_differences_are_paired(mad
     assert second["variant"] == "small_cnn (model.width=9)"
 
 
+def test_unverified_runs_are_said_to_be_with_their_twins_pooled(made_up, tmp_path):
+    for seed, twins in enumerate((0, 6)):
+        made_up(f"{seed}", {0}, seed=seed)
+        result = json.loads((path := tmp_path / f"{seed}/result.json").read_text())
+        assert result["parts"]["test"]["examples"] == 12
+        path.write_text(json.dumps(result | {"leaks": None, "near_twins": {"examples": twins}}))
+    [row] = report(tmp_path).to_dict("records")
+    assert (row["leaks"], row["near_twin_share"]) == (None, 0.25)
+    text = (tmp_path / "report/report.md").read_text()
+    assert "unverified: groups are unknown or were capped. 25% of the test examples" in text
+
+
 def test_too_few_groups_have_no_interval_and_other_examples_no_difference(made_up, tmp_path):
     made_up("a", {0}, groups=range(4))
     made_up("b", {5}, groups=range(4, 8), model__width=9)
@@ -182,9 +194,9 @@ def test_multiply_adds_are_the_published_ones():
     )
 
 
-def test_a_class_that_is_absent_from_a_part_is_skipped_as_scikit_learn_does():
+def test_a_class_that_is_absent_from_a_part_is_skipped_even_if_predicted():
     table = pd.DataFrame({"label": list("aabb"), "predicted": list("abbd"), "group": list("pqrs")})
     actual = tallies.scores(tallies.total(tallies.tally(table, list("abcd"))))["f1"]
     assert actual == pytest.approx(
-        metrics.f1_score(table["label"], table["predicted"], average="macro")
+        metrics.f1_score(table["label"], table["predicted"], labels=["a", "b"], average="macro")
     )
