@@ -56,7 +56,7 @@ def test_it_knows_its_vessels_in_another_folder_but_not_once_they_are_regrouped(
     assert parts["low/ship1"] != "test"
     assert uatr_jax.load(run).evaluate(path="later")["overlap"] == {"the same subfolder": 2}
     split = pd.read_csv(run / "split.csv").drop_duplicates("source")
-    split.assign(group="one").drop(columns="start_s").to_csv("tones/regrouped.csv")
+    split.assign(group=range(len(split))).drop(columns="start_s").to_csv("tones/regrouped.csv")
     with pytest.raises(uatr_jax.UatrError, match="whose data differed"):
         uatr_jax.train_and_evaluate(small_config("tones/regrouped.csv"), run)
 

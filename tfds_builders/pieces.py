@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import linalg
 
 from tfds_builders import neighbours
-from tfds_builders.soundprints import BINS, EDGE
+from tfds_builders.soundprints import BIN_HZ, BINS, EDGE, FIRST_BIN, HIGHEST_LINE_DB, STEPS_A_DB
 from tfds_builders.twins import Bond, Grouping, Kind, as_twins, join
 from uatr_jax.console import progress
 
@@ -24,7 +24,7 @@ Pairs = Int[np.ndarray, "pairs 2"]
 Sides = Sequence[Int[np.ndarray, " files"]]
 """Two sets of files. Given them, a search finds only twins with a file in each."""
 
-NEIGHBOURS = 8
+NEIGHBOURS = 16
 # Unrelated landmarks differ in half of their bits, give or take 0.026.
 MOST_BITS_APART = 0.28 * BINS
 # Copies share this much of the shorter one's landmarks, or this many: more than a common jingle.
@@ -36,10 +36,13 @@ NOISE_WINDOWS, EXPECTED_SHARE, BAR_BOUNDS = 14, 0.8, (0.35, 0.6)
 # pieces; and for twins that are only counted.
 IN_SEQUENCE, AMONG_PIECES, FAINT = 0.9, 0.45, 0.8
 MOST_SHAPE_DB, MOST_TONE_HZ = 3.0, 0.25
-# The log-odds that a waveform runs on: enough for adjacent names, and enough with some likeness.
-SURE_SEAM, LIKELY_SEAM = 8, 3
-# That likeness, as a share of the bar: for names in sequence, and for any.
-SEAM_IN_SEQUENCE, SEAM_ANYWHERE = 0.35, 0.6
+# The log-odds that a waveform runs on: enough for adjacent names; for any files of one shape
+# and a little likeness; and with more likeness.
+SURE_SEAM, CLEAR_SEAM, LIKELY_SEAM = 8, 6, 3
+# Those two, as shares of the bar. Names in sequence need only the first.
+A_LITTLE_ALIKE, MORE_ALIKE = 0.35, 0.6
+# A spectrum smoother than this, such as a click's, has no lines to compare.
+FAINTEST_LINES_DB = 0.2
 # With fewer files than this, a class's median says nothing of the class.
 FEWEST_FOR_TRAITS = 5
 # Likeness alone may gather this share of a class, and no more files than this.
@@ -107,16 +110,22 @@ def _adjacent(sounds: Sounds) -> tuple[Pairs, Bool[np.ndarray, " pairs"]]:
 
 def _own_traits(sounds: Sounds) -> tuple[Float[np.ndarray, "files bins"], np.ndarray]:
     """Each file's lines, at unit length, and its tone, without what most of its class has."""
-    lines, tones = sounds.prints["lines"].astype(np.float32), sounds.prints["tone_hz"].copy()
+    lines = sounds.prints["lines"] / np.float32(STEPS_A_DB)
+    tones = sounds.prints["tone_hz"].copy()
     for members in pd.Series(sounds.labels).groupby(sounds.labels).indices.values():
+        own = np.nan_to_num(tones[members])
+        common = np.abs(own - np.median(own)) < MOST_TONE_HZ
+        common &= common.mean() > 0.5
         if len(members) >= FEWEST_FOR_TRAITS:
             low, middle = np.quantile(lines[members], [0.15, 0.5], axis=0)
             lines[members] -= np.where(low > 0, middle, 0)
-        common = np.abs(tones[members] - np.median(np.nan_to_num(tones[members]))) < MOST_TONE_HZ
-        if common.mean() > 0.5:
-            tones[members[common]] = np.nan
+            # Of several tones that a class shares, chance decides which is a file's strongest.
+            bins = (own / BIN_HZ - FIRST_BIN).round().clip(min=0).astype(int)
+            common |= middle[bins] >= HIGHEST_LINE_DB / 2
+        tones[members[common]] = np.nan
     lines -= lines.mean(1, keepdims=True)
-    return lines / np.maximum(np.linalg.norm(lines, axis=1, keepdims=True), 1e-6), tones
+    lengths = np.linalg.norm(lines, axis=1, keepdims=True)
+    return lines / np.maximum(lengths, FAINTEST_LINES_DB * BINS**0.5), tones
 
 
 def _runs_on(before: np.ndarray, heads: Float[np.ndarray, "n edge"]) -> Float[np.ndarray, " n"]:
@@ -184,19 +193,20 @@ def _pieces(sounds: Sounds, sides: Sides | None) -> np.ndarray:
     same_tone = np.ptp(tones[pairs], axis=1) < MOST_TONE_HZ
     identified = sounds.identified[pairs].all(1)
     # Two vessels that were named as different are overruled only by a seam and lines together.
-    may_run_on = adjacent & same_shape & (~identified | (likeness > SEAM_IN_SEQUENCE))
+    may_run_on = adjacent & same_shape & (~identified | (likeness > A_LITTLE_ALIKE))
     likeness[identified], same_tone[identified] = 0, False
-    seams, tried = np.zeros(len(pairs)), in_sequence | may_run_on | (likeness > SEAM_ANYWHERE)
+    seams, tried = np.zeros(len(pairs)), in_sequence | may_run_on | (likeness > A_LITTLE_ALIKE)
     seams[tried] = _seams(sounds.prints, pairs[tried])
 
     follows = in_sequence & same_shape & (same_tone | (likeness > IN_SEQUENCE))
-    follows |= in_sequence & (seams > LIKELY_SEAM) & (likeness > SEAM_IN_SEQUENCE)
+    follows |= in_sequence & (seams > LIKELY_SEAM) & (likeness > A_LITTLE_ALIKE)
     follows |= may_run_on & (seams > SURE_SEAM)
     by_class = pd.Series(follows[in_sequence]).groupby(sounds.labels[pairs[in_sequence, 0]])
     mostly_pieces = by_class.transform("mean").to_numpy(float) > 0.5
     follows[in_sequence] |= mostly_pieces & (likeness[in_sequence] > AMONG_PIECES)
 
-    runs_on = (seams > LIKELY_SEAM) & (likeness > SEAM_ANYWHERE)
+    runs_on = (seams > LIKELY_SEAM) & (likeness > MORE_ALIKE)
+    runs_on |= (seams > CLEAR_SEAM) & same_shape & (likeness > A_LITTLE_ALIKE)
     joined = runs_on | (same_shape & (likeness > 1))
     bonds = np.select([follows, joined], [Bond.FIRM, Bond.CAPPED], Bond.NONE)
     twins = as_twins(pairs, likeness, np.where(follows | runs_on, Kind.PIECE, Kind.SIMILAR), bonds)

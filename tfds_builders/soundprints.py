@@ -72,13 +72,14 @@ def _describe_spectrum(power: Float[np.ndarray, " bins"], record: np.ndarray) ->
     levels = 10 * np.log10(power[FIRST_BIN : FIRST_BIN + BINS] + 1e-30)
     bands = levels.reshape(BANDS, -1).mean(1)
     record["shape_db"] = bands - bands.mean()
-    lines = levels - ndimage.median_filter(levels, FLOOR_BINS)
-    record["tone_hz"], peak = np.nan, 1 + lines[1:-1].argmax()
+    lines = levels - ndimage.median_filter(levels, FLOOR_BINS, mode="nearest")
+    # The lowest bins hold the mooring's and the flow's own peaks, which are no ship's.
+    record["tone_hz"], peak = np.nan, SKIRT_BINS + lines[SKIRT_BINS:-1].argmax()
     if lines[peak] > TONE_DB:
         below, top, above = levels[peak - 1 : peak + 2]
         between = (above - below) / max(2 * (2 * top - below - above), 1e-6)  # A parabola's top.
         record["tone_hz"] = BIN_HZ * (FIRST_BIN + peak + np.clip(between, -1, 1))
-        lines[max(peak - SKIRT_BINS, 0) : peak + SKIRT_BINS + 1] = 0
+        lines[peak - SKIRT_BINS : peak + SKIRT_BINS + 1] = 0
     record["lines"] = (STEPS_A_DB * lines.clip(-HIGHEST_LINE_DB, HIGHEST_LINE_DB)).round()
 
 

@@ -74,7 +74,7 @@ def _codes(rings: Rings) -> neighbours.Views:
 def _likeness(ours: Rings, theirs: Rings) -> Float[np.ndarray, " n"]:
     """The largest correlation of each pair over turns, zooms, a flip and an inverted palette."""
     zooms = np.arange(-MOST_RINGS_APART, MOST_RINGS_APART + 1)
-    shared = np.stack([np.eye(RINGS, k=zoom, dtype=np.float32) for zoom in zooms], axis=-1)
+    shared = np.stack([np.eye(RINGS, k=int(zoom), dtype=np.float32) for zoom in zooms], axis=-1)
     ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
     energy = (np.square(ours).sum(2) @ shared.sum(1)) * (np.square(theirs).sum(2) @ shared.sum(0))
     # Padded, so that no ring wraps round to meet another.

@@ -38,6 +38,7 @@ class Kind(enum.IntEnum):
         ]
 
 
+# `likeness` only ranks the pairs of one medium: it is not on one scale for every kind.
 TWIN = np.dtype(
     [("one", "i4"), ("other", "i4"), ("likeness", "f8"), ("kind", "u1"), ("bond", "u1")]
 )
@@ -106,6 +107,6 @@ def cached(key: Sequence[Any], search: Callable[[], Grouping]) -> Grouping:
             return Grouping(**stored)
     except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):
         found = search()
-    with files.replacing(memo) as partial, partial.open("wb") as file:
-        np.savez(file, **vars(found))
+    with files.replacing(memo) as partial, partial.open("wb") as written:
+        np.savez(written, **vars(found))
     return found

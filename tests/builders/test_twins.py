@@ -105,6 +105,13 @@ def test_any_length_has_a_print_whose_ends_do_not_depend_on_the_blocks(samples, 
         np.testing.assert_array_equal(whole[field], in_blocks[field])
 
 
+def test_files_with_no_sound_at_all_have_no_twins(tmp_path):
+    for number in range(2):
+        write_sound(tmp_path, f"a/{number}.wav", np.zeros(RATE + number))
+    builder = Folder(path=tmp_path, clip_s=1)
+    assert not len(builder.twins_across({"a/0.wav"}, {"a/1.wav"}))
+
+
 def test_an_excerpt_is_found_late_in_a_long_recording(tmp_path):
     sound = np.random.default_rng(0).normal(0, 0.1, 300 * RATE)
     write_sound(tmp_path, "a/long.wav", sound)

@@ -1,8 +1,9 @@
 """The audit's account of near twins: how many the split parts, their names and pictures."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from tfds_builders.twins import Bond, across
 from uatr_jax import images
@@ -12,6 +13,9 @@ from uatr_jax.data.source import Source
 from uatr_jax.reporting import twin_figures
 from uatr_jax.reporting.document import Section, Table
 from uatr_jax.studies.finding import Finding
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_LISTED, MOST_PICTURED, CLIPS_AVERAGED, PICTURE_SIZE = 20, 6, 12, (160, 160)
 # With more of the test part than this, twins decide too much of the score.
@@ -29,7 +33,7 @@ def _all_twins(source: Source, table: pd.DataFrame, parted: pd.DataFrame) -> pd.
     return twins.assign(part=twins["source"].map(parts), twin_part=twins["twin"].map(parts))
 
 
-def _picture(source: Source, twins: pd.DataFrame) -> Figure:
+def _picture(source: Source, twins: pd.DataFrame) -> "Figure":
     pairs = twins[["source", "twin"]].to_numpy().tolist()
     names = {name for pair in pairs for name in pair}
     if source.file == "image":
