@@ -9,11 +9,13 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tfds_builders import neighbours, pieces, soundprints, twins
-from tfds_builders.catalog import Catalog, Recording
+from tfds_builders.catalog import Catalog, Recording, Span
 from tfds_builders.inventory import Entry, inspect_all
 from tfds_builders.prepared import Prepared
 from uatr_jax import media
 from uatr_jax.config import DataSettings
+from uatr_jax.errors import UatrError
+from uatr_jax.headers import chunks, compressed
 
 
 def sounds_of(entries: Sequence[Entry]) -> pieces.Sounds:
@@ -25,6 +27,11 @@ def sounds_of(entries: Sequence[Entry]) -> pieces.Sounds:
         labels=np.array([entry.recording.label for entry in entries], str),
         identified=np.array([entry.identified for entry in entries], bool),
     )
+
+
+def _spans(entry: Entry) -> tuple[Span, ...]:
+    """A file without times is one span, made too long, so that rounding cuts nothing."""
+    return entry.recording.spans or (Span(0, entry.facts.seconds + 1, entry.recording.label),)
 
 
 class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
@@ -43,30 +50,57 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         self.sample_rate, self.channel = sample_rate, settings.channel
         self.clip_samples = settings.clip_samples(sample_rate)
         self.catalog = self.list_recordings(self.locate(settings), settings)
+        self.catalog.literal = settings.literal
         self.catalog.rename(settings.rename)
         self.entries = []
         for entry in self._group(self._take_inventory(settings.skip_unreadable)):
-            if entry.facts.frames * sample_rate >= self.clip_samples * entry.facts.sample_rate:
-                self.entries.append(entry)
-            else:
+            self._check_spans(entry)
+            usable = [bool(self._starts(entry, span)) for span in _spans(entry)]
+            if not all(usable):
                 reason = f"shorter than one {settings.clip_s:g} s clip (data.clip_s)"
-                self.catalog.left_out[reason].append(entry.recording.source)
-        self.classes = sorted({entry.recording.label for entry in self.entries})
+                self.catalog.left_out[reason] += [entry.recording.source] * usable.count(False)
+            if any(usable):
+                self.entries.append(entry)
+        self.classes = sorted({label for entry in self.entries for label in entry.recording.labels})
         super().__init__(data_dir)
+
+    def _check_spans(self, entry: Entry) -> None:
+        for span in entry.recording.spans:
+            if span.start_s >= entry.facts.seconds:
+                raise UatrError(
+                    f"{entry.recording.source} lasts {entry.facts.seconds:g} s, but is listed "
+                    f"from {span.start_s:g} s. Times must be seconds from the file's own start."
+                )
+
+    def _starts(self, entry: Entry, span: Span, spare: int = 0) -> range:
+        samples = entry.facts.frames * self.sample_rate // entry.facts.sample_rate
+        return span.clip_starts(self.sample_rate, self.clip_samples, samples + spare)
+
+    def places(self, entry: Entry) -> list[tuple[int, str]]:
+        """The first sample and the label of each clip. The last may prove a sample short."""
+        # The resampler rounds a file's length, which may complete one more clip.
+        return [
+            (start, span.label) for span in _spans(entry) for start in self._starts(entry, span, 1)
+        ]
 
     def _contents(self, group_of: Callable[[Entry], Any]) -> Any:
         described = [
             (entry.recording.source, entry.recording.label, group_of(entry), vars(entry.facts))
             for entry in self.entries
         ]
-        return [self.sample_rate, self.clip_samples, described]
+        timed = [entry.recording.spans for entry in self.entries]
+        return [self.sample_rate, self.clip_samples, described] + [timed] * any(timed)
 
     def _take_inventory(self, skip_unreadable: bool) -> list[Entry]:
-        def inspect(path: Path, _: Recording) -> tuple[dict[str, Any], str]:
-            facts = media.inspect_audio(path, self.channel)
-            return vars(facts), soundprints.of_file(path, facts.sample_rate, self.channel)
+        literal = self.catalog.literal
 
-        settings = [self.channel, twins.method_of(soundprints)]
+        def inspect(path: Path, _: Recording) -> tuple[dict[str, Any], str, list[str]]:
+            facts, flags = media.examine_audio(path, self.channel, literal)
+            prints = soundprints.of_file(path, facts.sample_rate, self.channel, literal)
+            return vars(facts), prints, flags
+
+        method = twins.method_of(media, chunks, compressed, soundprints)
+        settings = [self.channel, literal, method]
         return inspect_all(self.catalog, inspect, media.AudioFacts, settings, skip_unreadable)
 
     def _search(self, entries: Sequence[Entry]) -> twins.Grouping:
@@ -91,14 +125,15 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         return self._describe(features, ("audio", "label"))
 
     def _extent(self) -> tuple[np.ndarray, int]:
-        seconds = np.array([entry.facts.seconds for entry in self.entries])
-        return np.maximum(seconds * self.sample_rate // self.clip_samples, 1), 4 * self.clip_samples
+        return np.array([len(self.places(entry)) for entry in self.entries]), 4 * self.clip_samples
 
     def _examples(self, entry: Entry, path: Path) -> Iterator[dict[str, Any]]:
-        label = self.classes.index(entry.recording.label)
-        clips = media.read_clips(path, self.sample_rate, self.clip_samples, self.channel)
-        for number, clip in enumerate(clips):
-            yield {"audio": clip, "label": label, "start_sample": number * self.clip_samples}
+        starts, labels = zip(*self.places(entry), strict=True)
+        literal = self.catalog.literal
+        with media.open_sound(path, self.sample_rate, self.channel, literal=literal) as sound:
+            clips = media.windows_at(sound.blocks, self.clip_samples, starts)
+            for clip, start, label in zip(clips, starts, labels, strict=False):
+                yield {"audio": clip, "label": self.classes.index(label), "start_sample": start}
 
     def _note(self, example: dict[str, Any]) -> float:
         return round(10 * math.log10(np.square(example["audio"]).mean() + 1e-20), 2)

@@ -6,13 +6,11 @@ from tfds_builders import layouts
 from tfds_builders.annotations import annotated_images
 from tfds_builders.catalog import Catalog, Recording, Spellings, group_key, require_files
 from tfds_builders.clips import AudioClips
-from tfds_builders.listing import PATH, read_listing
+from tfds_builders.listing import read_listing
 from tfds_builders.pictures import ImageSet
 from uatr_jax.config import DataSettings
 from uatr_jax.discovery import is_audio, is_image, walk
 from uatr_jax.errors import UatrError
-
-__all__ = ["PATH", "Folder", "ImageFolder"]
 
 
 def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog:
@@ -58,16 +56,10 @@ class Folder(AudioClips):
 
     @classmethod
     def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
-        catalog = Catalog(root if root.is_dir() else root.parent, "recording")
+        catalog = Catalog(root if root.is_dir() else root.parent, "recording", literal=data.literal)
         if root.is_dir():
             return _from_subfolders(root, list(walk(root)), catalog)
-        read_listing(root, catalog)
-        if any(recording.spans for recording in catalog.recordings):
-            raise UatrError(
-                f"{root} gives times within its recordings, and only whole files can be used. "
-                "Cut those stretches into files of their own, or remove the columns."
-            )
-        return catalog
+        return read_listing(root, catalog)
 
 
 class ImageFolder(ImageSet):

@@ -35,12 +35,12 @@ class Entry:
 
 def inspect_all(
     catalog: Catalog,
-    inspect: Callable[[Path, Recording], tuple[dict[str, Any], str]],
+    inspect: Callable[[Path, Recording], tuple[dict[str, Any], str, list[str]]],
     facts: Callable[..., Any],
     settings: Any,
     skip_unreadable: bool,
 ) -> list[Entry]:
-    """The readable files. `inspect` gives a file's facts and prints, kept until it changes."""
+    """The readable files. `inspect` gives their facts, prints and flags, kept until they change."""
     key = files.fingerprint([str(catalog.root.resolve()), settings])
     memo = files.cache_dir("inventories") / f"{key}.json"
     known = memos.recall(memo)
@@ -69,11 +69,12 @@ def inspect_all(
         )
     for source, cause in faults.items():
         catalog.left_out[f"unreadable: {cause}"].append(source)
+    catalog.flagged = {name: own[-1] for name, own in found.items() if name not in faults}
     return [
         Entry(one, facts(**own), stamp, prints)
         for one in listed
         if one.source not in faults
-        for stamp, _, own, prints in [found[one.source]]
+        for stamp, _, own, prints, _ in [found[one.source]]
     ]
 
 

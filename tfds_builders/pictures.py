@@ -3,6 +3,7 @@
 import base64
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders import copies, flips, neighbours, turns, twins
-from tfds_builders.annotations import place_boxes
+from tfds_builders import annotations, copies, flips, neighbours, turns, twins
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, inspect_all
 from tfds_builders.prepared import Prepared
@@ -43,15 +43,19 @@ class Looks(NamedTuple):
     rings: np.ndarray
 
 
-def _inspect(path: Path, recording: Recording) -> tuple[dict[str, Any], str]:
-    picture = images.read_image(path)
-    drawn = place_boxes(path, recording.annotation, picture) if recording.annotation else []
+def _inspect(
+    path: Path, recording: Recording, literal: bool
+) -> tuple[dict[str, Any], str, list[str]]:
+    picture = images.read_image(path, literal)
+    drawn = (
+        annotations.place_boxes(path, recording.annotation, picture) if recording.annotation else []
+    )
     grey = picture.pixels.convert("F")
     signatures = [turns.signature(grey), flips.signature(flips.without_blank_corners(grey))]
     signatures += [flips.signature(grey, box) for box in drawn]
     boxes = drawn if recording.annotation else [[0.0, 0.0, *map(float, picture.size)]]
     encoded = base64.b64encode(b"".join(one.tobytes() for one in signatures)).decode()
-    return vars(ImageFacts(*picture.size, picture.digest, boxes)), encoded
+    return vars(ImageFacts(*picture.size, picture.digest, boxes)), encoded, []
 
 
 def looks_of(entries: Sequence[Entry]) -> Looks:
@@ -81,11 +85,11 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
     """
 
     @classmethod
-    def list_images(cls, root: Path, scenes: bool) -> Catalog:
+    def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
         raise NotImplementedError
 
     def _list(self, data: DataSettings) -> Catalog:
-        return self.list_images(self.locate(data), self.scenes or self.from_scenes)
+        return self.list_images(self.locate(data), self.scenes or self.from_scenes, data.literal)
 
     def __init__(
         self,
@@ -105,10 +109,12 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         )
         self.example, self.from_scenes = "image" if scenes else "crop", from_scenes
         self.catalog = self._list(settings)
+        self.catalog.literal = settings.literal
         self.catalog.rename(settings.rename)
         self._check_catalog()
-        method = twins.method_of(flips, turns)
-        entries = inspect_all(self.catalog, _inspect, ImageFacts, method, settings.skip_unreadable)
+        method = [settings.literal, twins.method_of(images, annotations, flips, turns)]
+        inspect = functools.partial(_inspect, literal=settings.literal)
+        entries = inspect_all(self.catalog, inspect, ImageFacts, method, settings.skip_unreadable)
         self.entries = []
         for entry in self._group(entries):
             if scenes or entry.facts.boxes:
@@ -171,7 +177,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         return np.array(counts), 6 * self.image_size[0] * self.image_size[1]
 
     def _examples(self, entry: Entry, path: Path) -> Iterator[dict[str, Any]]:
-        picture, boxes = images.read_image(path), entry.facts.boxes
+        picture, boxes = images.read_image(path, self.catalog.literal), entry.facts.boxes
         targets = [
             {
                 "label": self.classes.index(label),

@@ -89,7 +89,7 @@ class Merged(ImageSet):
             )
         parts = [
             MERGEABLE[name].list_images(
-                self.locate(data.model_copy(update={"path": path})), self.scenes
+                self.locate(data.model_copy(update={"path": path})), self.scenes, data.literal
             )
             for name, path in zip(names, paths, strict=True)
         ]

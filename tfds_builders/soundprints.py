@@ -130,9 +130,9 @@ def take(blocks: Iterable[Samples], sample_rate: int) -> str:
     return base64.b64encode(record.tobytes() + np.vstack(landmarks).tobytes()).decode()
 
 
-def of_file(path: Path, sample_rate: int, channel: int | None) -> str:
+def of_file(path: Path, sample_rate: int, channel: int | None, literal: bool = False) -> str:
     """`sample_rate` is the file's own."""
-    with media.open_sound(path, sample_rate, channel) as sound:
+    with media.open_sound(path, sample_rate, channel, literal=literal) as sound:
         return take(sound.blocks, sample_rate)
 
 

@@ -81,6 +81,8 @@ class DataSettings(Section):
     )
     fleet: FleetSettings = FleetSettings()
     seabed: SeabedSettings = SeabedSettings()
+    literal: bool = Field(default=False, exclude=True)
+    """Takes headers, tables, boxes and pixels at face value. A run's manifest decides this."""
 
     def clip_samples(self, sample_rate: int) -> int:
         return round(self.clip_s * sample_rate)

@@ -2,8 +2,9 @@
 
 import json
 
-from uatr_jax import cli, files
+from uatr_jax import cli
 from uatr_jax.errors import UatrError
+from uatr_jax.outputs import Outputs
 
 
 def main() -> None:
@@ -18,6 +19,7 @@ def main() -> None:
     parser.add_argument(
         "--output", type=cli.path, metavar="FILE.json", help="write every figure here"
     )
+    parser.add_argument("--overwrite", action="store_true", help="replace even an edited file")
     given, overrides = cli.parse(parser)
     if others := [key for key in overrides if not key.startswith("data.")]:
         raise UatrError(
@@ -32,10 +34,11 @@ def main() -> None:
     model = load(given.run, given.config)
     if given.output:
         model.check_output(given.output, ".json")
+        (folder := Outputs(given.output.parent, given.overwrite)).check(given.output)
     result = model.evaluate(**as_nested(overrides).get("data", {}))
     print(describe(result))
     if given.output:
-        files.write_text(given.output, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
+        folder.write_text(given.output, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
 
 
 if __name__ == "__main__":

@@ -68,9 +68,9 @@ def test_the_summary_says_what_was_found_and_left_out(root):
 def test_the_cache_is_used_until_the_files_change(root, tmp_path, monkeypatch):
     first = load(root)
     with monkeypatch.context() as patch:
-        patch.delattr(media, "read_clips")
+        patch.delattr(media, "windows_at")
         assert load(shutil.copytree(root, tmp_path / "moved")).fingerprint == first.fingerprint
-        patch.delattr(media, "inspect_audio")
+        patch.delattr(media, "examine_audio")
         assert load(root).fingerprint == first.fingerprint
 
     path, before = root / "cargo/a.wav", (root / "cargo/a.wav").stat()
@@ -169,3 +169,28 @@ def test_silent_stretches_are_dropped_on_request_by_each_recordings_own_level(ro
 def test_a_scene_column_does_not_group_recordings(root):
     (root / "list.csv").write_text("path,label,scene\ncargo/a.wav,cargo,harbour\n")
     assert load(root / "list.csv").unit == "recording"
+
+
+def test_times_in_a_table_choose_the_clips_and_their_labels(root):
+    rows = "path,start_s,end_s,label\ntug/d.wav,0.1,0.6,tug\ntug/d.wav,0.6,1.2,ferry\n"
+    (root / "times.csv").write_text(rows + "cargo/a.wav,0,0.2,tug\n")
+    data, (sound, _) = load(root / "times.csv"), soundfile.read(root / "tug/d.wav")
+    assert data.examples[["start_s", "label"]].to_numpy().tolist() == [[0.1, "tug"], [0.6, "ferry"]]
+    clips = sound[800:8800].reshape(2, -1)
+    np.testing.assert_allclose(data.read([0, 1]), clips - clips.mean(1, keepdims=True), atol=1e-6)
+    assert "Left out, shorter than one 0.5 s clip (data.clip_s) (1): cargo/a.wav" in data.summary
+    (root / "times.csv").write_text(rows.replace("0.1,0.6", "0,0.6"))
+    assert load(root / "times.csv").fingerprint != data.fingerprint
+    (root / "times.csv").write_text(rows + "cargo/a.wav,60,65,tug\n")
+    with pytest.raises(UatrError, match=r"lasts 1\.2 s, but is listed from 60 s"):
+        load(root / "times.csv")
+
+
+def test_a_wrong_header_is_flagged_in_every_summary_and_believed_only_literally(root):
+    wav = (root / "tug/d.wav").read_bytes()
+    (root / "tug/d.wav").write_bytes(wav[:40] + RATE.to_bytes(4, "little") + wav[44:])
+    for _ in range(2):
+        data = load(root)
+        assert len(data.examples) == 8
+        assert any(line.startswith("Flagged (1): tug/d.wav (its header") for line in data.summary)
+    assert len(load(root, literal=True).examples) == 7

@@ -126,12 +126,6 @@ def test_what_is_ambiguous_is_refused_with_its_line(listed, lines, message):
         listed(f"path,label,{lines[0]}", *lines[1:])
 
 
-def test_times_are_never_ignored(tmp_path):
-    (tmp_path / "times.csv").write_text("path,start_s,end_s,label\na.wav,5,10,tug\n")
-    with pytest.raises(UatrError, match="gives times within its recordings"):
-        Folder(path=tmp_path / "times.csv")
-
-
 def test_a_literal_reading_takes_cells_as_they_are(listed):
     catalog = listed("path,label,mmsi,start_s", "a.wav,0;1,7,5", "b.wav,0,7.0,5", literal=True)
     read = [(one.label, one.groups, one.spans) for one in catalog.recordings]

@@ -17,6 +17,7 @@ from tests.support import RATE, write_noise
 from uatr_jax import UatrError, cli, files
 from uatr_jax.inference import exporting, scorer
 from uatr_jax.reporting import predictions
+from uatr_jax.reporting.document import Document
 from uatr_jax.runs import RunDir
 
 
@@ -123,3 +124,12 @@ def test_a_picture_of_200_classes_keeps_its_layout(tmp_path):
         unknown_label="unknown",
     )
     assert (tmp_path / "a.png").stat().st_size > 10_000
+
+
+def test_a_report_is_written_again_unless_it_was_edited(tmp_path):
+    for title in ("First", "Second"):
+        Document(title, "", [], []).write(tmp_path, "report", ["md"])
+    (tmp_path / "report.md").write_text(edited := (tmp_path / "report.md").read_text() + "Mine")
+    with pytest.raises(UatrError, match=r"report\.md has been edited"):
+        Document("Third", "", [], []).write(tmp_path, "report", ["md"])
+    assert "Second" in edited == (tmp_path / "report.md").read_text()

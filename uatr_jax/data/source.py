@@ -233,10 +233,9 @@ def _describe_joined(builder: AudioClips) -> list[str]:
 
 def _index(builder: AudioClips) -> pd.DataFrame:
     return pd.DataFrame(
-        _row(entry, clip * builder.clip_samples / builder.sample_rate, entry.recording.label)
-        | {"level_db": level_db}
+        _row(entry, start / builder.sample_rate, label) | {"level_db": level_db}
         for entry, levels in zip(builder.entries, builder.levels_db, strict=True)
-        for clip, level_db in enumerate(levels)
+        for (start, label), level_db in zip(builder.places(entry), levels, strict=False)
     )
 
 
@@ -252,6 +251,8 @@ def _summarise(builder: AudioClips, examples: pd.DataFrame) -> list[str]:
 
     rates = sorted({entry.facts.sample_rate for entry in builder.entries})
     seconds = sum(entry.facts.seconds for entry in builder.entries)
+    timed = any(entry.recording.spans for entry in builder.entries)
+    unused = "outside the listed times, or too short" if timed else "ends shorter than a clip"
     tails_s = seconds - sum(map(len, builder.levels_db)) * clip_s
     return [
         f"{examples['label'].nunique()} classes: {amounts(examples)}",
@@ -259,5 +260,5 @@ def _summarise(builder: AudioClips, examples: pd.DataFrame) -> list[str]:
         f"Recorded at {', '.join(map(str, rates))} Hz; "
         f"{clip_s:g} s clips at {builder.sample_rate} Hz",
         *_describe_joined(builder),
-        *([f"Left out, ends shorter than a clip: {tails_s:,.0f} s in all"] if tails_s >= 1 else []),
+        *([f"Left out, {unused}: {tails_s:,.0f} s in all"] if tails_s >= 1 else []),
     ]

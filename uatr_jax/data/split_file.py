@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfds_builders.folder import PATH
+from tfds_builders.listing import PATH
 from uatr_jax import tables
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError, bullets, unknown_choice
@@ -15,8 +15,8 @@ from uatr_jax.types import PARTS
 SYNONYMS = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
 
 
-def _milliseconds(start_s: str | float) -> int:
-    return round(1000 * float(str(start_s).replace(",", ".")))  # A decimal comma, in some locales.
+def _milliseconds(start_s: float | None) -> int:
+    return -1 if start_s is None else round(1000 * start_s)
 
 
 def read_parts(path: Path, source: Source) -> pd.Series:
@@ -33,6 +33,7 @@ def read_parts(path: Path, source: Source) -> pd.Series:
 
     parts: dict[int, str] = {}
     rows = tables.read_table(path, [("source", *PATH), ("part", "split")], [("start_s",)])
+    mark = tables.decimal_mark(row.get("start_s", "") for _, row in rows)
     for line, row in rows:
         where, name = f"{path}, line {line}", tables.path_key(row["source"])
         part = SYNONYMS.get(row["part"].lower(), row["part"].lower())
@@ -45,11 +46,11 @@ def read_parts(path: Path, source: Source) -> pd.Series:
             )
         try:
             chosen = (
-                [clips[_milliseconds(row["start_s"])]]
+                [clips[_milliseconds(tables.parse_seconds(row["start_s"], mark))]]
                 if row.get("start_s") and not source.has_boxes
                 else clips.values()
             )
-        except (KeyError, ValueError, OverflowError):
+        except (KeyError, OverflowError):
             raise UatrError(f"{where}: no clip of {name} starts at {row['start_s']!r} s.") from None
         for index in chosen:
             if parts.setdefault(index, part) != part:

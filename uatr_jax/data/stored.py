@@ -30,7 +30,7 @@ def _first_release_groups(source: Source) -> dict[str, str]:
 
     def signatures_of(entry: Entry) -> list[np.ndarray]:
         path = source.builder.catalog.root / entry.recording.source
-        grey = images.read_image(path).pixels.convert("F")
+        grey = images.read_image(path, literal=True).pixels.convert("F")
         drawn = entry.facts.boxes if entry.recording.annotation else []
         return [flips.signature(grey, box) for box in [None, *drawn]]
 

@@ -18,7 +18,6 @@ from uatr_jax.inference.findings import (
     Options,
     Predictor,
     cautions,
-    reads_literally,
     rounded,
     unknown_label,
 )
@@ -63,7 +62,7 @@ class ClassifierPredictor(Predictor):
         self.card = card = self.scorer.card
         self.medium, self.classes = card.medium, card.classes
         self.cautions = cautions(card.simulated, card.calibrated)
-        self.unknown_label, self._literal = unknown_label(self.classes), reads_literally(run)
+        self.unknown_label, self._literal = unknown_label(self.classes), run.reads_literally()
         if self.unknown_label != UNKNOWN:
             self.cautions.append(
                 f"This run has a class named {UNKNOWN!r}, so input unlike its training data is "

@@ -15,7 +15,6 @@ from uatr_jax.inference.findings import (
     Options,
     Predictor,
     cautions,
-    reads_literally,
     rounded,
 )
 from uatr_jax.runs import RunDir
@@ -43,7 +42,7 @@ class DetectorPredictor(Predictor):
         runtime.cache_compilations()
         self.detector = run.arrays("detector", Detector)
         self.size: Any = tuple(run.config()["frontend"]["image_size"])
-        self._literal = reads_literally(run)
+        self._literal = run.reads_literally()
         self.namer = BoxNamer(kept) if (kept := run.classifier()) else None
         self.classes = self.namer.classes if self.namer else [UNNAMED]
         self.cautions, self.verdict_columns = cautions(run.finished()["simulated"]), ["boxes"]

@@ -46,7 +46,11 @@ def _with_prints(
     """A run of the first release lacks prints. They are taken from its files, if those remain."""
     if not known.has_prints:
         with contextlib.suppress(UatrError):
-            builder = sources.inventory(_data_settings(run.config()["data"], {}), medium, **reading)
+            builder = sources.inventory(
+                _data_settings(run.config()["data"], {"literal": run.reads_literally()}),
+                medium,
+                **reading,
+            )
             contents, names = set(known.contents), set(known.sources)
             used = [
                 entry
@@ -73,6 +77,19 @@ def _data_settings(trained: Mapping[str, Any], changes: Mapping[str, Any]) -> Da
     return validate(DataSettings, {**trained, **changes, **nested}, "config.data")
 
 
+def _own_literal_source(
+    run: RunDir, data: DataSettings, earlier: stored.Stored, medium: str, reading: Mapping[str, Any]
+) -> sources.Source | None:
+    """A run that read its data literally does so again. Any other data are read as usual."""
+    if not run.reads_literally():
+        return None
+    with contextlib.suppress(UatrError):
+        source = sources.load(data.model_copy(update={"literal": True}), medium, **reading)
+        if stored.is_own_data(source, earlier):
+            return source
+    return None
+
+
 def evaluate(run: RunDir, predictor: Predictor, changes: Mapping[str, Any]) -> dict[str, Any]:
     data = _data_settings(run.config()["data"], changes)
     if isinstance(predictor, DetectorPredictor):
@@ -80,8 +97,10 @@ def evaluate(run: RunDir, predictor: Predictor, changes: Mapping[str, Any]) -> d
     else:
         assert isinstance(predictor, ClassifierPredictor)
         reading = predictor.card.reading
-    source = sources.load(data, predictor.medium, **reading)
     earlier = stored.Stored(run.manifest(), run.split())
+    source = _own_literal_source(run, data, earlier, predictor.medium, reading) or sources.load(
+        data, predictor.medium, **reading
+    )
     own = stored.is_own_data(source, earlier)
     if not own and not changes:
         raise UatrError(

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from uatr_jax.registry import Section
-from uatr_jax.runs import RunDir
 
 UNKNOWN = "unknown"
 
@@ -77,11 +76,6 @@ def unknown_label(classes: Sequence[str]) -> str:
     while label in taken:
         label += " (rejected)"
     return label
-
-
-def reads_literally(run: RunDir) -> bool:
-    """Whether a run learnt from float images as `images.read_image` gives them with `literal`."""
-    return run.manifest().get("literal", False)
 
 
 def rounded(values: np.ndarray, digits: int = 6) -> Any:

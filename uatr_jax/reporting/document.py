@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from uatr_jax import files, tables
 from uatr_jax.console import say
 from uatr_jax.errors import UatrError
+from uatr_jax.outputs import Outputs
 from uatr_jax.reporting.style import TEMPLATES, data_uri, style
 
 _LATEX = {
@@ -109,7 +110,7 @@ class Document:
     def write(
         self, folder: Path, stem: str, kinds: Sequence[str] = ("html", "md", "tex", "csv")
     ) -> None:
-        """Replaces only files that an earlier call wrote, which a hidden list names."""
+        """Replaces only unedited files that an earlier call wrote, which a hidden list names."""
         texts = {f"{stem}.{kind}": text for kind, text in self._texts().items() if kind in kinds}
         pictures = {
             f"{name}-{number}.{kind}": figure
@@ -124,10 +125,20 @@ class Document:
                 f"{folder / foreign[0]} is not from an earlier {stem}, and was left as it is. "
                 "Choose another folder."
             )
+        outputs = Outputs(folder)
+        for path in (folder / name for name in sorted(names) if (folder / name).exists()):
+            if not outputs.knows(path):  # The list alone vouches for it.
+                outputs.record(path)
+            if outputs.is_in_the_way(path):
+                raise UatrError(
+                    f"{path} has been edited, and was left as it is. Move it, or choose another "
+                    "folder."
+                )
         folder.mkdir(parents=True, exist_ok=True)
         files.write_text(listing, "\n".join(sorted(ours | names)))
         for name, text in texts.items():
-            files.write_text(folder / name, text)
+            outputs.write_text(folder / name, text)
         for name, figure in pictures.items():
-            figure.savefig(folder / name, dpi=150)
+            with outputs.writing(folder / name) as partial:
+                figure.savefig(partial, format=Path(name).suffix[1:], dpi=150)
         say(f"Written: {folder / stem}.{{{','.join(kinds)}}}")

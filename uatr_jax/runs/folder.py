@@ -6,7 +6,7 @@ import inspect
 import json
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -120,6 +120,10 @@ class RunDir:
     def manifest(self) -> dict[str, Any]:
         return self._read("manifest.json")
 
+    def reads_literally(self) -> bool:
+        """The first release did, and its manifests do not say so."""
+        return self._has("manifest.json") and self.manifest().get("literal", True)
+
     def update_manifest(self, changes: Mapping[str, Any]) -> None:
         if (updated := self.manifest() | dict(changes)) != self.manifest():
             self._write("manifest.json", updated)
@@ -227,15 +231,22 @@ class RunDir:
     def write_predictions(
         self, part: str, rows: "pd.DataFrame", classes: Sequence[str], scores: np.ndarray
     ) -> None:
-        by_class = dict(
-            zip((f"p_{name}" for name in classes), scores.T.astype(float).round(6), strict=True)
-        )
-        self.write_table(
-            _PREDICTIONS[part], rows[[*SPLIT_COLUMNS[:-1], "predicted"]].assign(**by_class)
+        named = rows[[*SPLIT_COLUMNS[:-1], "predicted"]]
+        by_class = scores.astype(float).round(6).tolist()
+        self.write_rows(
+            _PREDICTIONS[part],
+            [*named, *(f"p_{name}" for name in classes)],
+            (
+                [*row, *own]
+                for row, own in zip(named.itertuples(index=False), by_class, strict=True)
+            ),
         )
 
+    def write_rows(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        tables.write_table(self.path / name, header, rows)
+
     def write_table(self, name: str, table: "pd.DataFrame") -> None:
-        tables.write_table(self.path / name, list(table), table.itertuples(index=False))
+        self.write_rows(name, list(table), table.itertuples(index=False))
 
     def write_arrays(self, name: str, record: Any) -> None:
         with files.replacing(self.path / f"{name}.npz") as partial, partial.open("wb") as file:

@@ -15,7 +15,7 @@ class _Unsaved(contextlib.nullcontext[None]):
 
 
 class Unwritten(RunDir):
-    write_table = write_arrays = staticmethod(_nothing)  # type: ignore[assignment]
+    write_rows = write_arrays = staticmethod(_nothing)  # type: ignore[assignment]
 
     def checkpoints(self) -> Any:
         return _Unsaved()

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from uatr_jax import frontends
 from uatr_jax.console import progress
-from uatr_jax.data.features import CHUNK
+from uatr_jax.data.feature_tables import CHUNK
 from uatr_jax.data.source import Source
 from uatr_jax.data.stratify import deal
 from uatr_jax.studies import tallies

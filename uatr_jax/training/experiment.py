@@ -43,7 +43,8 @@ def run_experiment(
         if isinstance(settings, DetectorSettings)
         else Classification(settings, reuse)
     )
-    source = hosts.on_each(lambda: _load(settings.data, task, reuse))
+    data = settings.data.model_copy(update={"literal": hosts.from_leader(run.reads_literally)})
+    source = hosts.on_each(lambda: _load(data, task, reuse))
     regrouped = hosts.from_leader(lambda: _if_regrouped(run, source))
     split = hosts.on_each(lambda: _split(source, settings.data, regrouped))
     hosts.require_same("data", (source.fingerprint, split.fingerprint))
@@ -51,7 +52,6 @@ def run_experiment(
 
     with contextlib.ExitStack() as held:
         described = manifest.describe(task.precision, source, split, stored_config)
-        described["given_fingerprint"] = source.given_fingerprint
         if regrouped:
             described["data_fingerprint"] = regrouped.manifest["data_fingerprint"]
         claim = run.claim(stored_config, described)
@@ -80,7 +80,7 @@ def _title(source: Source) -> str:
 def _load(data: DataSettings, task: Classification | Detection, reuse: Reuse) -> Source:
     source = reuse(
         "source",
-        (data.model_dump(exclude=SPLIT_KEYS), task.reading),
+        (data.model_dump(exclude=SPLIT_KEYS), data.literal, task.reading),
         lambda: sources.load_checked(data, task.medium, **task.reading),
     )
     say(f"Data: {_title(source)}{bullets(source.summary, most=100)}")
