@@ -16,7 +16,7 @@ from PIL import Image
 
 import uatr_jax
 from benchmarks.measure import OURS, Row, race
-from tfds_builders import copies, seabed
+from tfds_builders import copies, flips, seabed, turns
 from uatr_jax.detection import blobs, cues, fitting
 from uatr_jax.detection.swarm import Swarm
 
@@ -142,11 +142,15 @@ def detector(_: argparse.Namespace) -> Iterator[Row]:
 def near_copies(options: argparse.Namespace) -> Iterator[Row]:
     """From signatures: half of them unrelated, and half the frames of one fixed sensor."""
     for count in (50_000, 4_000)[: options.sizes]:
-        signatures = np.random.default_rng(0).normal(0, 20, (count, copies.SIDE, copies.SIDE))
-        signatures[1::2] = signatures[0] + signatures[1::2] / 3
+        rng = np.random.default_rng(0)
+        signatures = rng.normal(0, 20, (count, flips.SIDE, flips.SIDE))
+        rings = rng.normal(0, 20, (count, turns.RINGS, turns.ANGLES))
+        for own in (signatures, rings):
+            own[1::2] = own[0] + own[1::2] / 3
+        owners, class_sizes = np.arange(count), np.full(count, count)
         start = time.perf_counter()
         found = copies.group_copies(
-            signatures.astype(np.int8), np.arange(count), np.full(count, count)
+            signatures.astype(np.int8), owners, class_sizes, rings.astype(np.int8)
         )
         yield Row(f"Copies among {count:,} images", "search", time.perf_counter() - start, "s")
         yield Row(
