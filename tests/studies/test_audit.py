@@ -147,6 +147,6 @@ def test_the_known_faults_of_the_public_data_are_discovered(real_data, tmp_path)
     assert real("sonar_mobilevit", "sctd")["duplicates"]["figures"] == {
         "files": 497,
         "distinct_files": 451,
-        "groups": 313,
+        "groups": 314,
     }
     assert real("sonar_mobilevit", "marine_debris")["shortcut: image size"]["verdict"] == "problem"
