@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ from uatr_jax.frontends.base import aligned
 from uatr_jax.threads import map_ahead
 
 CHUNK = 64
+# One thread copies about 5 GB a second, and each more holds two more calls on the device.
+READERS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +153,7 @@ class _OffDevice:
 
     def batches(self, calls: list[np.ndarray]) -> Iterator[Array]:
         """Each is read and sent while the call before is running."""
-        sent = map_ahead(self._send, calls, workers=1)
+        sent = map_ahead(self._send, calls, workers=READERS)
         return map(_unpacker(self._layout), sent) if self._layout.packing else sent
 
 
@@ -196,6 +199,9 @@ class FileTable(_OffDevice):
 
     def _take(self, rows: np.ndarray, into: np.ndarray) -> None:
         size = self._layout.row_bytes
+        if sys.platform == "linux":  # Lets the disk fetch together the rows that are not cached.
+            for row in rows.tolist():
+                os.posix_fadvise(self._file.fileno(), row * size, size, os.POSIX_FADV_WILLNEED)
         for row, example in zip(rows.tolist(), into, strict=True):
             os.preadv(self._file.fileno(), [example], row * size)
 
