@@ -55,8 +55,10 @@ def extractor(frontend: FrontEnd, layout: Layout, deterministic: bool = False) -
 
 
 @functools.cache
-def _packer(layout: Layout) -> Any:
-    return layout.packing and jax.jit(layout.packing.pack, out_shardings=layout.by_row)
+def _packer(layout: Layout) -> Callable[[Array], Array]:
+    if layout.packing is None:
+        return lambda features: features
+    return jax.jit(layout.packing.pack, out_shardings=layout.by_row)
 
 
 @functools.cache
@@ -84,29 +86,26 @@ class Features:
             "Features", self._compute(read, chunks, deterministic), total=len(chunks)
         )
         for number, chunk in enumerate(computed):
-            self._table.write(number, _packer(layout)(chunk) if layout.packing else chunk)
+            self._table.write(number, _packer(layout)(chunk))
 
     def _compute(self, read: Reader, chunks: np.ndarray, deterministic: bool) -> Iterator[Array]:
         """Each host reads only the examples that fall to its own devices."""
         sharding, on_cpu = self.layout.by_row, backend.name() == "cpu"
 
         def load(rows: np.ndarray) -> Array:
-            shares = [
-                jax.device_put(
-                    self._on_cpu(read, rows[index]) if on_cpu else read(rows[index]), device
-                )
-                for device, index in sharding.addressable_devices_indices_map(rows.shape).items()
-            ]
+            shares = []
+            for device, index in sharding.addressable_devices_indices_map(rows.shape).items():
+                share = self._on_cpu(read, rows[index]) if on_cpu else read(rows[index])
+                shares.append(jax.device_put(share, device))
             shape = (len(rows), *shares[0].shape[1:])
             return jax.make_array_from_single_device_arrays(shape, sharding, shares)
 
-        for loaded in map_ahead(load, chunks, workers=1):
-            if on_cpu:
-                yield loaded
-            else:  # Waiting keeps the inputs from piling up in the device's queue.
-                yield extractor(self._frontend, self.layout, deterministic)(
-                    loaded
-                ).block_until_ready()
+        loaded = map_ahead(load, chunks, workers=1)
+        if on_cpu:
+            return loaded
+        extract = extractor(self._frontend, self.layout, deterministic)
+        # Waiting keeps the inputs from piling up in the device's queue.
+        return (extract(inputs).block_until_ready() for inputs in loaded)
 
     def _on_cpu(self, read: Reader, rows: np.ndarray) -> Array | np.ndarray:
         """Clips are transformed one by one, so those that only fill up a chunk need not be."""
