@@ -20,6 +20,7 @@ from tests.support import (
     write_tones,
 )
 from uatr_jax import UatrError, train_and_evaluate
+from uatr_jax.data import placement
 from uatr_jax.training import loop
 from uatr_jax.training.trainer import Trainer
 
@@ -112,10 +113,14 @@ def test_how_batches_are_fed_does_not_change_the_weights(data, finished, tmp_pat
 
 
 def test_the_code_for_accelerators_computes_what_the_code_for_cpus_does(
-    data, finished, tmp_path, monkeypatch
+    data, finished, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    # Room for the 0.06 MB of features, but not beside the step.
+    limit = (placement.SPARE_BYTES + 1e6) / (1 - placement.SPARE_SHARE)
+    monkeypatch.setattr(placement, "device_limit", lambda: limit)
     result = train_and_evaluate(small_config(data, train__steps_per_call=None), tmp_path)
+    assert "features are kept in the host's memory" in capsys.readouterr().err
     assert result["test"] == read_json(finished / "result.json")["test"]
     losses = [
         pd.read_json(run / "metrics.jsonl", lines=True)["train_loss"]
