@@ -56,7 +56,7 @@ def accelerator(options: argparse.Namespace) -> Iterator[Row]:
         return
     with_peer = found.platform != "tpu" and importlib.util.find_spec("torch") is not None
     if not with_peer:
-        print("The peer is left out: it needs PyTorch, and a GPU or a CPU.", flush=True)
+        print("The peer is left out: it needs PyTorch, and cannot use a TPU.", flush=True)
     # Each paper's batch is meant for one device.
     one_device = accelerators.share_for(0, found.number) if found.number else {}
     tasks = [

@@ -15,8 +15,8 @@ from uatr_jax.training import parallel
 
 # As a GPU takes BAHTNet's features, and as a CPU does.
 CASES = (("float16", "host", 24), ("float16", "file", 24), ("float32", "file", 1))
-# A CPU also holds what a GPU would: the queued calls of 128 MB, packed and unpacked.
-IN_FLIGHT_GB = 1.5
+# A CPU also holds what a GPU would: up to seven queued calls of 128 MB, packed and unpacked.
+IN_FLIGHT_GB = 2
 
 
 def _feed(clips: np.ndarray, precision: str, place: str, steps_a_call: int) -> Iterator[Row]:
@@ -46,7 +46,8 @@ def _feed(clips: np.ndarray, precision: str, place: str, steps_a_call: int) -> I
             rates.append(DEEPSHIP_CLIPS / (time.perf_counter() - start))
 
     extra = extra_gigabytes(compute_and_feed)
-    yield Row(work, "examples fed a second", np.median(rates), at_least=10_000)
+    yield Row(work, "examples a second, first epoch", rates[0])
+    yield Row(work, "slower of the next two", min(rates[1:]), at_least=10_000)
     yield Row(work, "clips read again in three epochs", sum(reads), at_most=0)
     kept = gigabytes if place == "host" else 0
     yield Row(work, "host memory added", extra, "GB", at_most=kept + IN_FLIGHT_GB)

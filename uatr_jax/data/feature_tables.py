@@ -5,7 +5,6 @@ import functools
 import math
 import os
 import shutil
-import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -199,9 +198,6 @@ class FileTable(_OffDevice):
 
     def _take(self, rows: np.ndarray, into: np.ndarray) -> None:
         size = self._layout.row_bytes
-        if sys.platform == "linux":  # Lets the disk fetch together the rows that are not cached.
-            for row in rows.tolist():
-                os.posix_fadvise(self._file.fileno(), row * size, size, os.POSIX_FADV_WILLNEED)
         for row, example in zip(rows.tolist(), into, strict=True):
             os.preadv(self._file.fileno(), [example], row * size)
 
