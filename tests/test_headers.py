@@ -190,7 +190,7 @@ def test_an_ogg_file_that_is_cut_or_chained_is_flagged(read, subtype):
 def test_a_literal_reading_believes_the_header(tmp_path):
     (path := tmp_path / "a.wav").write_bytes(declaring(encoded(), 2 * RATE))
     soundfile.write(tmp_path / "first second.wav", SOUND[:RATE], RATE)
-    expected = media.inspect_audio(tmp_path / "first second.wav")
+    expected = media.examine_audio(tmp_path / "first second.wav")[0]
     assert media.examine_audio(path, literal=True) == (expected, [])
     path.write_bytes(encoded()[:9000])
     with pytest.raises(FileError, match="truncated"):
@@ -202,6 +202,6 @@ def test_any_damage_to_a_header_gives_sound_or_a_cause(tmp_path, kind, at, damag
     data = encoded(SOUND[:2000], kind)
     (path := tmp_path / "a").write_bytes(data[:at] + damage + data[at + 8 :] * bool(damage))
     try:
-        assert media.inspect_audio(path).frames > 0
+        assert media.examine_audio(path)[0].frames > 0
     except FileError as error:
         assert error.cause

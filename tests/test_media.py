@@ -55,7 +55,7 @@ def test_the_same_sound_in_any_container_is_the_same(tmp_path, name, options):
     plain = write_noise(tmp_path / "plain.wav")
     sound, rate = soundfile.read(plain)
     soundfile.write(tmp_path / name, np.stack([sound, sound], 1), rate, **options)
-    assert media.inspect_audio(tmp_path / name) == media.inspect_audio(plain)
+    assert media.examine_audio(tmp_path / name)[0] == media.examine_audio(plain)[0]
     np.testing.assert_array_equal(clips_of(tmp_path / name), clips_of(plain))
 
 
@@ -90,7 +90,7 @@ def test_channels_are_averaged_unless_one_is_chosen(tmp_path):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, spoil, cause):
     spoil(tmp_path / "bad.wav")
     with pytest.raises(FileError, match=rf"bad\.wav: .*{cause}"):
-        media.inspect_audio(tmp_path / "bad.wav")
+        media.examine_audio(tmp_path / "bad.wav")[0]
 
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 60), st.integers(1, 70))

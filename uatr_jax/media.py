@@ -139,10 +139,6 @@ def examine_audio(
         return AudioFacts(audio.samplerate, frames, digest.hexdigest()[:32]), audio.flags
 
 
-def inspect_audio(path: Path, channel: int | None = None) -> AudioFacts:
-    return examine_audio(path, channel)[0]
-
-
 def _resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Samples]:
     if rate == target:
         yield from blocks
