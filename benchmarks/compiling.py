@@ -15,8 +15,8 @@ import numpy as np
 from benchmarks.cards import H100, T4, Card
 from benchmarks.measure import Row
 from benchmarks.papers import DEEPSHIP_CLIPS, Paper
-from uatr_jax import backend, precision
 from uatr_jax.data import feature_tables, features, placement
+from uatr_jax.ops import platform, precision
 from uatr_jax.training import parallel, trainer
 
 MOST_GRAPHS = {"bahtnet": 5, "cnn_lstm": 1}
@@ -88,7 +88,7 @@ def _on_gpu(name: str, card: Card, number: int = 1) -> Iterator[Row]:
     devices, paper = card.devices(number), Paper.named(name)
     half = precision.native(devices[0])
     work = f"{name}'s step for {number} {card.name}"
-    with backend.tracing_for("gpu", devices), tempfile.TemporaryDirectory() as dump:
+    with platform.tracing_for("gpu", devices), tempfile.TemporaryDirectory() as dump:
         call = _call_shape(paper)
         traced = paper.programs(half)[0].trace(call)
         lowered = traced.lower()
@@ -110,7 +110,7 @@ def _on_gpu(name: str, card: Card, number: int = 1) -> Iterator[Row]:
 
 def _on_tpu(name: str) -> Iterator[Row]:
     paper = Paper.named(name)
-    with backend.tracing_for("tpu"):
+    with platform.tracing_for("tpu"):
         traced = paper.programs("bfloat16")[0].trace(_call_shape(paper))
         text = traced.lower(lowering_platforms=("tpu",)).as_text()
     work = f"{name}'s step, lowered for a TPU"

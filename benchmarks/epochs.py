@@ -11,11 +11,12 @@ import numpy as np
 from benchmarks.measure import OURS, Row, time_steps
 from benchmarks.papers import CLASSES, Paper
 from benchmarks.tasks import Alone
-from uatr_jax import losses, models, precision, runtime
+from uatr_jax import losses, models, runtime
 from uatr_jax.config import OptimizerSettings
 from uatr_jax.data.features import Features, layout_of
 from uatr_jax.frontends import AudioFrontEnd
 from uatr_jax.models.classifier import Classifier
+from uatr_jax.ops import precision
 from uatr_jax.training import optimizers, parallel
 from uatr_jax.training.steps import Programs, Steps
 from uatr_jax.training.trainer import Trainer

@@ -25,8 +25,9 @@ from benchmarks.twins import mgfgnet as mgfgnet_twin
 from benchmarks.twins import mobilevit as mobilevit_twin
 from benchmarks.twins.training import Lion, Objective, cross_entropy, half_precision
 from benchmarks.twins.weights import copy_weights
-from uatr_jax import models, precision
+from uatr_jax import models
 from uatr_jax.config import OptimizerSettings
+from uatr_jax.ops import precision
 from uatr_jax.studies.cost import forward
 
 ON_CPU = jax.default_backend() == "cpu"

@@ -14,8 +14,9 @@ import pytest
 from flax import nnx
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from uatr_jax import UatrError, backend, frontends, load_config, losses, models
+from uatr_jax import UatrError, frontends, load_config, losses, models
 from uatr_jax.config import DataSettings, OptimizerSettings
+from uatr_jax.ops import platform
 from uatr_jax.recipe import resolve
 from uatr_jax.training import optimizers
 from uatr_jax.training.switches import SWITCHES, idle_keys
@@ -59,7 +60,7 @@ def changed(name, options, key):
 
 def program(function, *arguments):
     """The operations and constants on which the outputs depend."""
-    with backend.portable():
+    with platform.portable():
         traced = jax.make_jaxpr(function)(*arguments)
     whole = traced.jaxpr.replace(constvars=[], invars=traced.jaxpr.constvars + traced.jaxpr.invars)
     pruned, used = dce_jaxpr(whole, [True] * len(whole.outvars))

@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from uatr_jax import kernels
+from uatr_jax.ops import cpu
 
 # Not `signature`: where the kernels should run, a failed self-test must fail the tests too.
-needs_kernels = pytest.mark.skipif(
-    not kernels.instruction_set(), reason="needs an x86 CPU with AVX2"
-)
+needs_kernels = pytest.mark.skipif(not cpu.instruction_set(), reason="needs an x86 CPU with AVX2")
 # For programs that take far longer to compile than to run.
 quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
@@ -43,4 +41,4 @@ def assert_close(actual, expected, tolerance=2e-5):
 
 
 def calls_kernels(function, *arguments):
-    return kernels.TARGET in jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()
+    return cpu.TARGET in jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()

@@ -5,8 +5,9 @@ from flax import nnx
 from scipy.special import expit
 
 from tests.models.checks import count_parameters, outputs_for
-from uatr_jax import kernels, models
+from uatr_jax import models
 from uatr_jax.models.layers import dropout
+from uatr_jax.ops import cpu
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,6 @@ def test_its_gradients_are_the_same_on_a_cpu_that_the_kernels_cannot_use(monkeyp
         return nnx.jit(nnx.grad(lambda own: own(x).logits.sum()))(network)
 
     expected = gradients()
-    monkeypatch.setattr(kernels, "signature", lambda: "")
+    monkeypatch.setattr(cpu, "signature", lambda: "")
     for ours, theirs in zip(*map(jax.tree.leaves, (gradients(), expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -6,8 +6,9 @@ import optax
 import pytest
 from flax import nnx
 
-from uatr_jax import backend, files, losses, models
+from uatr_jax import files, losses, models
 from uatr_jax.models.classifier import Classifier
+from uatr_jax.ops import platform
 from uatr_jax.runs.checkpoints import by_name
 from uatr_jax.training import parallel
 from uatr_jax.training.steps import Programs, Steps
@@ -114,7 +115,7 @@ def test_a_network_keeps_its_stored_names_and_takes_bfloat16(name):
     network, x = models.build(name, shape, 3), jax.ShapeDtypeStruct((2, *shape), jax.numpy.bfloat16)
     shapes = {key: leaf.shape for key, leaf in by_name(nnx.state(network)).items()}
     assert files.fingerprint(shapes) == STORED[name]
-    with backend.portable():
+    with platform.portable():
         outputs = nnx.eval_shape(lambda network, x: network(x), network, x)
     assert outputs.logits.dtype == outputs.embedding.dtype == np.float32
     assert outputs.logits.shape == (2, 3)

@@ -15,8 +15,6 @@ from tests.models.checks import (
     noise,
     quick_jit,
 )
-from uatr_jax import backend, kernels
-from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.models import cnn_lstm
 from uatr_jax.models.layers import (
     BatchNorm,
@@ -27,6 +25,8 @@ from uatr_jax.models.layers import (
     lowerings,
     max_pool,
 )
+from uatr_jax.ops import cpu, platform
+from uatr_jax.ops.geometry import Geometry
 
 IMAGES = (3, 5, 4, 6)
 RNGS = nnx.Rngs(0)
@@ -37,7 +37,7 @@ CONV_NORM = ConvNorm(6, 6, 3, activation="silu", rngs=RNGS)
 @pytest.fixture(params=[pytest.param("kernels", marks=needs_kernels), "off"])
 def switch(request, monkeypatch):
     if request.param == "off":
-        monkeypatch.setattr(kernels, "signature", lambda: "")
+        monkeypatch.setattr(cpu, "signature", lambda: "")
     return request.param
 
 
@@ -86,7 +86,7 @@ def plain_attention(query, key):
 
 def plainly(function):
     def run(*operands):
-        with backend.portable():
+        with platform.portable():
             return function(*operands)
 
     return run
@@ -240,7 +240,7 @@ def test_a_first_gradient_runs_in_kernels_alone():
         return jax.vmap(lambda x: nnx.clone(layer)(x))(x).sum()
 
     text = quick_jit(jax.grad(loss, (0, 1))).lower(CONV_NORM, noise(2, *IMAGES)).as_text()
-    assert kernels.TARGET in text and "stablehlo.convolution" not in text
+    assert cpu.TARGET in text and "stablehlo.convolution" not in text
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])

@@ -18,9 +18,6 @@ from tests.models.checks import (
     quick_jit,
     value_and_gradients,
 )
-from uatr_jax import backend, kernels
-from uatr_jax.kernels.geometry import Geometry
-from uatr_jax.kernels.op import Op
 from uatr_jax.models import cnn_lstm
 from uatr_jax.models.layers import (
     BatchNorm,
@@ -33,6 +30,9 @@ from uatr_jax.models.layers import (
     lowerings,
     tile_max,
 )
+from uatr_jax.ops import cpu, platform
+from uatr_jax.ops.geometry import Geometry
+from uatr_jax.ops.op import Op
 from uatr_jax.training import bundling
 
 RNGS = nnx.Rngs(0)
@@ -70,7 +70,7 @@ def test_a_convolution_of_the_wrong_input_raises_laxs_error(
     size, groups, shape, switched_off, monkeypatch
 ):
     if switched_off:
-        monkeypatch.setattr(kernels, "signature", lambda: "")
+        monkeypatch.setattr(cpu, "signature", lambda: "")
     layer = ConvNorm(8, 8 if groups == 8 else 16, size, groups=groups, rngs=RNGS)
 
     def plain(x):
@@ -122,7 +122,7 @@ def test_an_op_that_gives_a_wrong_shape_is_stopped_before_anything_reads_it():
 
 def entry(name):
     """A way into the kernels, and operands that they take."""
-    from uatr_jax.kernels import (
+    from uatr_jax.ops.cpu import (
         attention,
         conv,
         join,
@@ -206,12 +206,12 @@ def test_every_operand_of_every_entry_is_checked(name):
         for slip, resized in slips(shape):
             operands = [*right[:place], slip, *right[place + 1 :]]
             ours = outcome(function, *operands)
-            with backend.portable():
+            with platform.portable():
                 assert ours == outcome(function, *operands), (place, slip)
             raised = isinstance(ours, tuple) and isinstance(ours[0], type)
             still_fits = (resized and place == free) or (name, place) == ("layer_norm", 0)
             if not raised and not still_fits:
-                assert kernels.TARGET not in str(jax.make_jaxpr(function)(*operands)), (place, slip)
+                assert cpu.TARGET not in str(jax.make_jaxpr(function)(*operands)), (place, slip)
 
 
 def with_shortcut(x, plus):
@@ -236,7 +236,7 @@ def with_shortcut(x, plus):
 def test_what_plain_jax_takes_and_a_kernel_cannot_gives_plain_jaxs_result(function, shapes):
     operands = [noise(*shape, seed=n) for n, shape in enumerate(shapes)]
     run = quick_jit(functools.partial(value_and_gradients, function))
-    with backend.portable():
+    with platform.portable():
         expected = run(*operands)
     assert_close(run(*operands), expected)
 

@@ -14,8 +14,9 @@ import pytest
 from llvmlite import binding
 
 from tests.models.checks import assert_close, calls_kernels, needs_kernels, noise
-from uatr_jax import UatrError, kernels
+from uatr_jax import UatrError
 from uatr_jax.models.layers import LayerNorm
+from uatr_jax.ops import cpu
 
 pytestmark = needs_kernels
 
@@ -23,9 +24,9 @@ pytestmark = needs_kernels
 @pytest.fixture
 def as_at_start(monkeypatch):
     """Forgets what the process has chosen, once its kernels have their width."""
-    assert kernels.signature()
+    assert cpu.signature()
     for name in ("signature", "instruction_set"):
-        monkeypatch.setattr(kernels, name, functools.cache(getattr(kernels, name).__wrapped__))
+        monkeypatch.setattr(cpu, name, functools.cache(getattr(kernels, name).__wrapped__))
 
 
 def assert_falls_back(capsys, cause):
@@ -43,7 +44,7 @@ def test_the_switch_caps_the_vectors(value, expected, monkeypatch, capsys, as_at
     features = dict.fromkeys(["avx512f", "avx2", "fma"], True)
     monkeypatch.setattr(binding, "get_host_cpu_features", lambda: features)
     monkeypatch.setenv("UATR_JAX_KERNELS", value)
-    assert kernels.signature() == expected
+    assert cpu.signature() == expected
     assert calls_kernels(LayerNorm(8), noise(4, 8)) == bool(expected)
     assert not capsys.readouterr().err
 
@@ -60,7 +61,7 @@ def test_the_self_test_passes_in_the_middle_of_a_trace(as_at_start, capsys):
 
 
 def test_a_kernel_that_computes_wrongly_is_not_used(monkeypatch, capsys, as_at_start):
-    from uatr_jax.kernels import launch
+    from uatr_jax.ops.cpu import launch
 
     @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
     def idle(frame, task):
@@ -93,7 +94,7 @@ def test_numba_without_its_compiler_takes_the_plain_path(tmp_path):
 
 
 def test_a_target_without_avx2_takes_the_plain_path(monkeypatch, capsys, as_at_start):
-    monkeypatch.setattr("uatr_jax.kernels.simd.TARGET_FEATURES", {"+sse2"})
+    monkeypatch.setattr("uatr_jax.ops.cpu.simd.TARGET_FEATURES", {"+sse2"})
     assert_falls_back(capsys, "without AVX2")
 
 
@@ -126,7 +127,7 @@ def call_frame():
 def test_the_handler_runs_nothing_on_structures_of_unknown_sizes(
     structure, word, value, runs, capsys, as_at_start
 ):
-    from uatr_jax.kernels import launch
+    from uatr_jax.ops.cpu import launch
 
     calls, parts = [], call_frame()
     noting = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(lambda *_: calls.append(1))
@@ -144,7 +145,7 @@ def test_the_handler_runs_nothing_on_structures_of_unknown_sizes(
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """Compiles a function of a small installation as a new process would."""
-    from uatr_jax.kernels.compiling import compiled
+    from uatr_jax.ops.cpu.compiling import compiled
 
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     (source := tmp_path / "loops.py").write_text("def twice(x):\n    return 2 * x\n")
@@ -184,7 +185,7 @@ def test_an_installation_that_cannot_be_written_still_compiles(
 
 
 def test_each_vector_width_has_its_own_place_in_numbas_cache(load, monkeypatch):
-    from uatr_jax.kernels import compiling
+    from uatr_jax.ops.cpu import compiling
 
     monkeypatch.setattr(compiling, "_version", compiling._version.__wrapped__)
     hits = []

@@ -18,8 +18,6 @@ from tests.models.checks import (
     noise,
     value_and_gradients,
 )
-from uatr_jax import backend, kernels
-from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.models import cnn_lstm
 from uatr_jax.models.layers import (
     BatchNorm,
@@ -30,6 +28,8 @@ from uatr_jax.models.layers import (
     max_pool,
     tile_max,
 )
+from uatr_jax.ops import cpu, platform
+from uatr_jax.ops.geometry import Geometry
 from uatr_jax.training import bundling
 
 pytestmark = needs_kernels
@@ -78,9 +78,9 @@ def test_a_convolution_and_its_gradients_equal_xlas(shape, size, stride, dilatio
 
 def assert_as_portable(function, *arguments):
     both = jax.jit(lambda *given: (function(*given), value_and_gradients(function, *given)))
-    assert kernels.TARGET in both.lower(*arguments).as_text()
-    with backend.portable():
-        assert kernels.TARGET not in both.lower(*arguments).as_text()
+    assert cpu.TARGET in both.lower(*arguments).as_text()
+    with platform.portable():
+        assert cpu.TARGET not in both.lower(*arguments).as_text()
         expected = both(*arguments)
     assert_close(both(*arguments), expected)
 

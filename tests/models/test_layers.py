@@ -5,8 +5,8 @@ import pytest
 from flax import nnx
 from scipy.interpolate import BSpline
 
-from uatr_jax import backend
 from uatr_jax.models.layers import KAN, BatchNorm, LayerNorm, box_blur, kan, lowerings, max_pool
+from uatr_jax.ops import platform
 
 
 def normal(*shape, seed=0):
@@ -48,7 +48,7 @@ def test_each_cpu_lowering_equals_xlas_convolution(
 ):
     x, kernel = normal(2, 8, 7, inputs), normal(*size, inputs // groups, outputs, seed=1)
     geometry = lowerings.Geometry(size, stride, dilation, groups)
-    with backend.portable():  # What a processor without our kernels runs.
+    with platform.portable():  # What a processor without our kernels runs.
         ours = lowerings.fastest(geometry, x, kernel, "cpu")
     assert ours is getattr(lowerings, lowering)
 

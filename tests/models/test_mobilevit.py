@@ -4,7 +4,8 @@ import pytest
 from flax import nnx
 
 from tests.models.checks import count_parameters
-from uatr_jax import backend, models
+from uatr_jax import models
+from uatr_jax.ops import platform
 
 
 def build(**options):
@@ -33,7 +34,7 @@ def test_the_improved_network_is_the_size_of_table_6():
     network = build()
     network.eval()
     graph, state = nnx.split(network)
-    with backend.portable():
+    with platform.portable():
         x = np.zeros((1, 224, 224, 3), np.float32)
         traced = jax.make_jaxpr(lambda state: nnx.merge(graph, state)(x))(state)
     assert count_parameters(network) == pytest.approx(2.90e6, rel=0.05)

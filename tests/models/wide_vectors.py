@@ -4,14 +4,14 @@ Without AVX-512, LLVM splits each vector in two. Every tile, plan and mask is th
 kernels; only the instruction that exchanges lanes is another.
 """
 
-from uatr_jax import kernels
+from uatr_jax.ops import cpu
 
-if kernels.instruction_set():
-    kernels.instruction_set = lambda: "avx512f"
+if cpu.instruction_set():
+    cpu.instruction_set = lambda: "avx512f"
 
 
 def pytest_report_header():
-    from uatr_jax.kernels import simd
+    from uatr_jax.ops.cpu import simd
 
     kind = "whole" if "+avx512f" in simd.TARGET_FEATURES else "split"
     return f"kernels: {simd.LANES} lanes, in {kind} vectors"

@@ -11,7 +11,6 @@ from flax import nnx
 from tests.support import assert_same_run, small_overrides, snapshot
 from uatr_jax import (
     UatrError,
-    backend,
     frontends,
     load_config,
     models,
@@ -21,6 +20,7 @@ from uatr_jax import (
 )
 from uatr_jax.config import DetectorSettings
 from uatr_jax.data.features import Features
+from uatr_jax.ops import platform
 from uatr_jax.recipe import resolve
 from uatr_jax.studies.planning import plan
 from uatr_jax.sweeps import load_sweeps
@@ -80,7 +80,7 @@ def test_every_variant_of_every_sweep_builds(config, built):
             if not usual and (key := json.dumps(settings.model)) not in built:
                 built.add(key)
                 network = models.build(input_shape=shape, num_classes=4, **settings.model)
-                with backend.portable():
+                with platform.portable():
                     x = jax.ShapeDtypeStruct((2, *shape), "float32")
                     assert nnx.eval_shape(lambda own, x: own(x), network, x).logits.shape == (2, 4)
 

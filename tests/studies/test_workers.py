@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from uatr_jax import UatrError, accelerators
+from uatr_jax import UatrError
+from uatr_jax.ops import accelerators
 from uatr_jax.studies.workers import default_workers, map_in_workers
 
 

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 import optax
 
-from uatr_jax import UatrError, backend, frontends, losses, models
+from uatr_jax import UatrError, frontends, losses, models
 from uatr_jax.config import AugmentSettings
 from uatr_jax.data.features import Features, layout_of
 from uatr_jax.models.classifier import Classifier
+from uatr_jax.ops import platform
 from uatr_jax.runs.checkpoints import by_name
 from uatr_jax.training import parallel
 from uatr_jax.training.steps import Programs, Steps
@@ -59,7 +60,7 @@ if __name__ == "__main__":
             ]
         ),
     )
-    with backend.tracing_for("gpu"):
+    with platform.tracing_for("gpu"):
         assert not parallel.advice_on_devices(32, (480, 640, 3))
         print(parallel.advice_on_devices(16, (128, 216, 3)) or "", end="")
     try:

@@ -11,9 +11,10 @@ from flax import nnx
 import uatr_jax
 from tests.support import assert_same_run, small_config
 from tests.training.test_experiment import interrupt, spoil_epoch
-from uatr_jax import UatrError, backend, losses, models, precision, runtime, train_and_evaluate
+from uatr_jax import UatrError, losses, models, train_and_evaluate
 from uatr_jax.models.classifier import Classifier, runs_in
 from uatr_jax.models.layers import attention
+from uatr_jax.ops import compiler, platform, precision
 from uatr_jax.training import parallel
 from uatr_jax.training.steps import Programs, Steps, loss_scale
 from uatr_jax.types import Batch, Outputs
@@ -88,15 +89,15 @@ def test_a_t4_predicts_in_float16_only_with_weights_that_were_trained_in_it(monk
 
 def test_gpus_autotune_unless_asked_to_repeat_and_the_users_flags_win(monkeypatch):
     untimed, graphs = "xla_gpu_exclude_nondeterministic_ops", "xla_gpu_enable_command_buffer"
-    assert untimed not in runtime.compiler_options("gpu")
-    assert runtime.compiler_options("gpu", deterministic=True)[untimed]
-    assert "CONVOLUTION" in runtime.compiler_options("gpu")[graphs]
+    assert untimed not in compiler.options("gpu")
+    assert compiler.options("gpu", deterministic=True)[untimed]
+    assert "CONVOLUTION" in compiler.options("gpu")[graphs]
     monkeypatch.setenv("XLA_FLAGS", f"--{graphs}=")
-    assert graphs not in runtime.compiler_options("gpu")
+    assert graphs not in compiler.options("gpu")
 
 
 def test_flaxs_own_layers_compute_in_the_named_precision_and_the_head_in_float32():
-    with backend.portable():
+    with platform.portable():
         traced = steps_of("bfloat16").programs.trace(X.shape)
     work = precision.multiply_adds(traced.jaxpr.jaxpr)
     assert work["float32"] == 3 * 4 * 8 * 2  # The head, and its two gradients.
@@ -104,7 +105,7 @@ def test_flaxs_own_layers_compute_in_the_named_precision_and_the_head_in_float32
 
 
 def test_float32_is_not_rounded_on_an_accelerator_in_either_direction():
-    with backend.tracing_for("tpu"):
+    with platform.tracing_for("tpu"):
         text = steps_of("float32").programs.trace(X.shape).lower().as_text()
     products = [line for line in text.splitlines() if ".convolution" in line or ".dot_" in line]
     assert len(products) == 8
@@ -176,7 +177,7 @@ def test_attention_in_turns_gives_what_it_gives_at_once(monkeypatch):
     query, key, value = np.random.default_rng(0).standard_normal((3, 3, 100, 8), np.float32)
 
     def gradient():
-        with backend.tracing_for("gpu"):
+        with platform.tracing_for("gpu"):
             slope = jax.grad(lambda key: (attention.attend(2, query, key, value) ** 2).sum())
             return str(jax.make_jaxpr(slope)(key)), jax.jit(slope)(key)
 

@@ -17,10 +17,11 @@ from jax import Array, lax
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
-from uatr_jax import files, runtime
+from uatr_jax import files
 from uatr_jax.data.packing import Packing
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.base import aligned
+from uatr_jax.ops import compiler
 from uatr_jax.threads import map_ahead
 
 CHUNK = 64
@@ -91,7 +92,7 @@ def writer(layout: Layout) -> Any:
     mapped = jax.shard_map(
         write, mesh=layout.sharding.mesh, in_specs=(own, own, PartitionSpec()), out_specs=own
     )
-    options = runtime.compiler_options("in place")
+    options = compiler.options("in place")
     return jax.jit(mapped, donate_argnums=0, out_shardings=layout.by_row, compiler_options=options)
 
 

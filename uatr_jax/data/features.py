@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from uatr_jax import backend, runtime
 from uatr_jax.console import progress
 from uatr_jax.data.feature_tables import TABLES, Layout
 from uatr_jax.data.noise import Reader
 from uatr_jax.data.packing import Packing
 from uatr_jax.frontends import FrontEnd
+from uatr_jax.ops import compiler, tuning
 from uatr_jax.threads import map_ahead
 
 SCALING_SAMPLE = 2048
@@ -51,7 +51,7 @@ def extractor(frontend: FrontEnd, layout: Layout, deterministic: bool = False) -
     mapped = jax.shard_map(
         frontend.compact, mesh=layout.by_row.mesh, in_specs=own, out_specs=own, check_vma=False
     )
-    return jax.jit(mapped, compiler_options=runtime.compiler_options(deterministic=deterministic))
+    return jax.jit(mapped, compiler_options=compiler.options(deterministic=deterministic))
 
 
 @functools.cache
@@ -90,7 +90,7 @@ class Features:
 
     def _compute(self, read: Reader, chunks: np.ndarray, deterministic: bool) -> Iterator[Array]:
         """Each host reads only the examples that fall to its own devices."""
-        sharding, on_cpu = self.layout.by_row, backend.name() == "cpu"
+        sharding, on_cpu = self.layout.by_row, tuning.current().clip_by_clip
 
         def load(rows: np.ndarray) -> Array:
             shares = []

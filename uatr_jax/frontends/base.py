@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from pydantic import Field
 
-from uatr_jax import backend, runtime
 from uatr_jax.config import DataSettings, Size
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.level import at_unit_level
+from uatr_jax.ops import compiler, tuning
 from uatr_jax.threads import map_ahead
 
 _AXES = {"audio": ("batch", "samples"), "image": ("batch", "height", "width", "3")}
@@ -71,7 +71,7 @@ class FrontEnd:
         axes = _AXES[self.medium]
         if batch.ndim != len(axes):
             raise UatrError(f"This front end takes [{', '.join(axes)}], not shape {batch.shape}.")
-        if backend.name() != "cpu" or self.medium == "image":
+        if not tuning.current().clip_by_clip or self.medium == "image":
             return _transform_batch(self, batch)
         # On CPU a clip at a time stays in the cache, and XLA shares so little work badly.
         if isinstance(batch, jax.core.Tracer) or len(batch) == 0:
@@ -167,5 +167,5 @@ def _transform_batch(frontend: FrontEnd, waves: Array) -> Array:
 
 @functools.cache
 def _on_one_thread() -> Any:
-    options = runtime.compiler_options("cpu, one thread")
+    options = compiler.options("cpu, one thread")
     return jax.jit(_transform, static_argnums=0, compiler_options=options)

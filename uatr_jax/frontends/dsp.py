@@ -1,27 +1,10 @@
 """Framing, filtering and decibels for one clip."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from uatr_jax import backend
-
-
-def frames(
-    wave: Float[Array, " samples"], length: int, hop: int, lead: int, count: int
-) -> Float[Array, "count length"]:
-    """`count` frames, the first starting `lead` samples early, with zeros outside the clip."""
-    padded = jnp.pad(wave, (lead, max((count - 1) * hop + length - lead - len(wave), 0)))
-    if backend.name() == "portable":  # jax2onnx cannot gather slices that overlap.
-        return jnp.take(padded, hop * jnp.arange(count)[:, None] + jnp.arange(length), mode="clip")
-    return jax.lax.gather(
-        padded,
-        hop * np.arange(count, dtype=np.int32)[:, None],
-        jax.lax.GatherDimensionNumbers((1,), (), (0,)),
-        (length,),
-        mode="promise_in_bounds",
-    )
+from uatr_jax.ops.signal import frames
 
 
 def correlate(

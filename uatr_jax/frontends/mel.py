@@ -9,9 +9,9 @@ import librosa
 import numpy as np
 from jaxtyping import Array, Float
 
-from uatr_jax import backend
 from uatr_jax.errors import UatrError
-from uatr_jax.frontends.dsp import frames
+from uatr_jax.ops import tuning
+from uatr_jax.ops.signal import frames
 
 Map = Float[Array, "bins frames"]
 
@@ -74,7 +74,7 @@ def mel_power(power: Float[Array, "frames f"], bank: MelBank) -> Map:
 def mel_spectrogram(wave: Float[Array, " samples"], bank: MelBank, hop: int) -> Map:
     """On CPU a few frames at a time, so that their spectra never leave the cache."""
     n_fft, count = bank.n_fft, 1 + len(wave) // hop
-    if backend.name() != "cpu":
+    if not tuning.current().clip_by_clip:
         return mel_power(power_spectrum(wave, n_fft, hop), bank)
     span = (FRAMES_AT_ONCE - 1) * hop + n_fft
     spans = frames(wave, span, FRAMES_AT_ONCE * hop, n_fft // 2, -(-count // FRAMES_AT_ONCE))

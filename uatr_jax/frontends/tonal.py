@@ -3,16 +3,15 @@
 import functools
 import itertools
 
-import jax
 import jax.numpy as jnp
 import librosa
 import numpy as np
 from jaxtyping import Array, Float
 
-from uatr_jax import backend
 from uatr_jax.frontends.cqt import constant_q_power
 from uatr_jax.frontends.dsp import decibels
 from uatr_jax.frontends.level import above_rounding
+from uatr_jax.ops.signal import import_compiling, largest
 
 Spectrum = Float[Array, "frames f"]
 
@@ -28,10 +27,6 @@ def _normalised(values: Array, size: Array) -> Array:
 
 @functools.cache
 def _chroma_filters(sample_rate: int, n_fft: int) -> np.ndarray:
-    from uatr_jax.kernels.compiling import (
-        import_compiling,  # Imports Numba, as librosa is about to.
-    )
-
     import_compiling("librosa.util.utils")
     return librosa.filters.chroma(sr=sample_rate, n_fft=n_fft, tuning=0).T
 
@@ -42,19 +37,8 @@ def chroma(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "12 fr
 
 
 def _mean_of_extremes(power: Spectrum, count: int, sign: int) -> Float[Array, " frames"]:
-    """The mean magnitude of each frame's `count` largest bins, or smallest if `sign` is -1.
-
-    On CPU, inserting bin after bin into every frame's ranking is far faster than `lax.top_k`.
-    """
-
-    def insert(ranked: Array, row: Array) -> tuple[Array, None]:
-        above = jnp.pad(ranked[:-1], [(1, 0), (0, 0)], constant_values=jnp.inf)
-        return jnp.maximum(ranked, jnp.minimum(above, row)), None
-
-    if backend.name() == "cpu":
-        ranked, _ = jax.lax.scan(insert, jnp.full((count, len(power)), -jnp.inf), sign * power.T)
-    else:
-        ranked = jax.lax.top_k(sign * power, count)[0].T
+    """The mean magnitude of each frame's `count` largest bins, or smallest if `sign` is -1."""
+    ranked = largest(sign * power, count)
     return jnp.sqrt(jnp.maximum(sign * ranked, 1e-30)).mean(0)
 
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from uatr_jax import backend, files
+from uatr_jax import files, ops
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.card import Card
 from uatr_jax.inference.network import Restored, restore
@@ -35,7 +35,7 @@ def _one_example(restored: Restored) -> Any:
         return scores[0], novelty[0]
 
     shape = tuple(restored.card.input_shape)
-    with backend.portable():
+    with ops.portable():
         replay = jaxpr_as_fun(jax.make_jaxpr(score)(jax.ShapeDtypeStruct(shape, np.float32)))
     model = to_onnx(lambda example: tuple(replay(example)), [shape], opset=OPSET)
     # Or onnxruntime would warn of each constant that is left over.

@@ -17,7 +17,7 @@ from uatr_jax.errors import UatrError
 from uatr_jax.inference.card import Card
 from uatr_jax.media import DIGITAL_SILENCE_DB
 from uatr_jax.models.classifier import Classifier
-from uatr_jax.precision import for_prediction
+from uatr_jax.ops.precision import for_prediction
 from uatr_jax.recipe import REGISTRIES, refuse_edited_parts, resolve
 from uatr_jax.runs import RunDir, earlier
 

@@ -14,21 +14,19 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jax import export
 
-from uatr_jax import files, kernels, runtime
+from uatr_jax import files, ops, runtime
 from uatr_jax.inference.card import Card
+from uatr_jax.ops import compiler, programs, tuning
 from uatr_jax.runs import RunDir
 
-# On CPU a larger batch would fall out of the cache.
-BATCH_SIZES = {"cpu": 8, "accelerator": 64}
 MOST_KEPT = 8
 
 
 def _key(run: RunDir, batch_size: int) -> str:
     package = Path(__file__).parents[1]
     code = [file.read_text(encoding="utf-8") for file in sorted(package.rglob("*.py"))]
-    machine = [sys.prefix, jax.__version__, jax.local_devices()[0].device_kind, kernels.signature()]
+    machine = [sys.prefix, jax.__version__, jax.local_devices()[0].device_kind, ops.signature()]
     return files.fingerprint([run.model_stamp(), batch_size, machine, code])
 
 
@@ -37,14 +35,13 @@ def _build(run: RunDir, batch_size: int) -> bytes:
 
     card, arrays, score = restore(run)
     inputs = jax.ShapeDtypeStruct((batch_size, *card.input_shape), np.float32)
-    ours = export.DisabledSafetyCheck.custom_call(kernels.TARGET)
-    program = export.export(jax.jit(score), disabled_checks=[ours])(arrays, inputs)
+    program, kernels = programs.serialise(score, arrays, inputs)
     np.savez(
         file := io.BytesIO(),
         *arrays,
         card=json.dumps(dataclasses.asdict(card)),
-        kernels=json.dumps(sorted(kernels.in_use)),
-        program=np.frombuffer(program.serialize(), np.uint8),
+        kernels=json.dumps(kernels),
+        program=np.frombuffer(program, np.uint8),
     )
     return file.getvalue()
 
@@ -87,14 +84,15 @@ def _stored(run: RunDir, batch_size: int) -> dict[str, np.ndarray]:
 class Scorer:
     def __init__(self, run: RunDir) -> None:
         runtime.cache_compilations()
-        self.batch_size = BATCH_SIZES["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+        self.batch_size = tuning.current().prediction_batch
         stored = _stored(run, self.batch_size)
         self.card = Card(**json.loads(stored["card"].item()))
-        program = export.deserialize(bytearray(stored["program"]))
+        program = programs.deserialise(
+            stored["program"].tobytes(), json.loads(stored["kernels"].item())
+        )
         self._arrays = jax.device_put([stored[f"arr_{n}"] for n in range(len(stored) - 3)])
-        kernels.register(json.loads(stored["kernels"].item()))
         inputs = jax.ShapeDtypeStruct((self.batch_size, *self.card.input_shape), np.float32)
-        call = jax.jit(program.call, compiler_options=runtime.compiler_options())
+        call = jax.jit(program, compiler_options=compiler.options())
         self._compiled = call.lower(self._arrays, inputs).compile()
 
     def __call__(self, inputs: np.ndarray | list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -9,10 +9,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax import backend
+from uatr_jax import ops
 from uatr_jax.errors import UatrError
 from uatr_jax.models.network import Network
-from uatr_jax.precision import full_float32, multiply_adds
+from uatr_jax.ops.precision import full_float32, multiply_adds
 from uatr_jax.types import Keys, Outputs
 
 # Deviations from the training mean at which float16 cuts its input, to leave the layers room.
@@ -90,7 +90,7 @@ def runs_in(network: Network, shape: tuple[int, ...], precision: str) -> bool:
     model = Classifier(nnx.clone(network), np.zeros(()), np.ones(()), precision)
     model.eval()
     graph, state = nnx.split(model)
-    with backend.portable():
+    with ops.portable():
         traced = jax.make_jaxpr(lambda state, x: nnx.merge(graph, state)(x))(
             state, np.zeros((1, *shape), np.float32)
         )

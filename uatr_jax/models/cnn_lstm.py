@@ -8,13 +8,12 @@ from flax import nnx
 from jaxtyping import Array, Float
 from pydantic import Field
 
-from uatr_jax import backend, kernels
 from uatr_jax.errors import UatrError
-from uatr_jax.kernels import reference
-from uatr_jax.kernels.geometry import Geometry
 from uatr_jax.models.layers import Dense, dropout, lowerings, tile_max
 from uatr_jax.models.layers.parameters import orthogonal
 from uatr_jax.models.network import Network
+from uatr_jax.ops import cpu, platform, reference
+from uatr_jax.ops.geometry import Geometry
 from uatr_jax.types import Keys, Outputs
 
 Activation = Literal["sigmoid", "tanh"]
@@ -27,21 +26,21 @@ MOST_UNROLLED = 24
 
 
 def _convolve_then_pool(x: Array, kernel: Array) -> Array:
-    if backend.name() in ("gpu", "tpu"):
+    if platform.name() in ("gpu", "tpu"):
         # As a product: cuDNN would take the weights' gradient with a window as long as the input.
         length = x.shape[2] - KERNEL + 1
         windows = jnp.concatenate([x[:, :, tap : tap + length] for tap in range(KERNEL)], axis=-1)
         return tile_max(lowerings.matmul(windows, jax.lax.collapse(kernel, 0, 3)), POOL)
     geometry = Geometry((1, KERNEL), padded=False)
     return tile_max(
-        lowerings.fastest(geometry, x, kernel, backend.name())(geometry, x, kernel), POOL
+        lowerings.fastest(geometry, x, kernel, platform.name())(geometry, x, kernel), POOL
     )
 
 
 def _convolve_and_pool(x: Array, kernel: Array) -> Array:
-    if not kernels.usable(x):
+    if not cpu.usable(x):
         return _convolve_then_pool(x, kernel)
-    from uatr_jax.kernels import pooled_conv, pooled_stem
+    from uatr_jax.ops.cpu import pooled_conv, pooled_stem
 
     if x.shape[-1] == 1:
         return pooled_stem.convolve_and_pool(_convolve_then_pool, x, kernel)
@@ -78,12 +77,12 @@ class LSTM(nnx.Module):
         # The state stays in float32: bfloat16 would lose what each step adds to the cell.
         recurrent = self.recurrent[...]
         drives = self.input(x).astype(recurrent.dtype)
-        if kernels.usable(drives):
-            from uatr_jax.kernels import lstm
+        if cpu.usable(drives):
+            from uatr_jax.ops.cpu import lstm
 
             return lstm.last_output(self.tanh, drives, recurrent)
         # A GPU launches each turn of a loop from the host, and a step without loops at once.
-        unroll = MOST_UNROLLED if backend.name() == "gpu" else 1
+        unroll = MOST_UNROLLED if platform.name() == "gpu" else 1
         return reference.last_output(self.tanh, drives, recurrent, unroll)
 
 

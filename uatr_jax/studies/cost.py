@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uatr_jax import backend, models, precision, runtime
+from uatr_jax import models, ops
+from uatr_jax.ops import compiler, precision
 
 TIMINGS = 15
 
@@ -22,13 +23,13 @@ def forward(network: models.Network) -> tuple[Any, Any]:
     def logits(arrays: Any, x: jax.Array) -> jax.Array:
         return nnx.merge(graph, jax.tree.unflatten(structure, arrays))(x).logits
 
-    return jax.jit(logits, compiler_options=runtime.compiler_options()), arrays
+    return jax.jit(logits, compiler_options=compiler.options()), arrays
 
 
 def multiply_adds(network: models.Network, shape: tuple[int, ...]) -> int:
     """Those of convolutions and matrix products, attention's among them."""
     function, arrays = forward(network)
-    with backend.portable():
+    with ops.portable():
         traced = function.trace(arrays, np.zeros((1, *shape), np.float32))
     return precision.multiply_adds(traced.jaxpr.jaxpr).total()
 

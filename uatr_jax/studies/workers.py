@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
-from uatr_jax import accelerators, cli, threads
-from uatr_jax.errors import UatrError
+from uatr_jax import cli, threads
+from uatr_jax.ops import accelerators
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -87,8 +87,7 @@ def map_in_workers(
     """Results as they come. Each worker calls `make_work` once; several work in silence."""
     context, waiting = multiprocessing.get_context("spawn"), list(jobs)
     slots, started = min(slots, len(jobs)), []
-    if slots > 1 and (found := accelerators.find()).platform == "tpu" and slots > found.number:
-        raise UatrError(f"Workers cannot share a TPU chip. Use --workers={found.number} or fewer.")
+    accelerators.check_sharing(slots)
     busy: dict[Any, tuple[int, Any, Job]] = {}
 
     def assign(slot: int, process: Any = None, pipe: Any = None) -> None:

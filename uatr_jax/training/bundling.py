@@ -9,7 +9,7 @@ import jax
 import optax
 from jax import Array
 
-from uatr_jax import kernels
+from uatr_jax.ops import joining
 
 SMALL = 20_000
 
@@ -38,26 +38,25 @@ def update(
     def lines_up(tree: Any) -> bool:
         """Joining would hide a wrong shape, or one that broadcasts."""
         own = jax.tree.leaves(tree)
-        return [x.shape for x in own] == [x.shape for x in leaves] and kernels.usable(*own)
+        return [x.shape for x in own] == [x.shape for x in leaves] and joining.pays(own)
 
     moments = filter(like_params, jax.tree.leaves(state, is_leaf=like_params))
     trees = [params, gradients, *moments]
     if len(shapes) < 2 or not like_params(gradients) or not all(map(lines_up, trees)):
         return step(gradients, state, params)
-    from uatr_jax.kernels.join import join, split
 
     def bundle(tree: Any) -> Any:
         if not like_params(tree):
             return tree
         own = jax.tree.leaves(tree)
         return _Bundle(
-            join([x for x in own if x.size < SMALL]), [x for x in own if x.size >= SMALL]
+            joining.join([x for x in own if x.size < SMALL]), [x for x in own if x.size >= SMALL]
         )
 
     def unbundle(tree: Any) -> Any:
         if not isinstance(tree, _Bundle):
             return tree
-        small, large = iter(split(shapes, tree.small)), iter(tree.large)
+        small, large = iter(joining.split(shapes, tree.small)), iter(tree.large)
         return structure.unflatten([next(small if x.size < SMALL else large) for x in leaves])
 
     stepped = step(*jax.tree.map(bundle, (gradients, state, params), is_leaf=like_params))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uatr_jax import frontends, hosts, kernels, losses, models, precision
+from uatr_jax import frontends, hosts, losses, models, ops
 from uatr_jax.confidence import band, calibration, novelty
 from uatr_jax.config import Settings
 from uatr_jax.console import count, say
@@ -18,6 +18,7 @@ from uatr_jax.data.features import Features, in_rows_of, layout_of, spread_sampl
 from uatr_jax.data.splits import Split
 from uatr_jax.metrics import classification_scores
 from uatr_jax.models.classifier import Classifier, runs_in
+from uatr_jax.ops import precision, tuning
 from uatr_jax.recipe import refuse_edited_parts
 from uatr_jax.runs import RunDir, Samples
 from uatr_jax.training import manifest, optimizers, parallel, start
@@ -38,7 +39,7 @@ class Classification:
     def __init__(self, settings: Settings, reuse: Reuse) -> None:
         """Refuses what it can before any data are read."""
         parallel.check_batch_size(settings.train.batch_size)
-        kernels.signature()  # Reads UATR_JAX_KERNELS.
+        ops.signature()  # Reads UATR_JAX_KERNELS.
         self.settings, self.frontend = settings, frontends.build(**settings.frontend)
         self.inputs = self.frontend.input_shape(settings.data)
         self.shape = self.frontend.output_shape(self.inputs)
@@ -134,7 +135,7 @@ class Classification:
         call = call_shape(layout.shape, train.batch_size, trained, train.steps_per_call)
         reserved = device_bytes(programs.compile(call), call) if placement.device_limit() else 0
         place = hosts.from_leader(lambda: placement.choose(layout, examples, train, reserved))
-        devices = count(jax.device_count(), jax.default_backend().upper())
+        devices = count(jax.device_count(), tuning.current().label)
         say(
             f"{self.settings.model['name']} on {devices} in {self.precision}; "
             f"{placement.describe(place, layout, examples)}."

@@ -8,18 +8,17 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from uatr_jax import backend
+from uatr_jax import ops
 from uatr_jax.errors import UatrError
+from uatr_jax.ops import tuning
 
 AXIS = "devices"
-# A rule of thumb: on fewer input values a step, a GPU waits more for launches than for arithmetic.
-FEWEST_VALUES_A_GPU = 2e6
 
 Tree = TypeVar("Tree")
 
 
 def _mesh() -> Mesh:
-    return Mesh(np.array(backend.devices()), (AXIS,))
+    return Mesh(np.array(ops.devices()), (AXIS,))
 
 
 def shared_axis() -> str | None:
@@ -61,7 +60,7 @@ def advice_on_devices(batch_size: int, shape: tuple[int, ...]) -> str | None:
     """Says so if the batch is too small for several GPUs to be faster than one."""
     devices = _mesh().size
     share = batch_size // devices
-    if backend.name() != "gpu" or devices == 1 or share * math.prod(shape) >= FEWEST_VALUES_A_GPU:
+    if devices == 1 or share * math.prod(shape) >= tuning.current().fewest_values_a_device:
         return None
     return (
         f"Each of the {devices} GPUs gets only {share} examples a step, and they must exchange "

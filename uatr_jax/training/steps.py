@@ -13,14 +13,14 @@ from flax import nnx
 from flax.training.dynamic_scale import DynamicScale
 from jax import Array, lax
 
-from uatr_jax import runtime
 from uatr_jax.config import AugmentSettings
 from uatr_jax.console import say
 from uatr_jax.data.augment import augment, mix, over_views
 from uatr_jax.losses import Loss
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.models.layers import BatchNorm
-from uatr_jax.precision import full_float32
+from uatr_jax.ops import compiler
+from uatr_jax.ops.precision import full_float32
 from uatr_jax.training import bundling, parallel
 from uatr_jax.training.state import Constants, Evaluation, Totals, TrainState, Weights
 from uatr_jax.types import Batch
@@ -91,7 +91,7 @@ class Programs:
         jit = functools.partial(
             jax.jit,
             out_shardings=parallel.everywhere(),
-            compiler_options=runtime.compiler_options(deterministic=deterministic),
+            compiler_options=compiler.options(deterministic=deterministic),
         )
         train = parallel.over_devices(self._train_some, agree=True)
         self.train = jit(

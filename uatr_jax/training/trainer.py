@@ -8,21 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from uatr_jax import backend, runtime
+from uatr_jax import runtime
 from uatr_jax.console import progress
 from uatr_jax.data.features import Features, in_rows_of, spread_sample
 from uatr_jax.data.sampling import epoch_order
+from uatr_jax.ops import tuning
 from uatr_jax.training.state import Evaluation, Totals, TrainState, Weights
 from uatr_jax.training.steps import Steps
 from uatr_jax.types import Batch
 
 REFIT_SAMPLE = 512
-# One call takes many steps, as long as their features stay this small. On CPU that means vectors
-# alone: a step on maps is long enough to hide its call, and Ctrl-C has to wait for it.
 MOST_STEPS_PER_CALL = 128
-MOST_CALL_BYTES = {"cpu": 2e6, "accelerator": 128e6}
-# Evaluation keeps no activations, so an accelerator that can train a batch can evaluate two.
-EVALUATION_BATCHES = 2
 # Beside the step's own: the best weights and two checkpoints; and the calls that are on their way.
 STATE_COPIES, QUEUED_CALLS = 3, 4
 
@@ -36,12 +32,12 @@ def call_shape(
 ) -> tuple[int, ...]:
     """`[steps, batch, ...]`: the features that one call of the train step takes."""
     step_bytes = 4 * batch_size * math.prod(features)
-    on_cpu = backend.name() == "cpu"
-    fitting = int(MOST_CALL_BYTES["cpu" if on_cpu else "accelerator"] / step_bytes)
-    fitting = 1 if on_cpu and len(features) > 1 else fitting
+    tuned = tuning.current()
+    fitting = (
+        int(tuned.call_bytes / step_bytes) if tuned.loops_over_maps or len(features) == 1 else 1
+    )
     steps = most_steps or int(np.clip(fitting, 1, MOST_STEPS_PER_CALL))
-    # An accelerator gathers spare batches far sooner than it compiles for another fold's size.
-    if on_cpu or most_steps:
+    if tuned.fits_calls_to_epoch or most_steps:
         in_epoch = steps_per_epoch(examples, batch_size)
         steps = math.ceil(in_epoch / math.ceil(in_epoch / steps))
     return (steps, batch_size, *features)
@@ -67,12 +63,12 @@ class Trainer:
     """How often each of `train_rows` is drawn, if not once an epoch."""
 
     def __post_init__(self) -> None:
-        examples, on_cpu = len(self.train_rows), backend.name() == "cpu"
+        examples = len(self.train_rows)
         self.steps_per_epoch = steps_per_epoch(examples, self.batch_size)
         self._call_shape = call_shape(
             self.features.shape, self.batch_size, examples, self.steps_per_call
         )
-        self._evaluation_size = self.batch_size * (1 if on_cpu else EVALUATION_BATCHES)
+        self._evaluation_size = self.batch_size * tuning.current().evaluation_batches
 
     def order(self, epoch: int) -> np.ndarray:
         """`[steps, batch]` rows. The last batch is filled up from the first, so none is dropped."""
@@ -86,7 +82,7 @@ class Trainer:
     def compile(self) -> None:
         """Compiles the train step now, so that no epoch's rate includes it."""
         compiled = self.steps.programs.compile(self._call_shape)
-        if backend.name() == "cpu" and (memory := compiled.memory_analysis()):
+        if tuning.current().scratch_on_heap and (memory := compiled.memory_analysis()):
             runtime.reuse_freed_memory(memory.temp_size_in_bytes)
 
     def train(

@@ -8,9 +8,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax.kernels import EPSILON
 from uatr_jax.models.baselines.vit import WIDTHS, ViT
 from uatr_jax.models.layers import BatchNorm, Dense
+from uatr_jax.ops.cpu import EPSILON
 
 PATCH = 14
 # Its LayerNorm has an epsilon of 1e-6. Ours computes the same on a stream this much larger.

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax import backend, kernels
-from uatr_jax.kernels import reference
 from uatr_jax.models.layers.conv import Dense
 from uatr_jax.models.layers.norm import LayerNorm
+from uatr_jax.ops import cpu, platform, reference
 
 Tokens = Float[Array, "b tokens width"]
 Heads = Float[Array, "b heads tokens d"]
@@ -33,10 +32,10 @@ def _by_head(query: Heads, key: Heads, value: Heads, bias: Array | None) -> Head
     # The weights are the largest arrays of a network, and quick to compute again.
     forgetful = jax.checkpoint(reference.attend_by_head)
     heads = tuple(jax.lax.collapse(part, 0, 2) for part in (query, key, value))
-    if backend.name() == "cpu":  # One head of one example at a time stays in the cache.
+    if platform.name() == "cpu":  # One head of one example at a time stays in the cache.
         return jax.lax.map(lambda head: forgetful(*head), heads).reshape(query.shape)
     fitting = max(MOST_WEIGHTS // (query.shape[2] * key.shape[2]), 1)
-    if backend.name() == "portable" or len(heads[0]) <= fitting:
+    if platform.name() == "portable" or len(heads[0]) <= fitting:
         return forgetful(query, key, value)
     together = math.gcd(len(heads[0]), 2 ** int(math.log2(fitting)))  # Leaves no remainder.
     in_turns = jax.lax.map(lambda head: forgetful(*head), heads, batch_size=together)
@@ -47,8 +46,8 @@ def attend(
     heads: int, query: Tokens, key: Tokens, value: Tokens, bias: Array | None = None
 ) -> Tokens:
     """`bias`, of shape `[b, heads, queries, keys]`, is added to the logits."""
-    if bias is None and kernels.usable(query):
-        from uatr_jax.kernels import attention
+    if bias is None and cpu.usable(query):
+        from uatr_jax.ops.cpu import attention
 
         return attention.attend(heads, query, key, value)
     query, key, value = (reference.split_heads(heads, part) for part in (query, key, value))

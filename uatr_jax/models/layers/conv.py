@@ -6,10 +6,10 @@ import math
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax import backend
 from uatr_jax.models.layers import lowerings
 from uatr_jax.models.layers.norm import Activation, BatchNorm
 from uatr_jax.models.layers.parameters import constant, floating, uniform
+from uatr_jax.ops import platform
 
 
 class Dense(nnx.Module):
@@ -59,7 +59,7 @@ class Conv(nnx.Module):
     def lowering(self, x: Array) -> lowerings.Lowering:
         if self.native:
             return lowerings.native
-        return lowerings.fastest(self.geometry, x, self.kernel[...], backend.name())
+        return lowerings.fastest(self.geometry, x, self.kernel[...], platform.name())
 
     def __call__(self, x: Float[Array, "b h w inputs"]) -> Float[Array, "b y x outputs"]:
         x = floating(x)
@@ -93,7 +93,7 @@ class ConvNorm(nnx.Module):
         """`plus`, a shortcut, is added before the activation."""
         if self.conv.lowering(x) is not lowerings.compiled:
             return self.norm(self.conv(x), plus)
-        from uatr_jax.kernels import conv
+        from uatr_jax.ops.cpu import conv
 
         kernel = self.conv.kernel[...].astype(x.dtype)
         geometry, x, kernel = lowerings.for_kernels(self.conv.geometry, x, kernel)

@@ -14,10 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from uatr_jax import kernels
-from uatr_jax.kernels import reference
-from uatr_jax.kernels.geometry import Geometry
-from uatr_jax.kernels.op import Op
+from uatr_jax.ops import cpu, reference
+from uatr_jax.ops.geometry import Geometry
+from uatr_jax.ops.op import Op
 
 # Channels in one dense convolution: a 512-bit vector. Wider packs multiply more zeros.
 PACK_WIDTH = 16
@@ -34,7 +33,7 @@ native: Lowering = reference.convolve
 def fastest(geometry: Geometry, x: Array, kernel: Array, platform: str) -> Lowering:
     if not geometry.describes(x.shape, kernel.shape):
         return native  # Which says what is wrong.
-    if kernels.usable(x) and geometry.fits_kernels(x.shape):
+    if cpu.usable(x) and geometry.fits_kernels(x.shape):
         return compiled
     # XLA's GPU compiler aborts the process when it fuses a strided slice into a matrix product.
     sliceable = geometry.stride == 1 or platform == "cpu"
@@ -46,7 +45,7 @@ def fastest(geometry: Geometry, x: Array, kernel: Array, platform: str) -> Lower
 
 
 def for_kernels(geometry: Geometry, x: Array, kernel: Array) -> tuple[Geometry, Array, Array]:
-    from uatr_jax.kernels import conv  # Imports Numba, which accelerators do not need.
+    from uatr_jax.ops.cpu import conv  # Imports Numba, which accelerators do not need.
 
     if not geometry.describes(x.shape, kernel.shape):
         return geometry, x, kernel
@@ -58,7 +57,7 @@ def for_kernels(geometry: Geometry, x: Array, kernel: Array) -> tuple[Geometry, 
 
 
 def compiled(geometry: Geometry, x: Array, kernel: Array) -> Array:
-    from uatr_jax.kernels import conv
+    from uatr_jax.ops.cpu import conv
 
     return conv.convolve(*for_kernels(geometry, x, kernel))[0]
 
@@ -67,7 +66,7 @@ def matmul(x: Array, kernel: Array) -> Array:
     """`x @ kernel` on two axes, which spares the weight gradient a transpose."""
     rows = x.reshape(-1, x.shape[-1])
     matching = kernel.shape[:-1] == x.shape[-1:]
-    if matching and kernels.usable(x, kernel) and len(rows) >= FEWEST_KERNEL_ROWS:
+    if matching and cpu.usable(x, kernel) and len(rows) >= FEWEST_KERNEL_ROWS:
         y = compiled(Geometry((1, 1)), x.reshape(-1, 1, 1, x.shape[-1]), kernel[None, None])
     else:
         y = rows @ kernel

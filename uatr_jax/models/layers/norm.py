@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
 
-from uatr_jax import kernels
-from uatr_jax.kernels import reference
 from uatr_jax.models.layers import plain_norm
 from uatr_jax.models.layers.parameters import Frozen, constant, floating
+from uatr_jax.ops import cpu, reference
 
 Activation = Literal["identity", "relu", "silu", "relu6", "hard_swish"]
 
@@ -73,8 +72,8 @@ class LayerNorm(nnx.Module):
 
     def __call__(self, x: Array) -> Array:
         x = floating(x)
-        if kernels.usable(x):
-            from uatr_jax.kernels import layer_norm
+        if cpu.usable(x):
+            from uatr_jax.ops.cpu import layer_norm
 
             return layer_norm.normalise(x, self.scale[...], self.bias[...])
         return reference.layer_norm(x, self.scale[...], self.bias[...])
@@ -92,8 +91,8 @@ def _updated(running: Sequence[Array], mean: Array, square: Array) -> list[Array
 
 
 def _operations(x: Array) -> ModuleType:
-    if not kernels.usable(x):
+    if not cpu.usable(x):
         return plain_norm
-    from uatr_jax.kernels import norm  # Imports Numba, which accelerators do not need.
+    from uatr_jax.ops.cpu import norm  # Imports Numba, which accelerators do not need.
 
     return norm

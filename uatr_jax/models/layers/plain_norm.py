@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import jax
 from jax import Array, lax
 
-from uatr_jax.kernels import EPSILON, batch_norm, reference
+from uatr_jax.ops import batch_norm, reference
+from uatr_jax.ops.cpu import EPSILON
 
 
 def _by_channel(x: Array) -> Array:

@@ -9,12 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from uatr_jax import backend, kernels
-from uatr_jax.kernels import reference
-from uatr_jax.kernels.geometry import Geometry
-from uatr_jax.kernels.op import Op
 from uatr_jax.models.layers import lowerings
 from uatr_jax.models.layers.parameters import floating
+from uatr_jax.ops import cpu, platform, reference
+from uatr_jax.ops.geometry import Geometry
+from uatr_jax.ops.op import Op
 
 _OVERLAPPING = Geometry((3, 3), stride=2)
 _TAPS = list(itertools.product(range(3), range(3)))
@@ -25,7 +24,7 @@ def box_blur(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
     x, channels = floating(x), x.shape[-1]
     kernel = jnp.full((3, 3, 1, channels), 1 / 9, x.dtype)
     geometry = Geometry((3, 3), groups=channels)
-    return (lowerings.compiled if kernels.usable(x) else lowerings.depthwise)(geometry, x, kernel)
+    return (lowerings.compiled if cpu.usable(x) else lowerings.depthwise)(geometry, x, kernel)
 
 
 def average_pool(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x c"]:
@@ -67,13 +66,13 @@ def _windows(x: Array) -> list[Array]:
 
 def max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b y x c"]:
     """ResNet's 3x3 max pool of stride 2, with a gradient that gathers: XLA's own scatters."""
-    if backend.name() == "portable":  # jax2onnx makes a pool over all four axes, which cannot run.
+    if platform.name() == "portable":  # jax2onnx makes a pool over all four axes, which cannot run.
         return functools.reduce(jnp.maximum, _windows(x))
-    return _compiled_max(_OVERLAPPING, x) if kernels.usable(x) else _max_pool(x)
+    return _compiled_max(_OVERLAPPING, x) if cpu.usable(x) else _max_pool(x)
 
 
 def _compiled_max(geometry: Geometry, x: Array) -> Array:
-    from uatr_jax.kernels import pool
+    from uatr_jax.ops.cpu import pool
 
     return pool.max_pool(geometry, x)
 
@@ -116,7 +115,7 @@ _max_pool = Op(
 def tile_max(x: Float[Array, "b h w c"], size: int) -> Float[Array, "b y x c"]:
     """The largest of each `size` x `size` tile. An axis of length 1 stays, and a remainder goes."""
     geometry = Geometry.tiles(size, x.shape)
-    if kernels.usable(x):
+    if cpu.usable(x):
         return _compiled_max(geometry, x)
     (batch, height, width, channels), (rows, columns) = x.shape, geometry.size
     x = x[:, : height - height % rows, : width - width % columns]

@@ -1,0 +1,9 @@
+"""The operations that networks are made of, each in the form that suits the platform.
+
+Nothing outside this package knows which platform it runs on.
+"""
+
+from uatr_jax.ops.cpu import signature
+from uatr_jax.ops.platform import devices, portable, tracing_for
+
+__all__ = ["devices", "portable", "signature", "tracing_for"]

@@ -1,0 +1,91 @@
+"""The layers' inner loops for x86 CPUs, written in Numba and called from inside XLA programs.
+
+XLA's own are two to four times slower there, mostly through transposes and extra passes over
+memory. `models.layers` uses these where `usable`, and plain JAX everywhere else. Every way into
+a kernel is an `op.Op`, which checks its operands against a function in `reference`.
+"""
+
+import functools
+import importlib
+import os
+from collections.abc import Iterable
+from platform import machine
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+
+from uatr_jax import console
+from uatr_jax.errors import UatrError, unknown_choice
+from uatr_jax.ops import platform
+
+TARGET = "uatr_jax_kernel"
+SWITCH = "UATR_JAX_KERNELS"
+# The instruction sets that each value of the switch allows, widest first.
+_ALLOWED = {"auto": ("avx512f", "avx2"), "avx2": ("avx2",), "off": ()}
+# Added to a variance before its root is taken.
+EPSILON = 1e-5
+
+in_use: set[str] = set()
+"""The kernels that this process has loaded."""
+
+
+def _allowed() -> tuple[str, ...]:
+    choice = os.environ.get(SWITCH, "").strip().lower() or "auto"
+    if choice not in _ALLOWED:
+        raise UatrError(unknown_choice(f"{SWITCH} value", choice, _ALLOWED))
+    return _ALLOWED[choice]
+
+
+@functools.cache
+def instruction_set() -> str:
+    """The widest vectors that the processor has and the switch allows, or nothing."""
+    if not _allowed() or machine() != "x86_64" or jax.default_backend() != "cpu":
+        return ""
+    from llvmlite import binding
+
+    features = binding.get_host_cpu_features()
+    return next((name for name in _allowed() if features[name] and features["fma"]), "")
+
+
+@functools.cache
+def signature() -> str:
+    """The instruction set that the kernels run with, or nothing if the layers use plain JAX.
+
+    The first call reads the switch and tests the kernels. A traced program is right only for one
+    signature, so a cache of such programs must have it in its key.
+    """
+    _allowed()  # A mistyped value is an error, and no reason to fall back.
+    try:
+        if instruction_set():
+            from uatr_jax.ops.cpu import self_test
+
+            self_test.run()
+    except Exception as error:  # Numba, LLVM and XLA may each fail in ways of their own.
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        console.say(
+            f"The CPU kernels cannot run here: {cause}. Using plain JAX, which is slower. "
+            f"Set {SWITCH}=off to skip this test."
+        )
+        return ""
+    return instruction_set()
+
+
+def usable(*arrays: jax.Array) -> bool:
+    """Whether the kernels run here, and take arrays of these types and sizes."""
+    if platform.name() != "cpu" or not signature():
+        return False
+    return all(array.dtype == jnp.float32 and 0 < array.size < 2**31 for array in arrays)
+
+
+def kernels(module: str) -> ModuleType:
+    """One of this package's modules. They import Numba, which accelerators do not need."""
+    return importlib.import_module(f"{__name__}.{module}")
+
+
+def register(names: Iterable[str]) -> None:
+    """Tracing does this. A program that was traced in another process needs it done."""
+    for name in names:
+        from uatr_jax.ops.cpu import launch
+
+        launch.register(name)

@@ -1,0 +1,252 @@
+"""A convolution as a JAX function, with its gradients."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from uatr_jax.ops import batch_norm, reference
+from uatr_jax.ops.batch_norm import ACTIVATIONS
+from uatr_jax.ops.cpu import endings, usable, windows, winograd_loops
+from uatr_jax.ops.cpu.launch import launch
+from uatr_jax.ops.cpu.narrow_loops import WIDTHS
+from uatr_jax.ops.cpu.simd import LANES, MOST_VECTORS, ROWS
+from uatr_jax.ops.cpu.windows import Plan
+from uatr_jax.ops.geometry import Geometry
+from uatr_jax.ops.op import Op
+
+# Enough tasks to share out evenly, each worth waking a thread for. The number of threads plays no
+# part, so that sums are rounded alike on any number of cores.
+TASKS, TASK_MULTIPLY_ADDS = 32, 2_000_000
+FEWEST_WINOGRAD_TASKS = 8
+# The weight gradient has a copy for each part of the pixels, and one thread adds them up.
+MOST_PARTIAL_FLOATS = 150_000
+FEWEST_WINOGRAD_CHANNELS, FEWEST_JOINED_PIXELS = 32, 4096
+
+
+def is_narrow(geometry: Geometry, inputs: int, outputs: int) -> bool:
+    """Whether groups keep their width, and a whole number of them fill a register."""
+    return geometry.groups > 1 and inputs == outputs and inputs // geometry.groups in WIDTHS
+
+
+def _by_winograd(
+    geometry: Geometry,
+    source: tuple[int, ...],
+    target: tuple[int, ...],
+    transposed: bool,
+    most_parts: int,
+    fewest_tiles: int,
+) -> tuple[str, Plan, int, list[np.ndarray]] | None:
+    """As `_prepare`, where the products that it saves outweigh its transforms."""
+    (batch, rows, columns, inputs), outputs = source, target[3]
+    tiles = batch * math.prod(-(-side // winograd_loops.SIDE) for side in (rows, columns))
+    filled = batch * rows * columns / (tiles * winograd_loops.SIDE**2)
+    if (
+        geometry != Geometry((3, 3))
+        or min(inputs, outputs) < FEWEST_WINOGRAD_CHANNELS
+        or tiles < fewest_tiles
+        or filled < 0.6
+    ):
+        return None
+    blocks, chunks = -(-outputs // (MOST_VECTORS * LANES)), -(-tiles // winograd_loops.TILES)
+    per_task = winograd_loops.TILES * -(-chunks // min(most_parts, TASKS))
+    parts = -(-tiles // per_task)
+    # Each share of the blocks transforms the input again, so there are few.
+    shares = min(blocks, -(-FEWEST_WINOGRAD_TASKS // parts))
+    plan = Plan(
+        tiles, rows, columns, 1, 1, 0, 0, per_task, 1, inputs, outputs, blocks, shares, transposed
+    )
+    zeros = np.zeros(max(inputs, outputs), np.float32)
+    return "winograd_loops", plan, parts, [zeros[:1], zeros[:1], zeros]
+
+
+def _prepare(
+    geometry: Geometry,
+    source: tuple[int, ...],
+    target: tuple[int, ...],
+    transposed: bool = False,
+    weights: int = 0,
+) -> tuple[str, Plan, int, list[np.ndarray]]:
+    """The loops' module, the plan, the number of parts that it cuts the pixels into, the tables.
+
+    `weights` is their number, when it is their gradient that is wanted.
+    """
+    most_parts = max(MOST_PARTIAL_FLOATS // weights, 1) if weights else TASKS
+    # A convolution must also pay for writing and reading the transformed kernel.
+    if chosen := _by_winograd(
+        geometry, source, target, transposed, most_parts, 24 if weights else 48
+    ):
+        return chosen
+    tables = windows.tables(geometry, source, target, transposed)
+    narrow = is_narrow(geometry, source[3], target[3])
+    groups = 1 if narrow else geometry.groups
+    inputs, outputs = source[3] // geometry.groups, target[3] // groups
+    if geometry.groups == geometry.dilation == 1 and not transposed and (tables[1] >= 0).all():
+        # Without padding the taps of a row lie side by side, so count as one. Stems need this.
+        inputs, tables[1] = inputs * geometry.size[1], tables[1][:, :2].copy()
+    needed = -(-outputs // LANES)
+    blocks, pixels = 1 if narrow else -(-needed // MOST_VECTORS), math.prod(target[:3])
+    depth = (tables[0].shape[1] - 1) * (tables[1].shape[1] - 1) * inputs
+    tasks = int(
+        np.clip(pixels * groups * needed * LANES * (depth + 48) // TASK_MULTIPLY_ADDS, 1, TASKS)
+    )
+    # Each part of the pixels reads all the weights, and each share of the blocks all the input.
+    balanced = math.sqrt(2 * tasks * depth * target[3] / math.prod(source))
+    shares = min(max(round(balanced), -(-tasks // most_parts)), groups * blocks, tasks)
+    step = 3 * ROWS  # A multiple of every tile's rows.
+    pixels_per_task = step * math.ceil(pixels / step / min(tasks // shares, most_parts))
+    plan = windows.plan_for(tables, source, target, pixels_per_task)._replace(
+        groups=groups,
+        inputs=inputs,
+        outputs=outputs,
+        blocks=blocks,
+        block_shares=shares,
+        transposed=transposed,
+    )
+    return "narrow_loops" if narrow else "conv_loops", plan, -(-pixels // pixels_per_task), tables
+
+
+def unchecked(
+    geometry: Geometry,
+    x: Array,
+    kernel: Array,
+    ending: int = endings.PLAIN,
+    activation: str = "identity",
+    terms: Sequence[Array] = (),
+    towards: tuple[int, ...] | None = None,
+) -> list[Array]:
+    """Trusts its operands. `towards` is the input's shape, for the transposed convolution."""
+    target = towards or (len(x), *geometry.outputs(x.shape), kernel.shape[3])
+    loops, plan, parts, tables = _prepare(geometry, x.shape, target, bool(towards))
+    plan = plan._replace(ending=ending, activation=ACTIVATIONS.index(activation))
+    packed = (kernel.size // kernel.shape[3], kernel.shape[3] + LANES)
+    sums = [(parts, target[3])] * 2 * (ending == endings.MOMENTS)
+    if loops == "winograd_loops":
+        shape = (plan.blocks, winograd_loops.PLACES, plan.inputs, MOST_VECTORS * LANES)
+        [kernel] = launch(f"{loops}.transform_kernel", plan.blocks, plan, [kernel], [shape])
+    y, _, *moments = launch(
+        f"{loops}.convolve",
+        parts * plan.block_shares,
+        plan,
+        [*tables, x, kernel, *terms],
+        [target, packed if loops == "narrow_loops" else (1,), *sums],
+        summed=len(sums),
+        divisor=math.prod(target[:3]),
+    )
+    return [y, *moments]
+
+
+def _fits(geometry: Geometry, x: Array, kernel: Array) -> bool:
+    return geometry.describes(x.shape, kernel.shape) and geometry.fits_kernels(x.shape)
+
+
+def _reference(geometry: Geometry, ending: int, x: Array, kernel: Array) -> list[Array]:
+    y = reference.convolve(geometry, x, kernel)
+    return [y, *reference.moments(lax.stop_gradient(y))] if ending == endings.MOMENTS else [y]
+
+
+def _gradients(
+    geometry: Geometry, _ending: int, operands: Any, _notes: Any, cotangents: list[Array]
+) -> tuple[Array, Array]:
+    (x, kernel), dy = operands, cotangents[0]
+    loops, plan, parts, tables = _prepare(geometry, x.shape, dy.shape, weights=kernel.size)
+    [dkernel] = launch(
+        f"{loops}.weight_gradient",
+        parts * plan.block_shares,
+        plan,
+        [*tables, x, dy],
+        [(parts, *kernel.shape) if parts > 1 else kernel.shape],
+        summed=parts > 1,
+    )
+    return unchecked(geometry, dy, kernel, towards=x.shape)[0], dkernel
+
+
+_convolve = Op(
+    reference=_reference,
+    settings=2,
+    fits=lambda geometry, _, x, kernel: _fits(geometry, x, kernel),
+    compute=lambda geometry, ending, x, kernel: unchecked(geometry, x, kernel, ending),
+    backward=_gradients,
+)
+
+
+def _stem_padded(geometry: Geometry, x: Array) -> tuple[Geometry, Array]:
+    """Few channels are padded beforehand, for the sake of `_prepare`."""
+    if x.shape[3] >= ROWS or geometry.groups > 1 or not geometry.padded:
+        return geometry, x
+    return geometry.unpadded(), jnp.pad(x, [(0, 0), *geometry.padding, (0, 0)])
+
+
+def _pixels_joined(geometry: Geometry, x: Array, kernel: Array) -> tuple[int, Array, Array]:
+    """Neighbours in a row as one pixel with more channels, which then suits Winograd's method."""
+    *_, inputs, outputs = kernel.shape
+    count = -(-FEWEST_WINOGRAD_CHANNELS // min(inputs, outputs))
+    if (
+        geometry != Geometry((3, 3))
+        or max(inputs, outputs) >= FEWEST_WINOGRAD_CHANNELS
+        or not 1 < count <= 4
+        or x.shape[2] % count
+        or x.size // inputs < FEWEST_JOINED_PIXELS
+    ):
+        return 1, x, kernel
+    # The old tap that links each joined input to each joined output, for each new tap.
+    tap, source, target = np.ogrid[:3, :count, :count]
+    links = np.float32((count * (tap - 1) + source - target + 1)[..., None] == np.arange(3))
+    joined = jnp.einsum("xstk,ykio->yxsito", links, kernel)
+    return (
+        count,
+        x.reshape(*x.shape[:2], -1, count * inputs),
+        joined.reshape(3, 3, count * inputs, count * outputs),
+    )
+
+
+def _parted(y: Array, count: int) -> Array:
+    return y.reshape(*y.shape[:2], count * y.shape[2], -1)
+
+
+def convolve(geometry: Geometry, x: Array, kernel: Array, moments: bool = False) -> list[Array]:
+    """The output and, if asked, each channel's mean and mean square, which have no gradient."""
+    ending = endings.MOMENTS if moments else endings.PLAIN
+    # Checked before they are rearranged, so that an error names the caller's own shapes.
+    if not (usable(x, kernel) and _fits(geometry, x, kernel)):
+        return _reference(geometry, ending, x, kernel)
+    count, x, kernel = _pixels_joined(geometry, x, kernel)
+    geometry, x = _stem_padded(geometry, x)
+    y, *means = _convolve(geometry, ending, x, kernel)
+    if count == 1:
+        return [y, *means]
+    return [_parted(y, count), *(own.reshape(count, -1).mean(0) for own in means)]
+
+
+def _fits_folded(
+    geometry: Geometry, activation: str, x: Array, kernel: Array, terms: Any, plus: Array | None
+) -> bool:
+    shape = (len(x), *geometry.outputs(x.shape), kernel.shape[3])
+    return _fits(geometry, x, kernel) and batch_norm.fits(activation, shape, terms, plus)
+
+
+def _folded(
+    geometry: Geometry, activation: str, x: Array, kernel: Array, terms: Any, plus: Array | None
+) -> Array:
+    count, x, kernel = _pixels_joined(geometry, x, kernel)
+    geometry, x = _stem_padded(geometry, x)
+    terms = [jnp.tile(term, count) for term in terms] + ([] if plus is None else [plus])
+    ending = endings.NORMALISE if plus is None else endings.NORMALISE_PLUS
+    return _parted(unchecked(geometry, x, kernel, ending, activation, terms)[0], count)
+
+
+convolve_and_normalise = Op(
+    reference=lambda geometry, activation, x, kernel, terms, plus: reference.normalise(
+        activation, reference.convolve(geometry, x, kernel), terms, plus
+    ),
+    settings=2,
+    fits=_fits_folded,
+    compute=_folded,
+    unfused=lambda geometry, activation, x, kernel, terms, plus: reference.normalise(
+        activation, convolve(geometry, x, kernel)[0], terms, plus
+    ),
+)
+"""With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""

@@ -1,0 +1,138 @@
+"""What each operation computes, in plain JAX. These define its shapes, errors and derivatives.
+
+BatchNorm's `terms` are each channel's mean, variance, scale and bias. Statistics are at least
+float32 whatever the type of the input.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from uatr_jax.ops.cpu import EPSILON
+from uatr_jax.ops.geometry import Geometry
+
+# The only layout that XLA hands to its fast CPU kernel from inside a loop.
+LAYOUT = ("NHWC", "HWIO", "NHWC")
+
+
+def convolve(geometry: Geometry, x: Array, kernel: Array) -> Array:
+    return lax.conv_general_dilated(
+        x,
+        kernel,
+        (geometry.stride,) * 2,
+        geometry.padding,
+        rhs_dilation=(geometry.dilation,) * 2,
+        dimension_numbers=LAYOUT,
+        feature_group_count=geometry.groups,
+    )
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def moments(x: Array) -> list[Array]:
+    """Each channel's mean and mean square."""
+    wide = _widened(x.reshape(-1, x.shape[-1]))
+    return [wide.mean(0), (wide * wide).mean(0)]
+
+
+def variance(mean: Array, square: Array) -> Array:
+    return jnp.maximum(square - mean * mean, 0)
+
+
+def shared(axis_name: str | None, values: Any) -> Any:
+    """The mean over the devices along an axis, if there is one."""
+    return lax.pmean(values, axis_name) if axis_name else values
+
+
+def before_activation(x: Array, terms: Sequence[Array], plus: Array | None) -> Array:
+    mean, var, scale, bias = terms
+    u = (x - mean) * (scale * lax.rsqrt(var + EPSILON)) + bias
+    return u if plus is None else u + plus
+
+
+def normalise(activation: str, x: Array, terms: Sequence[Array], plus: Array | None) -> Array:
+    return getattr(jax.nn, activation)(before_activation(x, terms, plus)).astype(x.dtype)
+
+
+def normalise_batch(
+    axis_name: str | None, activation: str, x: Array, terms: Sequence[Array], plus: Array | None
+) -> Array:
+    """By the statistics of `x`. The first two `terms` are its `moments`, for a faster form."""
+    mean, square = shared(axis_name, moments(x))
+    return normalise(activation, x, [mean, variance(mean, square), *terms[2:]], plus)
+
+
+def layer_norm(x: Array, scale: Array, bias: Array) -> Array:
+    wide = _widened(x)
+    terms = wide.mean(-1, keepdims=True), wide.var(-1, keepdims=True), scale, bias
+    return normalise("identity", x, terms, None)
+
+
+def max_pool(geometry: Geometry, x: Array) -> Array:
+    return lax.reduce_window(
+        x,
+        -np.inf,
+        lax.max,
+        (1, *geometry.size, 1),
+        (1, geometry.stride, geometry.stride, 1),
+        [(0, 0), *geometry.padding, (0, 0)],
+        window_dilation=(1, geometry.dilation, geometry.dilation, 1),
+    )
+
+
+def convolve_and_pool(size: int, x: Array, kernel: Array) -> Array:
+    """Along a row, without padding."""
+    y = convolve(Geometry((1, kernel.shape[1]), padded=False), x, kernel)
+    return max_pool(Geometry.tiles(size, y.shape), y)
+
+
+def attend_by_head(query: Array, key: Array, value: Array, bias: Array | None = None) -> Array:
+    """Each is `[..., tokens, depth]`."""
+    logits = _widened(query @ (key * query.shape[-1] ** -0.5).mT)
+    weights = jax.nn.softmax(logits if bias is None else logits + bias)
+    return weights.astype(value.dtype) @ value
+
+
+def split_heads(heads: int, tokens: Array) -> Array:
+    return tokens.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
+
+
+def join_heads(by_head: Array) -> Array:
+    return lax.collapse(by_head.swapaxes(1, 2), 2)
+
+
+def attend(heads: int, query: Array, key: Array, value: Array) -> Array:
+    """Each is `[batch, tokens, heads * depth]`."""
+    return join_heads(attend_by_head(*(split_heads(heads, part) for part in (query, key, value))))
+
+
+def last_output(tanh: bool, drives: Array, recurrent: Array, unroll: int = 1) -> Array:
+    """Of an LSTM whose inputs add `drives`, of shape `[batch, steps, 4 * width]`, to its gates."""
+    squash, sigmoid = jnp.tanh if tanh else jax.nn.sigmoid, jax.nn.sigmoid
+
+    def step(carry: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], None]:
+        hidden, cell = carry
+        admit, forget, candidate, emit = jnp.split(drive + hidden @ recurrent, 4, axis=-1)
+        # The 1 starts the forget gate open.
+        cell = sigmoid(forget + 1) * cell + sigmoid(admit) * squash(candidate)
+        return (sigmoid(emit) * squash(cell), cell), None
+
+    start = jnp.zeros((len(drives), len(recurrent)), recurrent.dtype)
+    (hidden, _), _ = lax.scan(step, (start, start), drives.swapaxes(0, 1), unroll=unroll)
+    return hidden
+
+
+def join(arrays: Sequence[Array]) -> Array:
+    return jnp.concatenate([lax.reshape(array, (array.size,)) for array in arrays])
+
+
+def split(shapes: Sequence[tuple[int, ...]], joined: Array) -> list[Array]:
+    pieces = lax.split(joined, [math.prod(shape) for shape in shapes])
+    return [lax.reshape(piece, shape) for piece, shape in zip(pieces, shapes, strict=True)]
