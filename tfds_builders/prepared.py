@@ -19,9 +19,9 @@ from tfds_builders.inventory import Entry, with_groups
 from tfds_builders.twins import Bond, Grouping, across
 from uatr_jax import files
 from uatr_jax.config import DataSettings
+from uatr_jax.config.registry import validate
 from uatr_jax.console import progress, say
 from uatr_jax.errors import UatrError, bullets
-from uatr_jax.registry import validate
 from uatr_jax.threads import map_ahead
 
 NO_LICENCE = "Its makers state no licence. Cite them, and ask them before you pass it on."

@@ -27,7 +27,7 @@ def main() -> None:
         )
 
     # Imported late, so that --help does not wait for JAX.
-    from uatr_jax.config import as_nested
+    from uatr_jax.config.loading import as_nested
     from uatr_jax.inference.evaluation import describe
     from uatr_jax.inference.model import load
 

@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, Float, Int
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
-from uatr_jax.registry import Registry
+from uatr_jax.config.registry import Registry
 from uatr_jax.types import Outputs
 
 Logits = Float[Array, "b classes"]

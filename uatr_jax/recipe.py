@@ -7,8 +7,8 @@ from ml_collections import ConfigDict
 
 from uatr_jax import frontends, losses, models, own_code
 from uatr_jax.config import AugmentSettings, DetectorSettings, OptimizerSettings, Settings, check
+from uatr_jax.config.registry import Registry
 from uatr_jax.errors import UatrError
-from uatr_jax.registry import Registry
 from uatr_jax.runs import RunDir
 
 REGISTRIES: dict[type, Registry[Any]] = {

@@ -8,7 +8,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config import DEFAULT_DATASET, load_config, run_file
+from uatr_jax.config import load_config
+from uatr_jax.config.data import DEFAULT_DATASET
+from uatr_jax.config.loading import run_file
 from uatr_jax.errors import UatrError
 
 

@@ -26,7 +26,7 @@ def as_at_start(monkeypatch):
     """Forgets what the process has chosen, once its kernels have their width."""
     assert cpu.signature()
     for name in ("signature", "instruction_set"):
-        monkeypatch.setattr(cpu, name, functools.cache(getattr(kernels, name).__wrapped__))
+        monkeypatch.setattr(cpu, name, functools.cache(getattr(cpu, name).__wrapped__))
 
 
 def assert_falls_back(capsys, cause):

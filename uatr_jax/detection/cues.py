@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from uatr_jax.blur import gaussian
-from uatr_jax.config import Cue
+from uatr_jax.config.detector import Cue
 from uatr_jax.detection import filters
 from uatr_jax.detection.filters import Grey
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from uatr_jax.config.registry import Registry
 from uatr_jax.frontends.base import AudioFrontEnd, FrontEnd
 from uatr_jax.frontends.image import Image
 from uatr_jax.frontends.narrowband import DEMON, LOFAR
@@ -16,7 +17,6 @@ from uatr_jax.frontends.spectrograms import (
     FBank,
 )
 from uatr_jax.frontends.vectors import FusedVector, MelVector, MFCCVector
-from uatr_jax.registry import Registry
 
 __all__ = ["FRONTENDS", "AudioFrontEnd", "FrontEnd", "build"]
 

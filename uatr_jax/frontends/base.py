@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from pydantic import Field
 
-from uatr_jax.config import DataSettings, Size
+from uatr_jax.config import DataSettings
+from uatr_jax.config.fields import Size
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.level import at_unit_level
 from uatr_jax.ops import compiler, tuning

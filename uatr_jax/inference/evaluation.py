@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax.config import SPLIT_KEYS, DataSettings
+from uatr_jax.config import DataSettings
+from uatr_jax.config.data import SPLIT_KEYS
+from uatr_jax.config.registry import validate
 from uatr_jax.console import count, progress
 from uatr_jax.data import seen, stored
 from uatr_jax.data import source as sources
@@ -17,7 +19,6 @@ from uatr_jax.inference.detectors import DetectorPredictor
 from uatr_jax.inference.findings import Predictor
 from uatr_jax.inference.scenes import find_boxes, name_boxes, score_boxes
 from uatr_jax.metrics import classification_scores
-from uatr_jax.registry import validate
 from uatr_jax.runs import RunDir
 from uatr_jax.tables import class_key
 from uatr_jax.threads import map_ahead

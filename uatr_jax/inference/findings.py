@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from uatr_jax.registry import Section
+from uatr_jax.config.registry import Section
 
 UNKNOWN = "unknown"
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uatr_jax.config import load_config
+from uatr_jax.config.registry import validate
 from uatr_jax.console import count, say
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.inference import timestamps
 from uatr_jax.inference.findings import Options, Predictor
 from uatr_jax.inference.inputs import Paths, describe_passed_over, find_inputs
 from uatr_jax.outputs import Outputs
-from uatr_jax.registry import validate
 from uatr_jax.runs import RunDir
 
 if TYPE_CHECKING:

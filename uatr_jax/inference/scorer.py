@@ -87,9 +87,8 @@ class Scorer:
         self.batch_size = tuning.current().prediction_batch
         stored = _stored(run, self.batch_size)
         self.card = Card(**json.loads(stored["card"].item()))
-        program = programs.deserialise(
-            stored["program"].tobytes(), json.loads(stored["kernels"].item())
-        )
+        kernels = json.loads(stored["kernels"].item())
+        program = programs.deserialise(stored["program"].tobytes(), kernels)
         self._arrays = jax.device_put([stored[f"arr_{n}"] for n in range(len(stored) - 3)])
         inputs = jax.ShapeDtypeStruct((self.batch_size, *self.card.input_shape), np.float32)
         call = jax.jit(program, compiler_options=compiler.options())

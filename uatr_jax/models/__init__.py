@@ -5,6 +5,7 @@ from typing import Any
 import jax
 from flax import nnx
 
+from uatr_jax.config.registry import Registry
 from uatr_jax.models.bahtnet import BAHTNet
 from uatr_jax.models.baselines import densenet, efficientnet, mobilenet, resnet
 from uatr_jax.models.baselines.crnn import CRNN
@@ -17,7 +18,6 @@ from uatr_jax.models.cnn_lstm import CNNLSTM
 from uatr_jax.models.mgfgnet import MGFGNet
 from uatr_jax.models.mobilevit import MobileViT
 from uatr_jax.models.network import Network
-from uatr_jax.registry import Registry
 from uatr_jax.types import Outputs
 
 __all__ = ["NETWORKS", "Network", "Outputs", "build"]

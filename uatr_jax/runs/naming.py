@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from uatr_jax import files
-from uatr_jax.config import AugmentSettings, SeabedSettings
+from uatr_jax.config import AugmentSettings
+from uatr_jax.config.data import SeabedSettings
 from uatr_jax.runs import earlier
 
 _RUNS = Path("runs")

@@ -8,7 +8,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from uatr_jax import hosts, runtime
-from uatr_jax.config import SPLIT_KEYS, DataSettings, DetectorSettings
+from uatr_jax.config import DataSettings, DetectorSettings
+from uatr_jax.config.data import SPLIT_KEYS
 from uatr_jax.console import count, say
 from uatr_jax.data import seen, splits, stored
 from uatr_jax.data import source as sources

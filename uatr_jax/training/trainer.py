@@ -33,9 +33,8 @@ def call_shape(
     """`[steps, batch, ...]`: the features that one call of the train step takes."""
     step_bytes = 4 * batch_size * math.prod(features)
     tuned = tuning.current()
-    fitting = (
-        int(tuned.call_bytes / step_bytes) if tuned.loops_over_maps or len(features) == 1 else 1
-    )
+    loops = tuned.loops_over_maps or len(features) == 1
+    fitting = int(tuned.call_bytes / step_bytes) if loops else 1
     steps = most_steps or int(np.clip(fitting, 1, MOST_STEPS_PER_CALL))
     if tuned.fits_calls_to_epoch or most_steps:
         in_epoch = steps_per_epoch(examples, batch_size)

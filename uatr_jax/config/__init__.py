@@ -1,0 +1,23 @@
+"""Config files, and the checked settings that they become."""
+
+from uatr_jax.config.augment import AugmentSettings
+from uatr_jax.config.classifier import Settings, TrainSettings
+from uatr_jax.config.data import DataSettings
+from uatr_jax.config.detector import DetectorSettings
+from uatr_jax.config.loading import by_dataset, data_section, except_for, load_config
+from uatr_jax.config.optimizer import OptimizerSettings
+from uatr_jax.config.tasks import check
+
+__all__ = [
+    "AugmentSettings",
+    "DataSettings",
+    "DetectorSettings",
+    "OptimizerSettings",
+    "Settings",
+    "TrainSettings",
+    "by_dataset",
+    "check",
+    "data_section",
+    "except_for",
+    "load_config",
+]

@@ -1,0 +1,68 @@
+"""The settings of a run that trains a network."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from uatr_jax.config.augment import AugmentSettings
+from uatr_jax.config.data import DataSettings
+from uatr_jax.config.fields import Fraction, Seed, Text, several
+from uatr_jax.config.optimizer import OptimizerSettings
+from uatr_jax.config.registry import Section
+
+
+class TrainSettings(Section):
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    deterministic: bool = False
+    """Whether a GPU uses only kernels that repeat to the bit, and takes them untimed."""
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.0
+    group_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
+    choose: Literal["best", "average"] = "best"
+    choose_after: Fraction = 0.0
+    start_from: Text = ""
+    frozen: bool = False
+    """Whether only the head is trained."""
+    refit_at: tuple[Fraction, ...] = ()
+    steps_per_call: PositiveInt | None = None
+    feature_memory_gb: NonNegativeFloat | None = None
+    """The most that features may take of each device's memory."""
+    host_memory_gb: NonNegativeFloat | None = None
+    """The most that they may take of the host's, if they do not fit the devices."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.frozen and not self.start_from:
+            raise ValueError("frozen keeps the initial weights, so it needs start_from.")
+        if self.choose == "average" and max(self.refit_at, default=0) > self.choose_after:
+            raise ValueError(
+                "weights cannot be averaged across an update of the grid. Set choose_after to "
+                f"{max(self.refit_at)} or more, the last of refit_at."
+            )
+        return self
+
+
+class TestSettings(Section):
+    snr_db: Annotated[tuple[float, ...], BeforeValidator(several)] = ()
+    """The test part is also scored with white noise added at each of these ratios."""
+
+
+class Settings(Section):
+    """`frontend`, `model` and `loss` each hold a `name` and the options of what it names."""
+
+    seed: Seed = 0
+    data: DataSettings = DataSettings()
+    frontend: dict[str, Any]
+    augment: AugmentSettings = AugmentSettings()
+    model: dict[str, Any]
+    loss: dict[str, Any]
+    optimizer: OptimizerSettings = OptimizerSettings()
+    train: TrainSettings
+    test: TestSettings = TestSettings()

@@ -1,0 +1,120 @@
+"""Config files, and overrides from the command line."""
+
+import ast
+import contextlib
+import runpy
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict, FieldReference
+
+from uatr_jax.config.data import DEFAULT_DATASET, DataSettings
+from uatr_jax.errors import UatrError
+
+
+def data_section(**recipe: Any) -> ConfigDict:
+    """Every `data.*` key, at its default (simulated data, by group) unless `recipe` sets it."""
+    return ConfigDict(DataSettings().model_dump() | recipe)
+
+
+class _Lookup(NamedTuple):
+    """What a `FieldReference` takes as its operation."""
+
+    fn: Callable[..., Any]
+    args: list[Any]
+
+
+def _by_name(section: ConfigDict, usual: Any, exceptions: Mapping[str, Any]) -> FieldReference:
+    lookup = _Lookup(
+        lambda value, name: exceptions.get(name.partition("+")[0], value), [section.get_ref("name")]
+    )
+    return FieldReference(usual, op=lookup)
+
+
+def by_dataset(config: ConfigDict, usual: Any, **exceptions: Any) -> FieldReference:
+    """A value that follows `config.data.name` (the first, if merged) until it is itself set."""
+    return _by_name(config.data, usual, exceptions)
+
+
+def except_for(section: ConfigDict, value: Any, *names: str) -> FieldReference:
+    """A value that is left out if `section.name` is changed to one of `names`, which lack it."""
+    return _by_name(section, value, dict.fromkeys(names))
+
+
+def _name_of(data: ConfigDict) -> FieldReference:
+    if "name" not in data:
+        with data.unlocked():
+            data.name = DEFAULT_DATASET
+    return data.get_ref("name")
+
+
+class _Config(ConfigDict):
+    """Values made by `by_dataset` follow the dataset even if `data` is replaced as a whole."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        replaced = self.get(key) if key == "data" else None
+        super().__setitem__(key, value)
+        if isinstance(replaced, ConfigDict) and isinstance(self.data, ConfigDict):
+            followed, name = _name_of(replaced), _name_of(self.data)
+            if followed is not name:
+                followed.set(name)
+
+
+def _locate(path: Path) -> Path:
+    """`path` itself, or the shipped config that `configs/NAME.py` means in any other folder."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    if path.is_file():
+        return path
+    if path.parent == Path("configs") and (folder / path.name).is_file():
+        return folder / path.name
+    shipped = ", ".join(f"configs/{file.name}" for file in sorted(folder.glob("*.py")))
+    raise UatrError(f"There is no config file {path}. Shipped configs: {shipped}.")
+
+
+def run_file(path: str | Path, function: str) -> Any:
+    """Executes a config file, and gives what its `function` returns, or an empty dictionary."""
+    file = _locate(Path(path).expanduser())
+    try:
+        return runpy.run_path(str(file)).get(function, dict)()
+    except Exception as error:
+        raise UatrError(f"{file} failed: {type(error).__name__}: {error}") from error
+
+
+def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Runs a config file's `get_config()`, then sets dotted keys from values or their text."""
+    config = run_file(path, "get_config")
+    if not config or not isinstance(config, ConfigDict | Mapping):
+        raise UatrError(f"{path} must define get_config(), returning a ConfigDict.")
+    config = _Config(config)
+    for key, text in (overrides or {}).items():
+        _override(config, key, str(text))
+    return config
+
+
+def as_nested(overrides: Mapping[str, str]) -> dict[str, Any]:
+    config = ConfigDict()
+    for key, text in overrides.items():
+        _override(config, key, text)
+    return config.to_dict()
+
+
+def _override(config: ConfigDict, key: str, text: str) -> None:
+    *parents, last = key.split(".")
+    section = config
+    with config.unlocked(), config.ignore_type():  # `check` has the last word on both.
+        for parent in parents:
+            if parent not in section:
+                section[parent] = ConfigDict()
+            if not isinstance(section := section[parent], ConfigDict):
+                raise UatrError(f"config.{key}: {parent!r} is a value, not a section.")
+        value = text
+        if (
+            last not in ("path", "classifier", "start_from")
+            and parents[-1:] != ["rename"]
+            and not isinstance(section.get(last), str)
+        ):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError):
+                value = ast.literal_eval(text)
+        section[last] = value
