@@ -1,4 +1,4 @@
-"""Classification scores."""
+"""Precision, recall and F1, and the scores of a classifier."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 
-def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part / np.maximum(whole, 1)
+def precision_recall_f1(hits: Any, predicted: Any, true: Any) -> dict[str, np.ndarray]:
+    """From counts, or arrays of them. A figure with nothing to divide by is 0."""
+    return {
+        "precision": hits / np.maximum(predicted, 1),
+        "recall": hits / np.maximum(true, 1),
+        "f1": 2 * hits / np.maximum(predicted + true, 1),
+    }
 
 
 def classification_scores(
@@ -25,12 +30,7 @@ def classification_scores(
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (labels, predictions), 1)
     hits, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
-    by_class = {
-        "precision": _ratio(hits, predicted),
-        "recall": _ratio(hits, support),
-        "f1": _ratio(2 * hits, support + predicted),
-        "support": support,
-    }
+    by_class = precision_recall_f1(hits, predicted, support) | {"support": support}
     result: dict[str, Any] = {
         "examples": len(labels),
         "accuracy": float(hits.sum() / len(labels)),

@@ -10,9 +10,9 @@ from pydantic import (
     PositiveInt,
 )
 
-from uatr_jax.config.data import DataSettings
-from uatr_jax.config.fields import Seed, Text, several, square
+from uatr_jax.config.fields import Text, several, square
 from uatr_jax.config.registry import Section
+from uatr_jax.config.tasks import RunSettings
 
 Cue = Literal[
     "intensity",
@@ -56,9 +56,7 @@ class SwarmSettings(Section):
     inertia: tuple[NonNegativeFloat, NonNegativeFloat] = (0.9, 0.4)
 
 
-class DetectorSettings(Section):
-    seed: Seed = 0
-    data: DataSettings = DataSettings()
+class DetectorSettings(RunSettings):
     frontend: SceneSettings = SceneSettings()
     model: FusionSettings
     train: SwarmSettings = SwarmSettings()

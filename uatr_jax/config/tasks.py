@@ -1,18 +1,21 @@
-"""Which kind of run a config asks for."""
+"""The settings that every kind of run has, and the check of a config against its task's."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config.classifier import Settings
-from uatr_jax.config.detector import DetectorSettings
-from uatr_jax.config.registry import validate
+from uatr_jax import task
+from uatr_jax.config.data import DataSettings
+from uatr_jax.config.fields import Seed
+from uatr_jax.config.registry import Section, validate
 
 
-def check(config: ConfigDict | Mapping[str, Any]) -> Settings | DetectorSettings:
+class RunSettings(Section):
+    seed: Seed = 0
+    data: DataSettings = DataSettings()
+
+
+def check(config: ConfigDict | Mapping[str, Any]) -> RunSettings:
     values = config.to_dict() if isinstance(config, ConfigDict) else config
-    model = values.get("model")
-    if isinstance(model, Mapping) and model.get("name") == "pso_detector":
-        return validate(DetectorSettings, values)
-    return validate(Settings, values)
+    return validate(task.of_config(values).settings, values)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uatr_jax.detection.blobs import overlap
+from uatr_jax.metrics import precision_recall_f1
 
 LEAST_OVERLAP = 0.5
 
@@ -31,10 +32,7 @@ class Curve(NamedTuple):
     scores: np.ndarray
     precision: np.ndarray
     recall: np.ndarray
-
-    @property
-    def f1(self) -> np.ndarray:
-        return 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-12)
+    f1: np.ndarray
 
     @property
     def average_precision(self) -> float:
@@ -48,7 +46,7 @@ def curve(
     order = np.argsort(-np.asarray(scores), kind="stable")
     ranked, found = np.asarray(scores)[order], np.cumsum(np.asarray(hits)[order])
     ends = np.flatnonzero(np.diff(ranked, append=-np.inf))  # Equal scores stand or fall together.
-    return Curve(ranked[ends], found[ends] / (ends + 1), found[ends] / max(targets, 1))
+    return Curve(ranked[ends], **precision_recall_f1(found[ends], ends + 1, targets))
 
 
 def detection_scores(
@@ -61,8 +59,6 @@ def detection_scores(
         "targets": targets,
         "boxes": boxes,
         "found": found,
-        "precision": found / max(boxes, 1),
-        "recall": found / max(targets, 1),
-        "f1": 2 * found / max(boxes + targets, 1),
+        **{name: float(own) for name, own in precision_recall_f1(found, boxes, targets).items()},
         "ap50": curve(scores, hits, targets).average_precision,
     }

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from uatr_jax.metrics import precision_recall_f1
+
 Counts = Float[np.ndarray, "*b 3 classes"]
 """For each class: the hits, the predictions and the true examples."""
 
@@ -35,11 +37,7 @@ def by_class(counts: Counts) -> dict[str, np.ndarray]:
     """NaN for a class that is not present, which the means then skip."""
     hits, said, true = np.moveaxis(counts, -2, 0)
     absent = np.where(true > 0, 0, np.nan)
-    return {
-        "precision": hits / np.maximum(said, 1) + absent,
-        "recall": hits / np.maximum(true, 1) + absent,
-        "f1": 2 * hits / np.maximum(said + true, 1) + absent,
-    }
+    return {name: own + absent for name, own in precision_recall_f1(hits, said, true).items()}
 
 
 def _mean(values: np.ndarray, axis: int) -> np.ndarray:

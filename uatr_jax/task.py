@@ -1,0 +1,95 @@
+"""What the commands ask of a kind of run. A run's manifest names its task."""
+
+import abc
+import functools
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from uatr_jax.errors import UatrError, unknown_choice
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from uatr_jax.config.tasks import RunSettings
+    from uatr_jax.data.seen import Seen
+    from uatr_jax.data.source import Source
+    from uatr_jax.data.splits import Split
+    from uatr_jax.inference.findings import Predictor
+    from uatr_jax.runs import RunDir
+    from uatr_jax.training.reuse import Reuse
+
+Scores = dict[str, Any]
+Callback = Callable[[dict[str, float]], bool | None]
+"""Is given each epoch's row of `metrics.jsonl`, and may return True to stop the training."""
+
+CLASSIFICATION = "classification"
+DETECTION = "detection"
+
+# Tasks plug in by name, so the layers below them know this contract and nothing else.
+_TASKS = {
+    CLASSIFICATION: "uatr_jax.training.task:ClassificationTask",
+    DETECTION: "uatr_jax.detection.task:DetectionTask",
+}
+_DETECTORS = ("pso_detector",)
+
+
+class Fitting(Protocol):
+    """One run on its way. Making it refuses what can be refused before any data are read."""
+
+    medium: str
+    reading: dict[str, Any]
+    """How the data are to be read: options of a dataset's builder."""
+    precision: str
+
+    def prepare(self, source: "Source", split: "Split", run: "RunDir") -> "Seen | None":
+        """Writes nothing. Gives what a run that this one builds on has already seen."""
+
+    def fit_and_test(self, run: "RunDir", callbacks: Sequence[Callback]) -> Scores:
+        """Fills the run's folder, and gives the task's own part of `result.json`."""
+
+
+class Task(abc.ABC):
+    """Its module must be quick to import: each method imports what it alone needs."""
+
+    name: ClassVar[str]
+    settings: "ClassVar[type[RunSettings]]"
+    scenes: ClassVar[bool]
+    """Whether an example is a whole scene with its boxes, and not one labelled thing."""
+
+    @abc.abstractmethod
+    def fit(self, settings: Any, reuse: "Reuse") -> Fitting:
+        """Begins a run with these `settings`."""
+
+    @abc.abstractmethod
+    def load(self, run: "RunDir") -> "Predictor":
+        """A finished run, ready for new input."""
+
+    @abc.abstractmethod
+    def evaluate(
+        self, predictor: Any, source: "Source", table: "pd.DataFrame", new: "np.ndarray"
+    ) -> Scores:
+        """The figures of `table`'s examples as `test`, and of the `new` as `without_overlap`."""
+
+    @abc.abstractmethod
+    def figures(self, run: "RunDir", result: Mapping[str, Any]) -> "dict[str, Figure | None]":
+        """The pictures for the template `NAME_report.html`."""
+
+    @abc.abstractmethod
+    def headline(self, test: Mapping[str, Any]) -> str:
+        """The main figures of a test part, in a few words."""
+
+
+@functools.cache
+def named(name: str) -> Task:
+    if name not in _TASKS:
+        raise UatrError(unknown_choice("task", name, _TASKS))
+    return pkgutil.resolve_name(_TASKS[name])()
+
+
+def of_config(config: Mapping[str, Any]) -> Task:
+    model = config.get("model")
+    detects = isinstance(model, Mapping) and model.get("name") in _DETECTORS
+    return named(DETECTION if detects else CLASSIFICATION)

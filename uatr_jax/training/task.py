@@ -1,0 +1,52 @@
+"""Classification as a task: a network gives each clip, image or array one class."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from uatr_jax.config.classifier import Settings
+from uatr_jax.task import CLASSIFICATION, Fitting, Scores, Task
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from uatr_jax.data.source import Source
+    from uatr_jax.inference.classifiers import ClassifierPredictor
+    from uatr_jax.runs import RunDir
+    from uatr_jax.training.reuse import Reuse
+
+
+class ClassificationTask(Task):
+    name = CLASSIFICATION
+    settings = Settings
+    scenes = False
+
+    def fit(self, settings: Settings, reuse: "Reuse") -> Fitting:
+        from uatr_jax.training.classification import Classification
+
+        return Classification(settings, reuse)
+
+    def load(self, run: "RunDir") -> "ClassifierPredictor":
+        from uatr_jax.inference.classifiers import ClassifierPredictor
+
+        return ClassifierPredictor(run)
+
+    def evaluate(
+        self,
+        predictor: "ClassifierPredictor",
+        source: "Source",
+        table: "pd.DataFrame",
+        new: "np.ndarray",
+    ) -> Scores:
+        from uatr_jax.inference.class_scores import score_examples
+
+        return score_examples(predictor, source, table, new)
+
+    def figures(self, run: "RunDir", result: Mapping[str, Any]) -> "dict[str, Figure | None]":
+        from uatr_jax.reporting import figures
+
+        return figures.of_classifier(run, result)
+
+    def headline(self, test: Mapping[str, Any]) -> str:
+        return "accuracy {accuracy:.3f}, macro-F1 {macro_f1:.3f}".format(**test)
