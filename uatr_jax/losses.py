@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import jax
@@ -11,7 +12,7 @@ import optax
 from jaxtyping import Array, Float, Int
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
-from uatr_jax.config.registry import Registry
+from uatr_jax.config.registry import Registry, parameters_of
 from uatr_jax.types import Outputs
 
 Logits = Float[Array, "b classes"]
@@ -181,6 +182,26 @@ LOSSES = Registry[Loss](
         "taylor_mce": TaylorMCE,
     },
 )
+
+
+def from_function(function: Callable[..., PerExample]) -> type[Loss]:
+    """The `Loss` of `function(logits, labels, *, ...)`, whose keywords become its fields."""
+    keywords = [one for one in parameters_of(function) if one.kind is one.KEYWORD_ONLY]
+    fields: list[Any] = [
+        (
+            one.name,
+            Any if one.annotation is one.empty else one.annotation,
+            dataclasses.field() if one.default is one.empty else one.default,
+        )
+        for one in keywords
+    ]
+
+    def call(self: Loss, logits: Logits, labels: Labels) -> PerExample:
+        return function(logits, labels, **{one.name: getattr(self, one.name) for one in keywords})
+
+    return dataclasses.make_dataclass(
+        "OwnLoss", fields, bases=(Loss,), namespace={"__call__": call}, frozen=True, kw_only=True
+    )
 
 
 def build(name: str, class_counts: tuple[int, ...], **options: Any) -> Loss:

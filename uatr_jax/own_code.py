@@ -1,6 +1,6 @@
-"""A fingerprint of the code of a user's network, loss or front end, which a run does not hold.
+"""A fingerprint of the code of a part that a user has registered, which a run does not hold.
 
-It covers the class, and the user's functions, classes and constants that it names. Comments,
+It covers the part, and the user's functions, classes and constants that it names. Comments,
 docstrings, layout and the rest of the file, such as `get_config`, have no part in it.
 """
 
@@ -51,7 +51,9 @@ def _loaded(code: types.CodeType, *kinds: str) -> Iterator[str]:
 
 
 class _Reader:
-    def __init__(self, part: type) -> None:
+    def __init__(self, part: Any) -> None:
+        while isinstance(part, functools.partial):
+            part = part.func
         self._package = part.__module__.partition(".")[0]
         self._met: set[int] = set()
 
@@ -100,5 +102,5 @@ class _Reader:
             yield from self.read(value)
 
 
-def fingerprint(part: type) -> str:
+def fingerprint(part: Any) -> str:
     return files.fingerprint(list(_Reader(part).read(part)))

@@ -4,15 +4,16 @@ from uatr_jax.config.augment import AugmentSettings
 from uatr_jax.config.classifier import Settings, TrainSettings
 from uatr_jax.config.data import DataSettings
 from uatr_jax.config.detector import DetectorSettings
-from uatr_jax.config.loading import by_dataset, data_section, except_for, load_config
+from uatr_jax.config.loading import by_dataset, data_section, except_for, load_config, only_for
 from uatr_jax.config.optimizer import OptimizerSettings
-from uatr_jax.config.tasks import check
+from uatr_jax.config.tasks import RunSettings, check
 
 __all__ = [
     "AugmentSettings",
     "DataSettings",
     "DetectorSettings",
     "OptimizerSettings",
+    "RunSettings",
     "Settings",
     "TrainSettings",
     "by_dataset",
@@ -20,4 +21,5 @@ __all__ = [
     "data_section",
     "except_for",
     "load_config",
+    "only_for",
 ]

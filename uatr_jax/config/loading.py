@@ -42,6 +42,12 @@ def except_for(section: ConfigDict, value: Any, *names: str) -> FieldReference:
     return _by_name(section, value, dict.fromkeys(names))
 
 
+def only_for(section: ConfigDict, value: Any, *names: str) -> FieldReference:
+    """A value that is left out unless `section.name` is one of `names`."""
+    lookup = _Lookup(lambda own, name: own if name in names else None, [section.get_ref("name")])
+    return FieldReference(value, op=lookup)
+
+
 def _name_of(data: ConfigDict) -> FieldReference:
     if "name" not in data:
         with data.unlocked():

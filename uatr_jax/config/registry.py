@@ -1,9 +1,9 @@
-"""Tables of named parts, whose options are the keyword-only arguments of their constructors."""
+"""Tables of named parts, whose options are their keyword-only arguments."""
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
 
 import pydantic
 
@@ -43,34 +43,51 @@ def validate(
         raise UatrError(f"{key}: {fault['msg']}{given}.") from None
 
 
+def parameters_of(part: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Those of a function, or of a class's constructor, without `self`."""
+    if not isinstance(part, type):
+        return list(inspect.signature(part, eval_str=True).parameters.values())
+    # The class itself would show the signature of its metaclass, in Flax.
+    return parameters_of(part.__init__)[1:]  # type: ignore[misc]
+
+
 class Registry(Generic[Part]):
-    """The choices for one section of a config, such as `model`."""
+    """The choices for one section of a config, such as `model`: classes or functions."""
 
-    def __init__(self, section: str, choices: dict[str, type[Part]]) -> None:
-        self.section = section
-        self.choices = choices
+    by_section: ClassVar[dict[str, "Registry[Any]"]] = {}
+
+    def __init__(
+        self, section: str, choices: dict[str, Any], supplied: Collection[str] = ("rngs",)
+    ) -> None:
+        """`supplied` are the arguments that the library passes, and that are never options."""
+        self.section, self.choices, self.supplied = section, choices, supplied
         self.shipped = frozenset(choices)
+        self.as_written: dict[str, Any] = {}
+        """The user's own parts, before any was adapted to its contract."""
+        Registry.by_section[section] = self
 
-    def add(self, name: str, part: type[Part]) -> None:
+    def add(self, name: str, part: Any, written: Any = None) -> None:
         if name in self.shipped:
             raise UatrError(
-                f"{name!r} is taken by a {self.section} of uatr-jax. Choose another name."
+                f"{name!r} is taken: uatr-jax has it for config.{self.section}. "
+                "Choose another name."
             )
-        self.choices[name] = part
+        self.choices[name], self.as_written[name] = part, written or part
 
-    def options(self, name: str) -> dict[str, Any]:
-        """The type and default of each option of a part."""
+    def lookup(self, name: str) -> Any:
         if name not in self.choices:
             raise UatrError(unknown_choice(f"{self.section}.name", name, self.choices))
-        # The class itself would show the signature of its metaclass, in Flax.
-        signature = inspect.signature(self.choices[name].__init__, eval_str=True)
+        return self.choices[name]
+
+    def options(self, name: str) -> dict[str, Any]:
+        """The type and default of each option of a part. A required one has `...`."""
         return {
-            key: (
+            parameter.name: (
                 Any if parameter.annotation is parameter.empty else parameter.annotation,
-                parameter.default,
+                ... if parameter.default is parameter.empty else parameter.default,
             )
-            for key, parameter in signature.parameters.items()
-            if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
+            for parameter in parameters_of(self.lookup(name))
+            if parameter.kind is parameter.KEYWORD_ONLY and parameter.name not in self.supplied
         }
 
     def complete(self, name: str, /, **options: Any) -> dict[str, Any]:
@@ -79,6 +96,6 @@ class Registry(Generic[Part]):
         return dict(validate(schema, options, f"config.{self.section}"))
 
     def bind(self, name: str, /, **options: Any) -> Callable[..., Part]:
-        """The constructor with its options set, waiting for what the data decide."""
+        """The part with its options set, waiting for what the data decide."""
         checked = self.complete(name, **options)
         return functools.partial(self.choices[name], **checked)
