@@ -11,10 +11,10 @@ from pydantic import (
 )
 
 from uatr_jax.config.augment import AugmentSettings
-from uatr_jax.config.data import DataSettings
-from uatr_jax.config.fields import Fraction, Seed, Text, several
+from uatr_jax.config.fields import Fraction, Text, several
 from uatr_jax.config.optimizer import OptimizerSettings
 from uatr_jax.config.registry import Section
+from uatr_jax.config.tasks import RunSettings
 
 
 class TrainSettings(Section):
@@ -27,7 +27,14 @@ class TrainSettings(Section):
     group_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     choose: Literal["best", "average"] = "best"
     choose_after: Fraction = 0.0
+    patience: PositiveInt | None = None
+    """Training stops after this many epochs without a better one on validation."""
     start_from: Text = ""
+    keep_head: bool | Literal["auto"] = "auto"
+    """Whether a run that starts from another takes its head and feature scaling too.
+
+    With `auto` it does if the two have the same classes, data and front end.
+    """
     frozen: bool = False
     """Whether only the head is trained."""
     refit_at: tuple[Fraction, ...] = ()
@@ -41,6 +48,13 @@ class TrainSettings(Section):
     def _check(self) -> Self:
         if self.frozen and not self.start_from:
             raise ValueError("frozen keeps the initial weights, so it needs start_from.")
+        if self.keep_head is True and not self.start_from:
+            raise ValueError("keep_head keeps the head of another run, so it needs start_from.")
+        if self.choose == "average" and self.patience:
+            raise ValueError(
+                "patience waits for a best epoch, and choose=average has none: it averages the "
+                "last epochs of a full schedule. Set choose to best, or patience to None."
+            )
         if self.choose == "average" and max(self.refit_at, default=0) > self.choose_after:
             raise ValueError(
                 "weights cannot be averaged across an update of the grid. Set choose_after to "
@@ -54,15 +68,14 @@ class TestSettings(Section):
     """The test part is also scored with white noise added at each of these ratios."""
 
 
-class Settings(Section):
-    """`frontend`, `model` and `loss` each hold a `name` and the options of what it names."""
+class Settings(RunSettings):
+    """`frontend`, `model`, `loss` and `objective` each hold a `name` and that part's options."""
 
-    seed: Seed = 0
-    data: DataSettings = DataSettings()
     frontend: dict[str, Any]
     augment: AugmentSettings = AugmentSettings()
     model: dict[str, Any]
     loss: dict[str, Any]
+    objective: dict[str, Any] = Field(default={"name": "supervised"})
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings
     test: TestSettings = TestSettings()
