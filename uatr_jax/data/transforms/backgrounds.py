@@ -1,0 +1,166 @@
+"""The user's background recordings, as arrays that the train step takes as an argument."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfds_builders import soundprints, twins
+from tfds_builders.catalog import Catalog, Recording
+from tfds_builders.inventory import Entry, inspect_all
+from uatr_jax import discovery, files, media
+from uatr_jax.config import AugmentSettings
+from uatr_jax.console import count, progress, say
+from uatr_jax.data import seen
+from uatr_jax.data.source import Source
+from uatr_jax.data.splits import Split
+from uatr_jax.errors import UatrError, bullets
+from uatr_jax.threads import map_ahead
+
+# A stretch is this many clips long, which leaves a random start some room.
+STRETCH_CLIPS = 2
+FULL_SCALE = np.iinfo(np.int16).max
+# Likeness alone is no leak here, since one site's ambient noise resembles all its recordings.
+SHARED_SOUND = ("the same file", twins.Kind.COPY.words)
+
+
+class Backgrounds(NamedTuple):
+    recordings: tuple[np.ndarray, ...] = ()
+    """The `[stretches, samples]` of each listed `background`, in 16 bits."""
+    fingerprint: str | None = None
+    seen: seen.Seen | None = None
+    """What a run has heard through them."""
+
+
+def load(settings: AugmentSettings, frontend: Any, source: Source, split: Split) -> Backgrounds:
+    """Refuses recordings that hold the sound of the validation or test part."""
+    items = [item for item in settings.transforms if item["name"] == "background"]
+    if not items:
+        return Backgrounds()
+    folders = [_inspect(Path(item["path"]).expanduser()) for item in items]
+    entries = [entry for _, own in folders for entry in own]
+    no_names = np.empty(0, str)
+    contents = np.unique([entry.facts.digest for entry in entries])
+    heard = seen.with_prints(seen.Seen(contents, no_names, no_names), entries, "recording")
+    _refuse_leak(heard, source, split)
+    clip_samples = source.read([0]).shape[1]
+    recordings = tuple(
+        _stretches(root, own, frontend.sample_rate, STRETCH_CLIPS * clip_samples, item["memory_mb"])
+        for item, (root, own) in zip(items, folders, strict=True)
+    )
+    digests = [[entry.facts.digest for entry in own] for _, own in folders]
+    return Backgrounds(recordings, files.fingerprint(digests), heard)
+
+
+def _inspect(path: Path) -> tuple[Path, list[Entry]]:
+    """The folder, and its recordings in an order that renaming them does not change."""
+    if not path.exists():
+        raise UatrError(f"augment.background.path does not exist: {path.absolute()}")
+    root, names = (
+        (path, discovery.walk(path)) if path.is_dir() else (path.parent, [Path(path.name)])
+    )
+    sources = [name.as_posix() for name in names if discovery.is_audio(name)]
+    listed = [Recording(source, "background", groups=(source,)) for source in sources]
+    if not listed:
+        raise UatrError(f"augment.background.path holds no recordings: {path.absolute()}")
+
+    def inspect(file: Path, _: Recording) -> tuple[dict[str, Any], str, list[str]]:
+        facts, flags = media.examine_audio(file)
+        return vars(facts), soundprints.of_file(file, facts.sample_rate, None), flags
+
+    catalog = Catalog(root, "recording", recordings=listed)
+    method = ["background", twins.method_of(media, soundprints)]
+    entries = inspect_all(catalog, inspect, media.AudioFacts, method, skip_unreadable=True)
+    if catalog.left_out:
+        raise UatrError(
+            f"Mend or remove these background recordings in {root}:"
+            + bullets(catalog.describe_left_out())
+        )
+    return root, sorted(entries, key=lambda entry: entry.facts.digest)
+
+
+def _refuse_leak(heard: seen.Seen, source: Source, split: Split) -> None:
+    held_out = split.table[split.table["part"].isin(["validation", "test"])]
+    reasons = seen.overlap(heard, source, held_out)
+    leaked = held_out.assign(reason=reasons)[reasons.isin(SHARED_SOUND)].drop_duplicates("source")
+    if len(leaked):
+        raise UatrError(
+            f"augment.background.path holds the sound of {count(len(leaked), 'recording')} of "
+            "the validation or test part, which training must not hear:"
+            + bullets(
+                [f"{row.source} ({row.part}): {row.reason}" for row in leaked.itertuples()], 5
+            )
+            + "\nUse background recordings that are not in the dataset."
+        )
+
+
+def _read(path: Path, sample_rate: int, length: int, starts: Sequence[int]) -> Iterator[np.ndarray]:
+    """Stretches of one recording. A shorter one is played back and forth, which has no clicks."""
+    with media.open_sound(path, sample_rate) as sound:
+        if sound.seconds * sample_rate >= length:
+            yield from media.windows_at(sound.blocks, length, starts)
+        elif len(whole := np.concatenate(list(sound.blocks))):
+            yield np.pad(whole - whole.mean(), (0, max(length - len(whole), 0)), "reflect")[:length]
+
+
+def _choose(entries: Sequence[Entry], sample_rate: int, length: int, most: int) -> list[np.ndarray]:
+    """Where each recording's stretches start. If they are too many, an even sample is taken."""
+    starts = []
+    for entry in entries:
+        samples = entry.facts.frames * sample_rate // entry.facts.sample_rate
+        number = max(math.ceil(samples / length), 1)
+        starts.append(np.linspace(0, max(samples - length, 0), number).astype(int))
+    counts = [len(own) for own in starts]
+    kept = np.zeros(sum(counts), bool)
+    kept[np.linspace(0, len(kept) - 1, min(most, len(kept))).astype(int)] = True
+    by_entry = np.split(kept, np.cumsum(counts)[:-1])
+    return [own[wanted] for own, wanted in zip(starts, by_entry, strict=True)]
+
+
+def _decode(
+    root: Path, entries: Sequence[Entry], sample_rate: int, length: int, most: int
+) -> np.ndarray:
+    """Each stretch fills the range of 16 bits, whatever its level was. Silence is left out."""
+    chosen = _choose(entries, sample_rate, length, most)
+    stretches = np.zeros((sum(map(len, chosen)), length), np.int16)
+    shares = np.split(stretches, np.cumsum([len(starts) for starts in chosen])[:-1])
+
+    def fill(index: int) -> None:
+        path = root / entries[index].recording.source
+        read = _read(path, sample_rate, length, chosen[index].tolist())
+        for row, sound in zip(shares[index], read, strict=False):
+            if np.ptp(sound) > 10 ** (media.DIGITAL_SILENCE_DB / 20):
+                row[:] = np.rint(sound / np.abs(sound).max() * FULL_SCALE)
+
+    needed = [index for index, starts in enumerate(chosen) if len(starts)]
+    list(progress("Backgrounds", map_ahead(fill, needed), total=len(needed), unit="file"))
+    if not (sounding := stretches.any(1)).any():
+        raise UatrError(f"The background recordings in {root} are silent.")
+    return stretches if sounding.all() else stretches[sounding]
+
+
+def _stretches(
+    root: Path, entries: Sequence[Entry], sample_rate: int, length: int, memory_mb: float
+) -> np.ndarray:
+    """From the cache if it can be, since a sample of many hours takes long to decode."""
+    if not (most := int(memory_mb * 1e6 / (2 * length))):
+        raise UatrError(f"augment.background.memory_mb must be at least {2 * length / 1e6:g}.")
+    digests = [entry.facts.digest for entry in entries]
+    method = twins.method_of(media, sys.modules[__name__])
+    key = files.fingerprint([digests, sample_rate, length, most, method])
+    cached = files.cache_dir("backgrounds") / f"{key}.npy"
+    try:
+        stretches = np.load(cached)
+    except (FileNotFoundError, ValueError, EOFError):
+        stretches = _decode(root, entries, sample_rate, length, most)
+        with files.replacing(cached) as partial, partial.open("wb") as file:
+            np.save(file, stretches)
+    minutes = sum(entry.facts.seconds for entry in entries) / 60
+    summary = f"Background: {count(len(entries), 'recording')}, {minutes:,.1f} minutes"
+    if (room := most * length / sample_rate / 60) < minutes:
+        summary += f", of which an even sample of {room:,.1f} fits augment.background.memory_mb"
+    say(summary)
+    return stretches

@@ -1,0 +1,6 @@
+"""Numbers that are folded into an example's key, so that no two uses of it draw alike.
+
+Stored runs resume with these very draws. Dropout's salts count up from 0.
+"""
+
+WARP, MIXUP, MASK, NOISE, RESPONSE, TRANSPOSE, LISTED = range(1_000_003, 1_000_010)
