@@ -12,9 +12,8 @@ def main() -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace even an edited file")
     given = parser.parse_args()
 
-    from uatr_jax.inference.model import (
-        load,  # Imported late, so that --help does not wait for JAX.
-    )
+    # Imported late, so that --help does not wait for JAX.
+    from uatr_jax.inference.model import load
 
     difference = load(given.run, given.config).export(given.output, overwrite=given.overwrite)
     print(

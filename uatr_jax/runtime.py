@@ -1,11 +1,19 @@
-"""Settings of the process that training's speed rests on."""
+"""Settings of the whole process: those that a call borrows, and those that a command keeps."""
 
 import contextlib
 import ctypes
+import dataclasses
+import logging
+import multiprocessing
+import os
 import platform
+import threading
+import warnings
 from collections.abc import Iterator
 
+import absl.logging
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from uatr_jax import files
 from uatr_jax.errors import UatrError
@@ -14,29 +22,147 @@ from uatr_jax.ops import tuning
 # A heap can end up holding a reused block twice, which only a small one can afford.
 MOST_REUSED_BYTES = 1.5e9
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_USUAL_MMAP_MAX = 65_536
 
 
-def reuse_freed_memory(scratch_bytes: int = 0) -> None:
-    """Stops glibc from handing a step's scratch memory back to the system after every step.
+@dataclasses.dataclass
+class _Process:
+    tuned: bool = False
+    calls: int = 0
+    """The library calls in progress, on any thread. The last to end puts the settings back."""
+    borrowed: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
-    Faulting it in again takes a quarter of a CPU step. glibc keeps large blocks only for the main
-    thread, so steps must run there; JAX reads that setting at its first computation.
+
+_PROCESS, _LOCK = _Process(), threading.Lock()
+
+
+def tune_process() -> None:
+    """Tunes this process for training on a CPU, as the `train` and `sweep` commands do.
+
+    The C allocator (glibc's) then keeps a step's scratch memory for the next step, and JAX runs
+    CPU computations on the calling thread. This lasts as long as the process, and holds for all
+    code in it: memory that is freed is reused, but not handed back to the system. No result
+    changes. Call it before JAX computes anything, since JAX reads its setting only then.
+
+    Example:
+        >>> uatr_jax.tune_process()
+        >>> result = uatr_jax.train_and_evaluate(config, "runs/first")
     """
     if platform.libc_ver()[0] == "glibc":
+        # glibc keeps large blocks only for the main thread, so steps must run there.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0 if scratch_bytes <= MOST_REUSED_BYTES else 65_536)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        _PROCESS.tuned = True
+        fit_allocator(0)
 
 
-def cache_compilations() -> None:
-    """Keeps compiled programs between runs, unless the user has a cache of their own."""
+def fit_allocator(scratch_bytes: int) -> None:
+    """In a tuned process, has a step's scratch memory kept on the heap unless it is too large."""
+    if _PROCESS.tuned:
+        mappings = 0 if scratch_bytes <= MOST_REUSED_BYTES else _USUAL_MMAP_MAX
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, mappings)
+
+
+def _cache_flags() -> dict[str, object]:
     if jax.distributed.is_initialized():
         # Only process 0 writes a cache, and CPU hosts hang if one loads what another compiles.
-        if not tuning.current().hosts_share_compilations:
-            jax.config.update("jax_enable_compilation_cache", False)
-    elif not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("xla")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        shared = tuning.current().hosts_share_compilations
+        return {} if shared else {"jax_enable_compilation_cache": False}
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return {}
+    return {
+        "jax_compilation_cache_dir": str(files.cache_dir("xla")),
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+    }
+
+
+@contextlib.contextmanager
+def _caching_compilations() -> Iterator[None]:
+    """Keeps compiled programs between runs, unless the user has a cache of their own."""
+    flags = _cache_flags()
+    before = {name: jax.config.values[name] for name in flags}
+
+    def switch(values: dict[str, object]) -> None:
+        for name, value in values.items():
+            jax.config.update(name, value)
+        if values:
+            compilation_cache.reset_cache()  # JAX would keep the cache that it first opened.
+
+    switch(flags)
+    try:
+        yield
+    finally:
+        switch(before)
+
+
+@contextlib.contextmanager
+def quiet_logging() -> Iterator[None]:
+    """Orbax logs dozens of lines for each save, and TFDS warns of each config that is ours.
+
+    Both log through absl, which gives the root logger a handler if it finds none. The user's own
+    `logging.basicConfig` would then do nothing.
+    """
+    logger, root = absl.logging.get_absl_logger(), logging.getLogger()
+    with contextlib.ExitStack() as undo:
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        if not root.handlers and logging.lastResort:
+            root.addHandler(logging.lastResort)
+            undo.callback(root.removeHandler, logging.lastResort)
+        yield
+
+
+def _borrow_settings() -> contextlib.ExitStack:
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(quiet_logging())
+        undo.enter_context(_caching_compilations())
+        undo.enter_context(warnings.catch_warnings())
+        # Pillow warns of odd metadata, and of sizes that `read_image` refuses anyway.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        # A progress bar's lock, or a worker, settles the method, and it can be set only once.
+        if multiprocessing.get_start_method(allow_none=True) is None:
+            undo.callback(multiprocessing.set_start_method, None, force=True)
+        return undo.pop_all()
+
+
+@contextlib.contextmanager
+def library_call() -> Iterator[None]:
+    """Has compilations cached and other libraries quiet, and then puts every setting back.
+
+    It goes around each public entry point, as a decorator or in a `with`, and may be nested.
+    """
+    with _LOCK:
+        if not _PROCESS.calls:
+            _PROCESS.borrowed = _borrow_settings()
+        _PROCESS.calls += 1
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _PROCESS.calls -= 1
+            if not _PROCESS.calls:
+                _PROCESS.borrowed.close()
+
+
+@contextlib.contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Sets environment variables for a while, as for a library that reads them at its import."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def reuse_freed_memory(scratch_bytes: int = 0) -> None:  # GOING: see fit_allocator.
+    fit_allocator(scratch_bytes)
+
+
+def cache_compilations() -> None:  # GOING: see library_call.
+    pass
 
 
 @contextlib.contextmanager

@@ -41,12 +41,14 @@ def main() -> None:
     given, overrides = cli.parse(parser)
 
     # Imported late, so that --help does not wait for them.
+    from uatr_jax.runtime import tune_process
     from uatr_jax.studies import planning, sweeping
     from uatr_jax.sweeps import load_sweeps
 
     if given.list:
         print(sweeping.describe_sweeps(load_sweeps(given.config)))
         return
+    tune_process()
     workdir = given.workdir or Path("runs", Path(given.config).stem)
     failures = sweeping.run_sweep(
         given.config,

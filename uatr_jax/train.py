@@ -33,8 +33,10 @@ def main() -> None:
     config = load_config(options.config, overrides)
     check(config)
 
+    from uatr_jax.runtime import tune_process
     from uatr_jax.training.experiment import train_and_evaluate
 
+    tune_process()
     train_and_evaluate(config, options.workdir)
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
-from uatr_jax import cli, threads
+from uatr_jax import cli, runtime, threads
 from uatr_jax.ops import accelerators
 
 Job = TypeVar("Job")
@@ -37,8 +37,9 @@ def _serve(make_work: Callable[[], Callable[[Any], Any]], pipe: Connection, quie
     def serve() -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent passes it on, once.
         tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which an exit would leak.
-        work = make_work()
-        with contextlib.suppress(EOFError):
+        runtime.tune_process()
+        with runtime.library_call(), contextlib.suppress(EOFError):
+            work = make_work()
             while True:
                 pipe.send(work(pipe.recv()))
 
@@ -64,20 +65,6 @@ def _share_of_cores(slot: int, slots: int) -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-@contextlib.contextmanager
-def _share_of_devices(slot: int, slots: int) -> Iterator[None]:
-    """Set before a worker starts, since importing the user's script may already start JAX."""
-    share = accelerators.share_for(slot, slots)
-    before = {name: os.environ[name] for name in share if name in os.environ}
-    os.environ.update(share)
-    try:
-        yield
-    finally:
-        for name in share:
-            del os.environ[name]
-        os.environ.update(before)
-
-
 def map_in_workers(
     make_work: Callable[[], Callable[[Job], Result]],
     jobs: Sequence[Job],
@@ -96,7 +83,9 @@ def map_in_workers(
         if process is None:
             pipe, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(make_work, theirs, slots > 1))
-            with _share_of_devices(slot, slots), _share_of_cores(slot, slots), theirs:
+            # Before it starts, since importing the user's script may already start JAX.
+            devices = runtime.environment(**accelerators.share_for(slot, slots))
+            with devices, _share_of_cores(slot, slots), theirs:
                 process.start()
             started.append((process, pipe))
         busy[pipe] = slot, process, waiting.pop(0)
