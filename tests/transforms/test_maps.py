@@ -8,7 +8,8 @@ from uatr_jax.config import AugmentSettings
 from uatr_jax.data.transforms import Pipeline, average_over_views, mixup
 from uatr_jax.types import Outputs
 
-KEYS = jax.random.split(jax.random.key(0), 200)
+# This generator compiles in a fraction of the time that the default takes.
+KEYS = jax.random.split(jax.random.key(0, impl="unsafe_rbg"), 200)
 # Each pixel holds its own row and column, so a result shows where it was taken from.
 GRID = np.broadcast_to(np.moveaxis(np.indices((21, 31), np.float32), 0, -1), (200, 21, 31, 2))
 
@@ -22,11 +23,12 @@ def test_the_keys_of_stored_runs_draw_what_they_drew_when_those_began():
     settings = AugmentSettings(
         rotation=20, crop=0.2, flip="all", mask=0.4, channel_db=4, noise_snr_db=(-5, 30)
     )
-    maps = augment(settings, GRID[:3], KEYS[:3])
+    keys = jax.random.split(jax.random.key(0), 3)
+    maps = augment(settings, GRID[:3], keys)
     np.testing.assert_allclose(maps[:, 3, 4, 0], [17.939, 13.1635, -6.3217], atol=1e-3)
     np.testing.assert_allclose(maps.std((1, 2, 3)), [7.2099, 4.7535, 6.7408], atol=1e-3)
     np.testing.assert_allclose(
-        mixup(0.4, maps, maps, KEYS[:3])[1], [0.9118, 0.7307, 0.9852], atol=1e-4
+        mixup(0.4, maps, maps, keys)[1], [0.9118, 0.7307, 0.9852], atol=1e-4
     )
 
 

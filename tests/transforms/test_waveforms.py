@@ -8,7 +8,8 @@ from scipy import signal, stats
 from uatr_jax.data.transforms import waveforms
 
 RATE = 8000
-KEYS = jax.random.split(jax.random.key(0), 100)
+# This generator compiles in a fraction of the time that the default takes.
+KEYS = jax.random.split(jax.random.key(0, impl="unsafe_rbg"), 100)
 TIME = np.arange(2 * RATE) / RATE
 NOISE = np.random.default_rng(0).standard_normal(len(TIME), np.float32)
 # It ends at a crest, so that joining its ends, or cutting it off, would click.
@@ -73,7 +74,7 @@ def test_a_background_is_a_real_piece_at_the_ratio_asked_whatever_its_own_level(
     stretches = np.int16(noise * [[50], [5000]] + 300)
     added = draws(waveforms.background, HUM, stretches, snr_db=(-5, 15)) - HUM
     ratios_db = decibels(HUM.var() / np.square(added).mean(1))
-    assert -5.01 < ratios_db.min() and ratios_db.max() < 15.01
+    assert ratios_db.min() > -5.01 and ratios_db.max() < 15.01
     assert stats.kstest(ratios_db, stats.uniform(-5, 20).cdf).pvalue > 0.01
     starts = set()
     for piece in added[:12]:
@@ -88,6 +89,7 @@ def test_a_background_is_a_real_piece_at_the_ratio_asked_whatever_its_own_level(
 
 def test_silence_stays_silence_and_a_silent_background_adds_nothing():
     silence, stretches = np.zeros(64, np.float32), np.int16(1000 * NOISE[None, :128])
-    assert not draws(waveforms.tilt, silence, RATE).any()
-    assert not draws(waveforms.background, silence, stretches).any()
-    assert (draws(waveforms.background, HUM[:64], 0 * stretches) == HUM[:64]).all()
+    assert not draws(waveforms.tilt, silence, 200).any()
+    mix = jax.jit(waveforms.background)
+    assert not mix(KEYS[0], silence, stretches).any()
+    assert (mix(KEYS[0], HUM[:64], 0 * stretches) == HUM[:64]).all()

@@ -15,6 +15,7 @@ from uatr_jax import discovery, files, media
 from uatr_jax.config import AugmentSettings
 from uatr_jax.console import count, progress, say
 from uatr_jax.data import seen
+from uatr_jax.data.seen import Seen
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError, bullets
@@ -31,7 +32,7 @@ class Backgrounds(NamedTuple):
     recordings: tuple[np.ndarray, ...] = ()
     """The `[stretches, samples]` of each listed `background`, in 16 bits."""
     fingerprint: str | None = None
-    seen: seen.Seen | None = None
+    seen: Seen | None = None
     """What a run has heard through them."""
 
 
@@ -44,7 +45,7 @@ def load(settings: AugmentSettings, frontend: Any, source: Source, split: Split)
     entries = [entry for _, own in folders for entry in own]
     no_names = np.empty(0, str)
     contents = np.unique([entry.facts.digest for entry in entries])
-    heard = seen.with_prints(seen.Seen(contents, no_names, no_names), entries, "recording")
+    heard = seen.with_prints(Seen(contents, no_names, no_names), entries, "recording")
     _refuse_leak(heard, source, split)
     clip_samples = source.read([0]).shape[1]
     recordings = tuple(
@@ -82,7 +83,7 @@ def _inspect(path: Path) -> tuple[Path, list[Entry]]:
     return root, sorted(entries, key=lambda entry: entry.facts.digest)
 
 
-def _refuse_leak(heard: seen.Seen, source: Source, split: Split) -> None:
+def _refuse_leak(heard: Seen, source: Source, split: Split) -> None:
     held_out = split.table[split.table["part"].isin(["validation", "test"])]
     reasons = seen.overlap(heard, source, held_out)
     leaked = held_out.assign(reason=reasons)[reasons.isin(SHARED_SOUND)].drop_duplicates("source")

@@ -25,20 +25,21 @@ class _Bound:
     name: str
     function: Transform
     options: Mapping[str, Any]
-    salts: tuple[int, ...]
+    salt: int | None
+    """None in the default list, whose transforms take the example's own key."""
 
     def __call__(self, key: Key[Array, ""], example: Array, *more: Array) -> Array:
-        for salt in self.salts:
-            key = jax.random.fold_in(key, salt)
+        if self.salt is not None:
+            key = jax.random.fold_in(key, self.salt)
         return self.function(key, example, *more, **self.options)
 
 
-def _bind(item: Mapping[str, Any], frontend: Any, own_salts: tuple[int, ...] = ()) -> _Bound:
+def _bind(item: Mapping[str, Any], frontend: Any, salt: int | None = None) -> _Bound:
     options = dict(item)
     function = plan.TRANSFORMS.choices[options.pop("name")]
     if "sample_rate" in inspect.signature(function).parameters and frontend.medium == "audio":
         options["sample_rate"] = frontend.sample_rate
-    return _Bound(item["name"], function, options, own_salts)
+    return _Bound(item["name"], function, options, salt)
 
 
 def _check_own(transform: _Bound, shape: tuple[int, ...]) -> None:
@@ -87,9 +88,9 @@ class Pipeline:
         for item in settings.transforms:
             name, on_sound = item["name"], plan.on_sound(item)
             # By name, not by place, so that an ablation of one leaves the others' draws alone.
-            own_salt = zlib.crc32(f"{name} {repeats[name]}".encode()) >> 1
+            salt = salts.LISTED + zlib.crc32(f"{name} {repeats[name]}".encode()) % 2**30
             repeats[name] += 1
-            transform = _bind(item, frontend, (salts.LISTED, own_salt))
+            transform = _bind(item, frontend, salt)
             (self._on_waveforms if on_sound else self._on_features).append(transform)
             if name not in plan.TRANSFORMS.shipped:
                 shape = input_shape if on_sound else frontend.compact_shape(input_shape)

@@ -25,7 +25,6 @@ TRANSFORMS = Registry[Any](
         "time_shift": waveforms.time_shift,
         "warp": maps.warp,
     },
-    supplied=("sample_rate",),
 )
 
 

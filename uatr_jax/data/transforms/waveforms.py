@@ -45,7 +45,7 @@ def time_shift(
     )
     loop = jnp.concatenate([join, wave[fade:period], join, wave[fade:period], join])
     most = period // 2 if max_s is None else min(round(max_s * sample_rate), period // 2)
-    shift = jax.random.randint(key, (), -most, most + 1)
+    shift = jnp.rint(_symmetric(key, most)).astype(int)
     return jax.lax.dynamic_slice_in_dim(loop, -shift % period, len(wave))
 
 
@@ -92,11 +92,11 @@ def background(
 
     `backgrounds.load` makes `stretches` of them, which take at most `memory_mb`.
     """
-    which, where, ratio, whether = jax.random.split(key, 4)
-    row = jax.random.randint(which, (), 0, len(stretches))
-    start = jax.random.randint(where, (), 0, stretches.shape[1] - len(wave) + 1)
+    which, where, height, chance = jax.random.uniform(key, (4,))  # Each call is slow to compile.
+    row = (which * len(stretches)).astype(int)
+    start = (where * (stretches.shape[1] - len(wave) + 1)).astype(int)
     [noise] = jax.lax.dynamic_slice(stretches, (row, start), (1, len(wave))).astype(wave.dtype)
-    ratio_db = snr_db[0] + jax.random.uniform(ratio) * (snr_db[1] - snr_db[0])
-    level = wave.std() * 10 ** (-ratio_db / 20) * jax.random.bernoulli(whether, probability)
+    ratio_db = snr_db[0] + height * (snr_db[1] - snr_db[0])
+    level = wave.std() * 10 ** (-ratio_db / 20) * (chance < probability)
     scale = level * jax.lax.rsqrt(jnp.maximum(noise.var(), FAINTEST_BACKGROUND))
     return wave + scale * (noise - noise.mean())
