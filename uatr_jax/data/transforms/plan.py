@@ -25,6 +25,7 @@ TRANSFORMS = Registry[Any](
         "time_shift": waveforms.time_shift,
         "warp": maps.warp,
     },
+    supplied=("sample_rate",),
 )
 
 
