@@ -86,7 +86,7 @@ def make_detector():
     detector.model.classifier, detector.model.compare = "crops", False
     uatr_jax.train_and_evaluate(crops, "crops")
     uatr_jax.train_and_evaluate(detector, "detector")
-    keep("detector", "detector", "state")
+    keep("detector", "detector", "state", "seen.npz")
     shutil.copytree(SimulatedSonar.locate(DataSettings(seabed=SEABED)), "scenes")
     keep_predictions("detector", "detector", sorted(Path("scenes").rglob("*.png"))[:6])
 

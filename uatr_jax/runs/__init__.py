@@ -1,6 +1,6 @@
 """Run folders and their checkpoints."""
 
-from uatr_jax.runs.folder import Metrics, RunDir, find_runs
+from uatr_jax.runs.folder import Metrics, RunDir, eldest, find_runs, otherwise_named
 from uatr_jax.runs.naming import default_workdir, identity
 from uatr_jax.runs.samples import DetectorSamples, Samples
 from uatr_jax.runs.unwritten import Unwritten
@@ -12,6 +12,8 @@ __all__ = [
     "Samples",
     "Unwritten",
     "default_workdir",
+    "eldest",
     "find_runs",
     "identity",
+    "otherwise_named",
 ]

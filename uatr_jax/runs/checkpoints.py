@@ -4,11 +4,10 @@ One checkpoint holds the latest state, the best weights so far and the history, 
 disagree after a kill, and no metric (such as a NaN) decides what is deleted.
 """
 
-import logging
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,7 @@ import orbax.checkpoint as ocp
 
 from uatr_jax.errors import UatrError
 from uatr_jax.runs import saved
+from uatr_jax.runs.reading import FORMAT_VERSION, Arrays
 
 # A write can take longer than a small epoch, and what goes unsaved is merely run again. So the
 # writer rests this many times as long as it wrote, up to a limit.
@@ -27,9 +27,6 @@ LONGEST_REST_S = 60.0
 # Google Drive uploads each write whole.
 DRIVE_REST_S = 600.0
 METADATA_BYTES = 2e6
-
-# Orbax logs dozens of lines for each save.
-logging.getLogger("absl").setLevel(logging.ERROR)
 
 
 def by_name(tree: Any) -> dict[str, Any]:
@@ -67,6 +64,7 @@ def _write(folder: Path, step: int, arrays: Mapping[str, Any], progress: Any) ->
             f"it takes {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free."
         )
     items = {name: ocp.args.StandardSave(named) for name, named in arrays.items()}
+    progress = {"format_version": FORMAT_VERSION, **progress}
     with _manager(folder, read_only=False) as manager:
         manager.save(step, args=ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items))
 
@@ -76,10 +74,15 @@ def _first_line(error: Exception) -> str:
 
 
 class Checkpoints:
-    """Saves in the background, inside a `with` block that ends by saving the last offer."""
+    """Saves in the background, inside a `with` block that ends by saving the last offer.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    Each item that is restored goes through `in_current_form`, with the stored progress.
+    """
+
+    def __init__(
+        self, folder: Path, in_current_form: Callable[[Arrays, Mapping[str, Any]], Arrays]
+    ) -> None:
+        self._folder, self._in_current_form = folder, in_current_form
         self._on_drive = saved.on_google_drive(folder)
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -112,7 +115,13 @@ class Checkpoints:
                 raise UatrError(
                     f"The checkpoint {self._folder / str(step)} is damaged: {_first_line(error)}"
                 ) from error
-        return {name: self._fit(stored[name], like[name]) for name in like}, stored["progress"]
+        progress = dict(stored["progress"])
+        trees = {
+            name: self._fit(self._in_current_form(stored[name], progress), like[name])
+            for name in like
+        }
+        progress.pop("format_version", None)
+        return trees, progress
 
     def _fit(self, arrays: Mapping[str, np.ndarray], like: Any) -> Any:
         if like is None:

@@ -1,11 +1,10 @@
-"""The run folder. Nothing else knows the names or formats of its files."""
+"""The run folder. Nothing outside this package knows the names or formats of its files."""
 
 import contextlib
 import dataclasses
 import inspect
 import json
 import shutil
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,27 +12,30 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from uatr_jax import files, tables
+from uatr_jax.config import check
 from uatr_jax.errors import UatrError, bullets
-from uatr_jax.runs import logs, saved
-from uatr_jax.runs.naming import flatten, identity
+from uatr_jax.runs import logs, migration, saved
+from uatr_jax.runs.naming import DEFAULT_PARENT, flatten, folder_prefix, identity
+from uatr_jax.runs.reading import (
+    FORMAT_VERSION,
+    SPLIT_COLUMNS,
+    Reader,
+    Rows,
+    read_json,
+    read_rows,
+)
 
 if TYPE_CHECKING:  # Slow to import, and prediction needs neither.
     import pandas as pd
 
+    from uatr_jax.data.source import Source
     from uatr_jax.runs.checkpoints import Checkpoints
 
 Metrics = dict[str, float]
 Record = TypeVar("Record")
 
-FORMAT_VERSION = 1
-SPLIT_COLUMNS = ["source", "start_s", "label", "group", "part"]
-
-_CONTENTS = (
-    *("manifest.json", "split.csv", "metrics.jsonl", "checkpoints", "tensorboard"),
-    *("predictions.csv", "samples.npz", "report.html", "result.json"),
-    *("confidence.npz", "seen.npz", "detector.npz", "classifier", "validation.csv", "scenes.csv"),
-)
-_PREDICTIONS = {"validation": "validation.csv", "test": "predictions.csv"}
+_READERS = {reader.format_version: reader for reader in (migration.FormatOne, Reader)}
+# What a model is loaded from, and what else a run writes.
 _MODEL = (
     "config.json",
     "manifest.json",
@@ -43,6 +45,19 @@ _MODEL = (
     "checkpoints",
     "classifier",
 )
+_CONTENTS = (
+    *_MODEL,
+    "split.csv",
+    "metrics.jsonl",
+    "tensorboard",
+    "predictions.csv",
+    "validation.csv",
+    "scenes.csv",
+    "samples.npz",
+    "seen.npz",
+    "report.html",
+)
+_PREDICTIONS = {"validation": "validation.csv", "test": "predictions.csv"}
 
 
 def _fields(record: Any) -> Any:
@@ -55,15 +70,24 @@ def _fields(record: Any) -> Any:
 
 
 class RunDir:
+    """A run folder. Whichever format it has, it is read in the current one."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
         self.report = self.path / "report.html"
 
-    def _read(self, name: str) -> Any:
-        try:
-            return json.loads((self.path / name).read_text(encoding="utf-8"))
-        except ValueError as error:
-            raise UatrError(f"{self.path / name} is damaged: {error}") from None
+    def _reader(self) -> Reader:
+        if not (self._has("config.json") and self._has("manifest.json")):
+            return Reader(self.path)
+        version = read_json(self.path / "manifest.json").get("format_version")
+        if not isinstance(version, int) or version < min(_READERS):
+            raise UatrError(f"{self.path} is not a run folder: its manifest.json is another's.")
+        if version > FORMAT_VERSION:
+            raise UatrError(
+                f"{self.path} has run format {version}, and this version of uatr-jax reads formats "
+                f"up to {FORMAT_VERSION}. Upgrade uatr-jax to open it."
+            )
+        return _READERS[version](self.path)
 
     def _write(self, name: str, value: Any) -> None:
         files.write_text(self.path / name, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
@@ -82,10 +106,10 @@ class RunDir:
             if foreign := [name for name in _CONTENTS if self._has(name)]:
                 raise self._refuse(f"is not a run folder, yet holds {', '.join(foreign)}.")
             return
-        if self._has("manifest.json") and self.manifest().get("format_version") != FORMAT_VERSION:
-            raise self._refuse("is not in a format that this version of uatr-jax knows.")
-        stored = self.config()
-        theirs, ours = identity(stored if isinstance(stored, dict) else {}), identity(config)
+        try:
+            theirs, ours = identity(self.config()), identity(config)
+        except UatrError as error:
+            raise self._refuse(f"cannot be resumed. {error}") from None
         differences = [
             f"{key} is {theirs.get(key)!r} there and {ours.get(key)!r} here"
             for key in sorted(theirs.keys() | ours.keys())
@@ -95,7 +119,9 @@ class RunDir:
             raise self._refuse(f"holds the run of another config:{bullets(differences, 8)}")
 
     @contextlib.contextmanager
-    def claim(self, config: Mapping[str, Any], manifest: Mapping[str, Any]) -> Iterator[None]:
+    def claim(
+        self, config: Mapping[str, Any], manifest: Mapping[str, Any], source: "Source"
+    ) -> Iterator[None]:
         """Holds the folder for this process; the system frees it however the process ends."""
         self.check(config)
         self.path.mkdir(parents=True, exist_ok=True)
@@ -107,30 +133,58 @@ class RunDir:
                 self._write("config.json", config)
             if not self._has("manifest.json"):
                 self._write("manifest.json", {"format_version": FORMAT_VERSION, **manifest})
-            for what in ("data", "split"):
-                if self.manifest()[f"{what}_fingerprint"] != manifest[f"{what}_fingerprint"]:
-                    raise self._refuse(f"holds a run whose {what} differed from what is there now.")
+            if changed := self._changed_input(manifest, source):
+                raise self._refuse(f"holds a run whose {changed} differed from what is there now.")
             for abandoned in self.path.glob(f".*{files.PARTIAL}"):
                 abandoned.unlink()
             yield
 
+    def _changed_input(self, manifest: Mapping[str, Any], source: "Source") -> str | None:
+        if not self.was_trained_on(source):
+            return "data"
+        stored = self.manifest()
+        for key, words in (("split", "split"), ("background", "background recordings")):
+            if stored[f"{key}_fingerprint"] != manifest[f"{key}_fingerprint"]:
+                return words
+        return None
+
+    def was_trained_on(self, source: "Source") -> bool:
+        """Whether these are the run's own examples, with the labels and groups it was given."""
+        return self._reader().was_trained_on(source)
+
+    def format_version(self) -> int:
+        return self._reader().format_version
+
+    def as_begun(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """What a command's `config` meant to the version of uatr-jax that began this run."""
+        return self._reader().as_begun(config)
+
+    def kept_defaults(self, config: Mapping[str, Any]) -> list[str]:
+        """What the user should know of the difference that `as_begun` makes to `config`."""
+        return [f"{self.path} {text}" for text in self._reader().kept_defaults(config)]
+
     def config(self) -> dict[str, Any]:
-        return self._read("config.json")
+        """Every setting. A key that was added since the run began is at its default."""
+        stored = self._reader().config()
+        try:
+            return check(stored).model_dump(mode="json")
+        except UatrError as error:
+            raise UatrError(
+                f"{self.path / 'config.json'} is another config than this version of uatr-jax can "
+                f"read. If a later one wrote it, upgrade.\n  {error}"
+            ) from None
 
     def manifest(self) -> dict[str, Any]:
-        return self._read("manifest.json")
-
-    def reads_literally(self) -> bool:
-        """The first release did, and its manifests do not say so."""
-        return self._has("manifest.json") and self.manifest().get("literal", True)
+        return self._reader().manifest()
 
     def update_manifest(self, changes: Mapping[str, Any]) -> None:
-        if (updated := self.manifest() | dict(changes)) != self.manifest():
-            self._write("manifest.json", updated)
+        if not changes.items() <= self.manifest().items():
+            self._write("manifest.json", read_json(self.path / "manifest.json") | dict(changes))
 
     def result(self) -> dict[str, Any] | None:
         """The result, which exists only once everything else is written."""
-        return self._read("result.json") if self._has("result.json") else None
+        reader = self._reader()
+        return reader.result() if self._has("result.json") else None
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         self._write("result.json", result)
@@ -145,8 +199,6 @@ class RunDir:
             raise UatrError(
                 f"The run in {self.path} has not finished. Its train command resumes it."
             )
-        if self.manifest().get("format_version") != FORMAT_VERSION:
-            raise UatrError(f"{self.path} is not in a format that this version of uatr-jax knows.")
         return result
 
     def _model_files(self) -> list[Path]:
@@ -159,17 +211,19 @@ class RunDir:
 
     def model_fingerprint(self) -> str:
         """The same wherever the run is moved."""
-        return files.fingerprint([self.config(), self.manifest(), self.finished()])
+        self.finished()
+        names = ("config.json", "manifest.json", "result.json")
+        return files.fingerprint([read_json(self.path / name) for name in names])
 
     def owns(self, file: Path) -> bool:
         return file.resolve() in {
-            (self.path / name).resolve() for name in (*_CONTENTS, *_MODEL, "sweep.json")
+            (self.path / name).resolve() for name in (*_CONTENTS, "sweep.json")
         }
 
     def checkpoints(self) -> "Checkpoints":
         from uatr_jax.runs.checkpoints import Checkpoints
 
-        return Checkpoints(self.path / "checkpoints")
+        return Checkpoints(self.path / "checkpoints", self._reader().weights)
 
     def has_checkpoint(self) -> bool:
         return saved.any_saved(self.path / "checkpoints")
@@ -197,31 +251,23 @@ class RunDir:
     def write_split(self, table: "pd.DataFrame") -> None:
         self.write_table("split.csv", table[SPLIT_COLUMNS])
 
-    def _rows(self, name: str, columns: Sequence[str]) -> list[dict[str, str]]:
-        (_, header), *rows = tables.read_rows(self.path / name, ",") or [(0, [])]
-        if set(columns) - set(header) or any(len(cells) != len(header) for _, cells in rows):
-            raise UatrError(f"{self.path / name} is not as its run wrote it.")
-        return [dict(zip(header, cells, strict=True)) for _, cells in rows]
-
     def has_split(self) -> bool:
         return self._has("split.csv") and self._has("manifest.json")
 
-    def split(self) -> list[dict[str, str]]:
-        columns = [[name] for name in SPLIT_COLUMNS]
-        return [row for _, row in tables.read_table(self.path / "split.csv", columns)]
+    def split(self) -> Rows:
+        return self._reader().split()
 
-    def predictions(self, part: str) -> list[dict[str, str]]:
+    def predictions(self, part: str) -> Rows:
         if not self._has(_PREDICTIONS[part]):
             raise UatrError(f"{self.path} has no {_PREDICTIONS[part]}.")
-        return self._rows(_PREDICTIONS[part], [*SPLIT_COLUMNS[:-1], "predicted"])
+        return read_rows(self.path / _PREDICTIONS[part], [*SPLIT_COLUMNS[:-1], "predicted"])
 
-    def scenes(self) -> list[dict[str, str]] | None:
+    def scenes(self) -> Rows:
         """A detector's targets, boxes and hits in each test scene."""
-        columns = ["source", "group", "targets", "boxes", "found"]
-        return self._rows("scenes.csv", columns) if self._has("scenes.csv") else None
+        return self._reader().scenes()
 
     def place_in_sweep(self) -> dict[str, Any] | None:
-        return self._read("sweep.json") if self._has("sweep.json") else None
+        return read_json(self.path / "sweep.json") if self._has("sweep.json") else None
 
     def write_place_in_sweep(self, place: Mapping[str, Any]) -> None:
         if place != self.place_in_sweep():  # Another machine may be at work here.
@@ -255,19 +301,21 @@ class RunDir:
     def has_arrays(self, name: str) -> bool:
         return self._has(f"{name}.npz")
 
+    def reads_literally(self) -> bool:
+        return self._has("manifest.json") and self.config()["data"]["literal"]
+
     def arrays(self, name: str, kind: Callable[..., Record], part: str = "") -> Record:
-        """Reads back a record, or the one under the key `part`. Fields with defaults may lack."""
-        path, prefix = self.path / f"{name}.npz", f"{part}." if part else ""
+        """Reads back a record, or the one under the key `part`."""
+        stored, prefix = self._reader().arrays(name), f"{part}." if part else ""
         try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                fields = {
-                    name: stored[prefix + name]
-                    for name, field in inspect.signature(kind).parameters.items()
-                    if prefix + name in stored or field.default is field.empty
-                }
-                return kind(**fields)
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise UatrError(f"{path} is damaged: {str(error)[:100]}") from None
+            fields = {key: stored[prefix + key] for key in inspect.signature(kind).parameters}
+        except KeyError as missing:
+            raise UatrError(f"{self.path / name}.npz is damaged: it lacks {missing}.") from None
+        return kind(**fields)
+
+    def is_calibrated(self) -> bool:
+        """Whether a classifier's confidence and limits were fitted on its validation part."""
+        return self._reader().is_calibrated()
 
     def write_report(self, html: str) -> None:
         files.write_text(self.report, html)
@@ -296,3 +344,13 @@ def find_runs(folder: Path) -> Iterator[RunDir]:
             and not folder.resolve().is_relative_to(path.resolve())
         ):
             yield from find_runs(path)
+
+
+def eldest(runs: Iterable[RunDir]) -> RunDir:
+    """The first of those that have the oldest format."""
+    return min(runs, key=RunDir.format_version)
+
+
+def otherwise_named(config: Mapping[str, Any]) -> list[RunDir]:
+    """Runs of this network and dataset whose default folders `default_workdir` does not give."""
+    return list(map(RunDir, migration.default_folders(DEFAULT_PARENT, folder_prefix(config))))

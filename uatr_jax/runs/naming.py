@@ -1,34 +1,33 @@
-"""Which settings make a run the run that it is, and the folder that they give it by default."""
+"""Which settings make a run the run that it is, and the folder that they give it by default.
+
+Both follow from the defaults in the config's schema and in the parts' constructors. So a new key
+needs no mention here: a stored run has it at its default, and no folder's name changes.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uatr_jax import files
-from uatr_jax.config import AugmentSettings
-from uatr_jax.config.data import SeabedSettings
-from uatr_jax.runs import earlier
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
-_RUNS = Path("runs")
+from uatr_jax import files
+from uatr_jax.config import check
+from uatr_jax.config.augment import without_paths
+from uatr_jax.config.registry import Registry
+
+DEFAULT_PARENT = Path("runs")
 # Where the data lie and how fast they are fed do not make another run; fingerprints guard the data.
 _INCIDENTAL = (
     "data.path",
     "data.download",
     "data.skip_unreadable",
+    "data.literal",
     "train.steps_per_call",
     "train.feature_memory_gb",
     "train.host_memory_gb",
     "train.deterministic",
 )
-# Keys that a stored config may lack. At these values they change nothing.
-_OPTIONAL = {
-    "augment": AugmentSettings().model_dump(),
-    "data": {"seabed": SeabedSettings().model_dump(), "train_share": 1, "train_per_class": None},
-    "train": dict(
-        balance=0, group_balance=0, choose="best", choose_after=0, start_from="", frozen=False
-    ),
-    "test": {"snr_db": []},
-}
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -39,30 +38,57 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _decisive(config: Mapping[str, Any]) -> dict[str, Any]:
-    unset = flatten(_OPTIONAL)
-    return {
-        key: value
-        for key, value in flatten(config).items()
-        if key not in _INCIDENTAL and not (key in unset and value == unset[key])
-    }
+def _defaults(settings: BaseModel | Mapping[str, Any], section: str) -> dict[str, Any]:
+    """Those of a section's schema, or of the options of the part that a dictionary names."""
+    if isinstance(settings, BaseModel):
+        return {
+            key: field.get_default(call_default_factory=True)
+            for key, field in type(settings).model_fields.items()
+            if not field.is_required()
+        }
+    registry, name = Registry.by_section.get(section), str(settings.get("name"))
+    if registry is None or name not in registry.choices:
+        return {}
+    return {key: default for key, (_, default) in registry.options(name).items()}
+
+
+def _plain(value: Any, with_defaults: bool, section: str = "") -> Any:
+    """Settings as JSON holds them, with every key that is at its default or with none."""
+    if isinstance(value, list | tuple):
+        return [_plain(item, with_defaults, section) for item in value]
+    if not isinstance(value, BaseModel | Mapping):
+        return to_jsonable_python(value, fallback=repr)
+    usual, own = (
+        {key: _plain(item, with_defaults, section or key) for key, item in dict(values).items()}
+        for values in (_defaults(value, section), value)
+    )
+    if with_defaults:
+        return usual | own
+    return {key: item for key, item in own.items() if key not in usual or item != usual[key]}
+
+
+def _decisive(config: Mapping[str, Any], with_defaults: bool) -> dict[str, Any]:
+    flat = flatten(_plain(check(config), with_defaults))
+    return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a run's result, under dotted keys."""
-    return _decisive(earlier.current(config))
+    decisive = _decisive(config, with_defaults=True)
+    if "augment.transforms" in decisive:
+        decisive["augment.transforms"] = without_paths(decisive["augment.transforms"])
+    return decisive
 
 
-def _prefix(config: Mapping[str, Any]) -> str:
+def folder_prefix(config: Mapping[str, Any]) -> str:
     return f"{config['model'].get('name')}-{config['data']['name']}-"
 
 
-def default_workdirs(config: Mapping[str, Any]) -> list[Path]:
-    """The existing folders that configs with this network and dataset were given by default."""
-    return sorted(path for path in _RUNS.glob("*") if path.name.startswith(_prefix(config)))
+def default_workdir(config: Mapping[str, Any], data_tag: str = "") -> Path:
+    """The same command comes back to the same folder, and any other gets its own.
 
-
-def default_workdir(config: Mapping[str, Any]) -> Path:
-    """The same command comes back to the same folder, and any other gets its own."""
-    tag = files.fingerprint([_decisive(config), config["data"]["path"]])
-    return _RUNS / f"{_prefix(config)}{tag[:6]}"
+    `data_tag` tells apart data that have no path, such as arrays.
+    """
+    chosen = _decisive(config, with_defaults=False)
+    tag = files.fingerprint([chosen, config["data"]["path"], data_tag])
+    return DEFAULT_PARENT / f"{folder_prefix(config)}{tag[:6]}"

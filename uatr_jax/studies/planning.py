@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from uatr_jax.config import Settings, check, load_config
 from uatr_jax.errors import UatrError, unknown_choice
-from uatr_jax.runs import RunDir, earlier, find_runs
+from uatr_jax.runs import RunDir, eldest, find_runs
 from uatr_jax.sweeps import Variant, load_sweeps
 
 MOST_REPEATS = 1000
@@ -30,10 +30,9 @@ def folder_of(workdir: str | Path, sweep: str) -> Path:
     return Path(workdir) / _slug(sweep)
 
 
-def begun_earlier(folder: Path) -> dict[str, Any]:
-    """The config of a run below `folder` that `runs.earlier` has to read, or an empty one."""
-    runs = find_runs(folder) if folder.is_dir() else ()
-    return next(filter(None, map(earlier.config_in, runs)), {})
+def precedent(folder: Path, *others: RunDir) -> RunDir:
+    """The run whose reading of a config all those below `folder` follow, to stay comparable."""
+    return eldest([*(find_runs(folder) if folder.is_dir() else ()), *others, RunDir(folder)])
 
 
 def _without_leftovers(config: dict[str, Any], variant: Variant) -> dict[str, Any]:
@@ -83,11 +82,10 @@ def plan(
         raise UatrError(f"--repeats must be from 1 to {MOST_REPEATS:,} (got {repeats}).")
     if len({_slug(variant.name) for variant in sweep.variants}) < len(sweep.variants):
         raise UatrError(f"Two variants of {name} have names that would make the same folder.")
-    jobs, begun = [], begun_earlier(folder_of(workdir, name))
+    jobs, first = [], precedent(folder_of(workdir, name))
     for order, variant in enumerate(sweep.variants):
         folder = folder_of(workdir, name) / _slug(variant.name)
-        # Runs that have yet to start are read as the others were, or they could not be compared.
-        config = earlier.as_begun(variant.config(file, overrides), begun_earlier(folder) or begun)
+        config = precedent(folder, first).as_begun(variant.config(file, overrides))
         place = {
             "sweep": name,
             "title": sweep.title,

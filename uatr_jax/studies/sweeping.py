@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from uatr_jax.config import load_config
 from uatr_jax.console import count, say
 from uatr_jax.errors import Busy, UatrError, bullets
-from uatr_jax.runs import earlier
-from uatr_jax.studies.planning import Job, begun_earlier, folder_of, plan
+from uatr_jax.studies.planning import Job, folder_of, plan, precedent
 from uatr_jax.studies.workers import default_workers, map_in_workers
 from uatr_jax.sweeps import Sweep
 
@@ -85,10 +84,10 @@ def run_sweep(
     if workers is not None and workers < 0:
         raise UatrError(f"--workers cannot be negative (got {workers}).")
     jobs = plan(config, sweep, Path(workdir), texts, repeats)[shard[0] - 1 :: shard[1]]
-    folder, given = folder_of(workdir, sweep), load_config(config, texts).to_dict()
-    begun = begun_earlier(folder)
-    small = _refuse_early(jobs, earlier.as_begun(given, begun))
-    earlier.mention_level(folder, given, begun)
+    first, given = precedent(folder_of(workdir, sweep)), load_config(config, texts).to_dict()
+    small = _refuse_early(jobs, first.as_begun(given))
+    for sentence in first.kept_defaults(given):
+        say(sentence)
     if workers is None:
         workers = default_workers(small)
     for job in jobs:

@@ -14,8 +14,18 @@ from uatr_jax.recipe import own_fingerprints, own_parts
 from uatr_jax.runs import RunDir
 
 LIBRARIES = (
-    *("uatr-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
-    *("tensorflow-datasets", "librosa", "numpy", "soundfile", "soxr", "pillow"),
+    "uatr-jax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "tensorflow-datasets",
+    "librosa",
+    "numpy",
+    "soundfile",
+    "soxr",
+    "pillow",
 )
 
 
@@ -42,7 +52,7 @@ def record_attempt(run: RunDir, precision: str, first_step: int, total_steps: in
     last = {key: stored[key] for key in machine}
     if last == machine:
         return
-    earlier = stored.get("earlier_attempts", [])
+    earlier = stored["earlier_attempts"]
     if first_step > max((attempt["until_step"] for attempt in earlier), default=0):
         earlier = [*earlier, last | {"until_step": first_step}]
     run.update_manifest(machine | {"earlier_attempts": earlier})
@@ -53,15 +63,16 @@ def describe(
 ) -> dict[str, Any]:
     return {
         **_machine(precision),
+        "earlier_attempts": [],
         "simulated": source.simulated,
         "classes": source.classes,
         "data_fingerprint": source.fingerprint,
         "given_fingerprint": source.given_fingerprint,
         "contents_fingerprint": source.contents_fingerprint,
-        "literal": source.builder.catalog.literal,
         "files": len(source.builder.entries),
         "own_parts": list(own_parts(config)),
         "own_code": own_fingerprints(config),
         "split_fingerprint": split.fingerprint,
+        "background_fingerprint": None,
         "data_summary": source.summary,
     }

@@ -1,4 +1,4 @@
-"""The folder in which a config trains, and the settings that it trains with there."""
+"""The folder in which a config trains, and the settings and the split that it has there."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,56 +7,70 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from uatr_jax import hosts
-from uatr_jax.config import DetectorSettings, Settings, check
+from uatr_jax.config import DataSettings, Settings, check
+from uatr_jax.config.tasks import RunSettings
 from uatr_jax.console import say
+from uatr_jax.data import splits
+from uatr_jax.data.source import Source
+from uatr_jax.data.stored import restore_split
 from uatr_jax.errors import UatrError
 from uatr_jax.recipe import resolve
-from uatr_jax.runs import RunDir, Unwritten, default_workdir, earlier, identity
-from uatr_jax.runs.naming import default_workdirs
+from uatr_jax.runs import RunDir, Unwritten, default_workdir, identity, otherwise_named
 from uatr_jax.training.switches import idle_keys
 
 
-def _earlier_default_run(config: Mapping[str, Any]) -> RunDir | None:
-    """The run that the same command began, when it gave the folder another name."""
-    runs = []
-    for path in default_workdirs(config):
-        stored = earlier.config_in(run := RunDir(path))
-        if (
-            stored
-            and default_workdir(stored) == path
-            and stored["data"]["path"] == config["data"]["path"]
-            and _asks_for(config, stored)
-        ):
-            runs.append(run)
-    # Several differ only in keys that did nothing.
-    return min(runs, key=lambda run: run.result() is not None, default=None)
-
-
-def _asks_for(config: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
+def _was_begun_by(run: RunDir, config: Mapping[str, Any]) -> bool:
     try:
-        asked = resolve(earlier.as_begun(config, stored))
-    except UatrError:
+        stored, asked = run.config(), resolve(run.as_begun(config)).model_dump(mode="json")
+    except (UatrError, OSError):
         return False
-    return identity(asked.model_dump(mode="json")) == identity(stored)
+    return stored["data"]["path"] == asked["data"]["path"] and identity(stored) == identity(asked)
+
+
+def _run_at_hand(config: Mapping[str, Any], workdir: str | Path | None) -> RunDir | None:
+    """The given folder, or else any that this command began under another default name."""
+    if workdir:
+        return RunDir(workdir)
+    begun = [run for run in otherwise_named(config) if _was_begun_by(run, config)]
+    # Several differ only in keys that did nothing.
+    return min(begun, key=lambda run: run.result() is not None, default=None)
 
 
 def settings_and_folder(
-    config: ConfigDict | Mapping[str, Any], workdir: str | Path | None
-) -> tuple[Settings | DetectorSettings, RunDir]:
-    """Refuses a folder that `config` could neither start in nor resume."""
-    values = check(config).model_dump()
+    config: ConfigDict | Mapping[str, Any], workdir: str | Path | None, data_tag: str = ""
+) -> tuple[RunSettings, RunDir]:
+    """Refuses a folder that `config` could neither start in nor resume.
 
-    def find_earlier_run() -> tuple[Path | None, dict[str, Any]]:
-        run = RunDir(workdir) if workdir else _earlier_default_run(values)
-        return (run.path, earlier.config_in(run)) if run else (None, {})
+    `data_tag` enters the default folder's name, for data that have no path.
+    """
+    given = check(config).model_dump()
 
-    path, begun = hosts.from_leader(find_earlier_run)
-    settings = resolve(earlier.as_begun(values, begun))
+    def look() -> tuple[Path | None, dict[str, Any], list[str]]:
+        run = _run_at_hand(given, workdir)
+        return (run.path, run.as_begun(given), run.kept_defaults(given)) if run else (None, given, [])
+
+    path, meant, remarks = hosts.from_leader(look)
+    settings = resolve(meant)
     stored_config = settings.model_dump(mode="json")
-    folder = workdir or path or default_workdir(stored_config)
+    folder = workdir or path or default_workdir(stored_config, data_tag)
     run = (RunDir if hosts.leading() else Unwritten)(folder)
     hosts.from_leader(lambda: run.check(stored_config))
-    earlier.mention_level(run.path, values, begun)
-    for sentence in idle_keys(settings) if isinstance(settings, Settings) else ():
+    for sentence in [*remarks, *(idle_keys(settings) if isinstance(settings, Settings) else ())]:
         say(sentence)
     return settings, run
+
+
+def split_for(run: RunDir, source: Source, data: DataSettings) -> splits.Split:
+    """The split that `data` asks for, or the run's own if its files are grouped otherwise now."""
+
+    def rows_to_keep() -> list[dict[str, str]] | None:
+        # A split file is read again, so that a changed one is refused.
+        if data.split not in splits.KEYS or not run.has_split():
+            return None
+        regrouped = run.manifest()["data_fingerprint"] != source.fingerprint
+        return run.split() if regrouped and run.was_trained_on(source) else None
+
+    if rows := hosts.from_leader(rows_to_keep):
+        say("These files are grouped otherwise now than when this run began. It keeps its split.")
+        return hosts.on_each(lambda: restore_split(source, data, rows))
+    return hosts.on_each(lambda: splits.make(source, data))

@@ -1,0 +1,70 @@
+"""The config that asks today for what a config of format 1 gave.
+
+Those runs heard each clip at its absolute level and took their files at face value, and their
+configs spell out keys that did nothing. Keys that were added since need no entry here, unless
+their default is not what format 1 did.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+Config = Mapping[str, Any]
+
+_UNUSED_EPSILON = 1e-8
+_MEL_MAPS = ("fbank", "mfcc", "mfcc3d", "delta_mfcc", "delta2_mfcc")
+_VECTORS = ("fused_vector", "mel_vector", "mfcc_vector")
+_IGNORED = {
+    "cqt": {"n_fft"},
+    "fused_vector": {"image_size"},
+    "mel_vector": {"image_size"},
+    "mfcc_vector": {"image_size", "mel_db"},
+    **{name: {"fmin", "bins_per_octave"} for name in _MEL_MAPS},
+}
+# Mel bands always spanned the whole spectrum.
+_MEL_SPAN = {
+    **{name: {"fmin": 0.0, "fmax": None} for name in (*_MEL_MAPS, *_VECTORS)},
+    **{name: {"mel_fmin": 0.0, "fmax": None} for name in ("cm3f", "fefm")},
+}
+
+
+def _section(config: Config, name: str) -> dict[str, Any]:
+    """Empty if it is none, since neither config has been checked yet."""
+    return dict(section) if isinstance(section := config.get(name), Mapping) else {}
+
+
+def _lacks_level(stored: Config) -> bool:
+    frontend = _section(stored, "frontend")
+    return "sample_rate" in frontend and "absolute_level" not in frontend
+
+
+def _frontend(asked: Config, stored: Config) -> dict[str, Any]:
+    name = str(asked.get("name"))
+    ignored = _IGNORED.get(name, set())
+    # Mel maps heed fmin now, so another value than the run's own asks for another run.
+    if asked.get("fmin") != stored.get("fmin"):
+        ignored = ignored - {"fmin"}
+    heeded = {key: value for key, value in asked.items() if key not in ignored}
+    return {"absolute_level": True, **_MEL_SPAN.get(name, {}), **heeded}
+
+
+def as_begun(config: Config, stored: Config, manifest: Config) -> dict[str, Any]:
+    """`config` as it was understood when the run with the `stored` config began."""
+    config = dict(config)
+    config["data"] = _section(config, "data") | {"literal": manifest.get("literal", True)}
+    frontend, optimizer = _section(config, "frontend"), _section(config, "optimizer")
+    if _lacks_level(stored) and frontend.get("name") != "image":
+        config["frontend"] = _frontend(frontend, stored["frontend"])
+    if optimizer.get("name") == "lion":
+        config["optimizer"] = optimizer | {"epsilon": _UNUSED_EPSILON}
+    return config
+
+
+def kept_defaults(config: Config, stored: Config) -> list[str]:
+    """Says so if `as_begun` gives `config` a level that it did not ask for."""
+    if not _lacks_level(stored) or "absolute_level" in _section(config, "frontend"):
+        return []
+    return [
+        "was begun before clips were brought to one level. It keeps "
+        "frontend.absolute_level=True, so its scores can change with a recording's gain. "
+        "Train in another --workdir for scores that do not."
+    ]
