@@ -1,13 +1,14 @@
-"""Commands that began a run before `frontend.absolute_level` existed come back to that run."""
+"""A command comes back to its run, whichever version began it and whatever keys were added."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from uatr_jax import UatrError, load_config
+from uatr_jax import UatrError, load_config, register
+from uatr_jax.models import Network
 from uatr_jax.recipe import resolve
-from uatr_jax.runs import earlier
+from uatr_jax.runs import RunDir, default_workdir, identity
 from uatr_jax.studies.planning import plan
 from uatr_jax.training.workdir import settings_and_folder
 
@@ -19,6 +20,7 @@ FBANK = next(name for name in BEGUN if BEGUN[name]["flags"].get("frontend.fmin")
 def store(folder, name):
     Path(folder).mkdir(parents=True)
     Path(folder, "config.json").write_text(json.dumps(BEGUN[name]["stored"]))
+    Path(folder, "manifest.json").write_text('{"format_version": 1}')
 
 
 def command(name, **changes):
@@ -39,7 +41,8 @@ def test_the_same_command_finds_the_run_and_trains_what_it_began(name, capsys):
     for workdir, expected in ((None, f"runs/{name}"), ("elsewhere", "elsewhere")):
         settings, run = settings_and_folder(command(name), workdir)
         assert run.path == Path(expected).absolute()
-        assert settings == resolve(earlier.current(stored))
+        assert settings == resolve(run.config())
+        assert settings.data.literal
     if stored["frontend"]["name"] != "image":
         assert settings.frontend["absolute_level"]
         assert "keeps frontend.absolute_level=True" in capsys.readouterr().err
@@ -48,8 +51,8 @@ def test_the_same_command_finds_the_run_and_trains_what_it_began(name, capsys):
 def test_mel_bands_of_a_stored_run_still_start_from_0_and_its_cqt_from_its_fmin():
     lowest = {
         (frontend["name"], frontend["fmin"], frontend.get("mel_fmin"))
-        for run in BEGUN.values()
-        if "fmin" in (frontend := resolve(earlier.current(run["stored"])).frontend)
+        for name in BEGUN
+        if "fmin" in (frontend := RunDir(f"runs/{name}").config()["frontend"])
     }
     assert {("fbank", 0, None), ("cm3f", 1, 0), ("cqt", 1, None)} <= lowest
     assert ("fbank", 50, None) not in lowest
@@ -81,6 +84,53 @@ def test_another_programs_config_is_refused():
     Path("runs", FBANK, "config.json").write_text('{"optimizer": "lion", "frontend": 3}')
     with pytest.raises(UatrError, match="another config"):
         settings_and_folder(command(FBANK), f"runs/{FBANK}")
+    assert not settings_and_folder(command(FBANK), None)[1].path.exists()
+
+
+SPARSE = {
+    "frontend": {"name": "image"},
+    "model": {"name": "mine", "width": 3},
+    "loss": {"name": "cross_entropy"},
+    "train": {"epochs": 1, "batch_size": 2},
+}
+
+
+class Mine(Network):
+    def __init__(self, input_shape, num_classes, *, width: int = 16, rngs): ...
+
+
+class Grown(Network):
+    def __init__(self, input_shape, num_classes, *, width: int = 16, taps: tuple = (1,), rngs): ...
+
+
+def test_a_new_option_of_a_part_leaves_a_run_its_folder_and_its_identity():
+    register("mine", Mine)
+    settings, run = settings_and_folder(SPARSE, None)
+    run.path.mkdir()
+    (run.path / "config.json").write_text(settings.model_dump_json())
+    register("mine", Grown)
+    settings, again = settings_and_folder(SPARSE, None)
+    assert (again.path, settings.model["taps"]) == (run.path, (1,))
+    with pytest.raises(UatrError, match=r"model\.taps is \[1\] there and \[2\] here"):
+        settings_and_folder(SPARSE | {"model": SPARSE["model"] | {"taps": (2,)}}, run.path)
+
+
+def test_keys_at_their_defaults_never_rename_a_default_folder_or_make_another_config():
+    Path("sparse").mkdir()
+    Path("sparse/config.json").write_text(json.dumps(SPARSE))
+    spelt_out = RunDir("sparse").config()
+    assert (spelt_out["train"]["choose"], spelt_out["augment"]["mixup"]) == ("best", 0)
+    assert identity(spelt_out) == identity(SPARSE)
+    # Users' folders have such names. If this one changes, their commands start afresh.
+    assert default_workdir(spelt_out) == Path("runs/mine-simulated-TAGTAG")
+    assert default_workdir(spelt_out, data_tag="arrays") != default_workdir(spelt_out)
+
+
+def test_a_key_from_a_later_version_asks_for_an_upgrade():
+    Path("later").mkdir()
+    Path("later/config.json").write_text(json.dumps(SPARSE | {"data": {"sharpen": 2}}))
+    with pytest.raises(UatrError, match=r"(?s)upgrade.*sharpen"):
+        RunDir("later").config()
 
 
 def test_a_sweep_that_was_begun_goes_on_as_it_began_in_every_run():
