@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from uatr_jax import runtime
 from uatr_jax.config import load_config
 from uatr_jax.console import count, say
 from uatr_jax.errors import Busy, UatrError, bullets
@@ -63,6 +64,7 @@ def _refuse_early(jobs: list[Job], config: Any) -> bool:
     return frontends.FRONTENDS.choices[dict(settings.frontend)["name"]].rank == 1
 
 
+@runtime.library_call()
 def run_sweep(
     config: str | Path,
     sweep: str,

@@ -47,7 +47,9 @@ def settings_and_folder(
 
     def look() -> tuple[Path | None, dict[str, Any], list[str]]:
         run = _run_at_hand(given, workdir)
-        return (run.path, run.as_begun(given), run.kept_defaults(given)) if run else (None, given, [])
+        return (
+            (run.path, run.as_begun(given), run.kept_defaults(given)) if run else (None, given, [])
+        )
 
     path, meant, remarks = hosts.from_leader(look)
     settings = resolve(meant)

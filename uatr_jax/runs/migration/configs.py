@@ -37,6 +37,14 @@ def _lacks_level(stored: Config) -> bool:
     return "sample_rate" in frontend and "absolute_level" not in frontend
 
 
+def _starts_from_a_run(train: Config) -> bool:
+    origin = str(train.get("start_from", ""))
+    published = (
+        origin == "pretrained" or origin.startswith("hf:") or origin.endswith(".safetensors")
+    )
+    return bool(origin) and not published
+
+
 def _frontend(asked: Config, stored: Config) -> dict[str, Any]:
     name = str(asked.get("name"))
     ignored = _IGNORED.get(name, set())
@@ -54,8 +62,11 @@ def as_begun(config: Config, stored: Config, manifest: Config) -> dict[str, Any]
     frontend, optimizer = _section(config, "frontend"), _section(config, "optimizer")
     if _lacks_level(stored) and frontend.get("name") != "image":
         config["frontend"] = _frontend(frontend, stored["frontend"])
-    if optimizer.get("name") == "lion":
+    if "epsilon" in optimizer and optimizer.get("name", "lion") == "lion":
         config["optimizer"] = optimizer | {"epsilon": _UNUSED_EPSILON}
+    train = _section(config, "train")
+    if _starts_from_a_run(train) and train.get("keep_head", "auto") == "auto":
+        config["train"] = train | {"keep_head": False}  # The head was always new.
     return config
 
 
