@@ -120,7 +120,7 @@ class RunDir:
 
     @contextlib.contextmanager
     def claim(
-        self, config: Mapping[str, Any], manifest: Mapping[str, Any], source: "Source"
+        self, config: Mapping[str, Any], manifest: Mapping[str, Any], source: Any = None
     ) -> Iterator[None]:
         """Holds the folder for this process; the system frees it however the process ends."""
         self.check(config)
@@ -140,7 +140,7 @@ class RunDir:
             yield
 
     def _changed_input(self, manifest: Mapping[str, Any], source: "Source") -> str | None:
-        if not self.was_trained_on(source):
+        if not (self.was_trained_on(source) if source else self.manifest()["data_fingerprint"] == manifest["data_fingerprint"]):
             return "data"
         stored = self.manifest()
         for key, words in (("split", "split"), ("background", "background recordings")):
@@ -302,7 +302,7 @@ class RunDir:
         return self._has(f"{name}.npz")
 
     def reads_literally(self) -> bool:
-        return self._has("manifest.json") and self.config()["data"]["literal"]
+        return self._has("manifest.json") and self._reader().config()["data"].get("literal", False)
 
     def arrays(self, name: str, kind: Callable[..., Record], part: str = "") -> Record:
         """Reads back a record, or the one under the key `part`."""
