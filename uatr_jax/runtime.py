@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import dataclasses
-import logging
 import multiprocessing
 import os
 import platform
@@ -11,11 +10,10 @@ import threading
 import warnings
 from collections.abc import Iterator
 
-import absl.logging
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from uatr_jax import files
+from uatr_jax import files, side_effects
 from uatr_jax.errors import UatrError
 from uatr_jax.ops import tuning
 
@@ -95,26 +93,9 @@ def _caching_compilations() -> Iterator[None]:
         switch(before)
 
 
-@contextlib.contextmanager
-def quiet_logging() -> Iterator[None]:
-    """Orbax logs dozens of lines for each save, and TFDS warns of each config that is ours.
-
-    Both log through absl, which gives the root logger a handler if it finds none. The user's own
-    `logging.basicConfig` would then do nothing.
-    """
-    logger, root = absl.logging.get_absl_logger(), logging.getLogger()
-    with contextlib.ExitStack() as undo:
-        undo.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.ERROR)
-        if not root.handlers and logging.lastResort:
-            root.addHandler(logging.lastResort)
-            undo.callback(root.removeHandler, logging.lastResort)
-        yield
-
-
 def _borrow_settings() -> contextlib.ExitStack:
     with contextlib.ExitStack() as undo:
-        undo.enter_context(quiet_logging())
+        undo.enter_context(side_effects.quiet_logging())
         undo.enter_context(_caching_compilations())
         undo.enter_context(warnings.catch_warnings())
         # Pillow warns of odd metadata, and of sizes that `read_image` refuses anyway.
