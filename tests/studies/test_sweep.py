@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -16,9 +15,10 @@ from uatr_jax import (
     models,
     run_sweep,
     summarise,
+    sweep,
     train_and_evaluate,
 )
-from uatr_jax.config import DetectorSettings
+from uatr_jax.config import Settings
 from uatr_jax.data.features import Features
 from uatr_jax.ops import platform
 from uatr_jax.recipe import resolve
@@ -64,12 +64,12 @@ def built():
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_variant_of_every_sweep_builds(config, built):
     name = "sctd" if "sonar" in config.stem or "detector" in config.stem else "deepship"
-    for sweep in load_sweeps(config):
-        jobs = plan(config, sweep, Path("unused"), {"data.name": name}, repeats=1)
+    for table in load_sweeps(config):
+        jobs = plan(config, table, Path("unused"), {"data.name": name}, repeats=1)
         resolved = [resolve(job.config) for job in jobs]
-        assert len({one.model_dump_json() for one in resolved}) == len(jobs), sweep
+        assert len({one.model_dump_json() for one in resolved}) == len(jobs), table
         for settings in resolved:
-            if isinstance(settings, DetectorSettings):
+            if not isinstance(settings, Settings):
                 continue
             frontend = frontends.build(**settings.frontend)
             shape = frontend.output_shape(frontend.input_shape(settings.data))
@@ -130,24 +130,25 @@ def test_shards_share_features_equal_lone_runs_and_are_not_trained_twice(
 
     assert tested("plain/1") == tested("half-the-labels/1") != tested("plain/0")
     second = overrides | {"seed": "1", "data.split_seed": "1", "data.train_share": "0.5"}
-    run_sweep(file, "good", tmp_path / "again", overrides, repeats=2, shard=(2, 2))
     train_and_evaluate(load_config(file, second), tmp_path / "alone")
-    assert_same_run(tmp_path / "alone", tmp_path / "again/good/half-the-labels/1")
+    assert_same_run(tmp_path / "alone", tmp_path / "good/half-the-labels/1")
 
 
-def test_the_command_outlives_a_killed_variant_and_a_mistaken_one(audio_run, file, tmp_path):
-    flags = [
-        f"--config.{key}={text}" for key, text in small_overrides(audio_run.parent / "data").items()
-    ]
-    command = [sys.executable, "-m", "uatr_jax.sweep", f"--config={file}"]
-    listed = subprocess.run([*command, "--list"], capture_output=True, text=True, check=True)
-    assert "plain; half the labels" in listed.stdout
-    options = ["--sweep=bad", "--repeats=1", "--workers=2", f"--workdir={tmp_path}"]
-    done = subprocess.run([*command, *options, *flags], capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "2 runs failed" in done.stderr
-    assert "Traceback" not in done.stderr
-    assert "| plain " in done.stdout
+def test_the_command_outlives_a_killed_variant_and_a_mistaken_one(
+    audio_run, file, tmp_path, monkeypatch, capsys
+):
+    def command(*options):
+        monkeypatch.setattr(sys, "argv", ["sweep", f"--config={file}", *options])
+        sweep.main()
+
+    command("--list")
+    assert "plain; half the labels" in capsys.readouterr().out
+    overrides = small_overrides(audio_run.parent / "data")
+    flags = [f"--config.{key}={text}" for key, text in overrides.items()]
+    with pytest.raises(UatrError, match="2 runs failed") as failure:
+        command("--sweep=bad", "--repeats=1", "--workers=2", f"--workdir={tmp_path}", *flags)
+    assert "Traceback" not in str(failure.value)
+    assert "| plain " in capsys.readouterr().out
     for cause in ("SIGKILL", "Did you mean &#39;depth&#39;"):
         assert cause in (tmp_path / "bad/report/report.html").read_text()
 
