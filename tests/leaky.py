@@ -7,18 +7,18 @@ from PIL import Image
 
 from tests.support import RATE, texture, write_image
 from uatr_jax.config import DataSettings
-from uatr_jax.data import source
+from uatr_jax.data import loading
 
 PITCHES = {"high": 700, "low": 300}
 
 
 def load_sounds(path, **settings):
     data = DataSettings(name="folder", path=path, clip_s=0.5, **settings)
-    return source.load(data, "audio", sample_rate=RATE)
+    return loading.load(data, "audio", sample_rate=RATE)
 
 
 def load_images(path):
-    return source.load(DataSettings(name="folder", path=path), "image", image_size=(8, 8))
+    return loading.load(DataSettings(name="folder", path=path), "image", image_size=(8, 8))
 
 
 def hum(label, number, seconds):

@@ -1,5 +1,6 @@
 """TFDS builders that turn folders into clips, crops or scenes. They download only on request."""
 
+from tfds_builders.catalog import Annotation, Catalog, Recording, Span
 from tfds_builders.clips import AudioClips
 from tfds_builders.deepship import Deepship
 from tfds_builders.folder import Folder, ImageFolder
@@ -11,17 +12,21 @@ from tfds_builders.sonar import MERGEABLE, MarineDebris, Merged, Sctd
 __all__ = [
     "AUDIO",
     "IMAGES",
+    "Annotation",
     "AudioClips",
+    "Catalog",
     "Deepship",
     "Folder",
     "ImageFolder",
     "ImageSet",
     "MarineDebris",
     "Merged",
+    "Recording",
     "Sctd",
     "Shipsear",
     "Simulated",
     "SimulatedSonar",
+    "Span",
 ]
 
 AUDIO: dict[str, type[AudioClips]] = {

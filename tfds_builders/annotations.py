@@ -11,11 +11,12 @@ import numpy as np
 import yaml
 
 from tfds_builders import layouts
-from tfds_builders.catalog import Annotation, Catalog, Recording, Spellings
+from tfds_builders.catalog import Annotation, Catalog, Recording
 from uatr_jax import tables
 from uatr_jax.discovery import is_image
 from uatr_jax.errors import FileError, UatrError
 from uatr_jax.images import Picture
+from uatr_jax.tables import Spellings
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
 MASK_FOLDERS = {"masks", "segmentationclass", "segmentationobject"}

@@ -3,31 +3,15 @@
 import collections
 import dataclasses
 import itertools
-import re
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from uatr_jax import tables
+from uatr_jax.config import DataSettings
 from uatr_jax.errors import UatrError, bullets
 
 TABLES = Path(__file__).with_name("tables")
-
-
-class Spellings(dict[str, str]):
-    """Gives names that differ only in case or spacing the first spelling seen."""
-
-    def __init__(self, key: Callable[[str], str] = str.casefold) -> None:
-        self._key = key
-
-    def of(self, name: str) -> str:
-        return self.setdefault(self._key(tables.tidy(name)), tables.tidy(name))
-
-
-def group_key(name: str) -> str:
-    """Equal for the ways of typing one vessel, such as `Tug-7` and `tug 7`, or `007` and `7`."""
-    name = tables.tidy(name)
-    return name.lstrip("0") if name.isdecimal() else re.sub("[-_ ]+", " ", name.casefold())
 
 
 class Span(NamedTuple):
@@ -81,11 +65,34 @@ class Recording:
     spans: tuple[Span, ...] = ()
     """If any, the only stretches to use, in order. Their labels stand in place of `label`."""
 
+    def __post_init__(self) -> None:
+        """Takes a path, a number or one group's name, as a user's own builder may give them."""
+        groups: Any = self.groups
+        if not isinstance(groups, tuple | list):
+            groups = () if groups in (None, "") else (groups,)
+        object.__setattr__(self, "source", os.fspath(self.source))
+        object.__setattr__(self, "label", str(self.label))
+        object.__setattr__(self, "groups", tuple(map(str, groups)))
+
     @property
     def labels(self) -> tuple[str, ...]:
         if self.annotation:
             return self.annotation.labels
         return tuple(span.label for span in self.spans) or (self.label,)
+
+    def relabelled(self, new_label: Callable[[str], str | None]) -> "Recording | None":
+        """Without what has no new label. A scene that loses all its boxes is an empty scene."""
+        labels = list(map(new_label, self.labels))
+        kept = tuple(filter(None, labels))
+        if self.annotation:
+            boxes = tuple(itertools.compress(self.annotation.boxes, labels))
+            annotation = dataclasses.replace(self.annotation, labels=kept, boxes=boxes)
+            return dataclasses.replace(self, annotation=annotation)
+        if not kept:
+            return None
+        spans = zip(itertools.compress(self.spans, labels), kept, strict=False)
+        renamed = tuple(span._replace(label=label) for span, label in spans)
+        return dataclasses.replace(self, label=kept[0], spans=renamed)
 
 
 @dataclasses.dataclass
@@ -102,37 +109,31 @@ class Catalog:
     faults: dict[str, str] = dataclasses.field(default_factory=dict)
     """Why each unreadable box file is so."""
 
-    not_renamed: list[str] = dataclasses.field(default_factory=list)
-    """Keys of `data.rename` that name no class here."""
+    labels_found: set[str] = dataclasses.field(default_factory=set)
+    """Before any was renamed or ignored."""
     flagged: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     """What is amiss with each file that is used all the same."""
     notes: list[str] = dataclasses.field(default_factory=list)
     """What else the user should know of how the data were read."""
     literal: bool = False
-    """Whether names, tables, boxes and pixels are taken at face value, as a stored run may need."""
+    """As `data.literal`."""
 
     def relabel(self, new_label: Callable[[str], str | None]) -> None:
-        """A box whose new label is None is dropped."""
-        for index, one in enumerate(self.recordings):
-            if not one.annotation:
-                label = new_label(one.label) or ""
-                spans = tuple(
-                    span._replace(label=new_label(span.label) or "") for span in one.spans
-                )
-                self.recordings[index] = dataclasses.replace(one, label=label, spans=spans)
-                continue
-            labels = list(map(new_label, one.labels))
-            boxes = tuple(itertools.compress(one.annotation.boxes, labels))
-            kept = dataclasses.replace(
-                one.annotation, labels=tuple(filter(None, labels)), boxes=boxes
-            )
-            self.recordings[index] = dataclasses.replace(one, annotation=kept)
+        """A box or span whose new label is None is dropped, and so is a file with nothing else."""
+        relabelled = (one.relabelled(new_label) for one in self.recordings)
+        self.recordings = [one for one in relabelled if one]
 
-    def rename(self, names: Mapping[str, str]) -> None:
-        present = {label for one in self.recordings for label in one.labels}
-        self.not_renamed = sorted(names.keys() - present)
-        if names:
-            self.relabel(lambda label: names.get(label, label))
+    def choose_classes(self, data: DataSettings) -> None:
+        """Applies `data.rename` and `data.ignore`."""
+        self.labels_found = {label for one in self.recordings for label in one.labels}
+        if data.rename or data.ignore:
+            self.left_out["ignored (data.ignore)"] += [
+                one.source
+                for one in self.recordings
+                for label in one.labels
+                if data.class_of(label) is None
+            ]
+            self.relabel(data.class_of)
 
     def describe_left_out(self) -> list[str]:
         """Lines on what was left out, on flagged files, and any other notes."""

@@ -8,25 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders import neighbours, pieces, soundprints, twins
 from tfds_builders.catalog import Catalog, Recording, Span
 from tfds_builders.inventory import Entry, inspect_all
 from tfds_builders.prepared import Prepared
 from uatr_jax import media
 from uatr_jax.config import DataSettings
+from uatr_jax.duplicates import soundprints, twins
+from uatr_jax.duplicates.search import SoundSearch
 from uatr_jax.errors import UatrError
 from uatr_jax.headers import chunks, compressed
-
-
-def sounds_of(entries: Sequence[Entry]) -> pieces.Sounds:
-    prints, landmarks = soundprints.decode([entry.prints for entry in entries])
-    return pieces.Sounds(
-        prints,
-        landmarks,
-        names=np.array([entry.recording.source for entry in entries], str),
-        labels=np.array([entry.recording.label for entry in entries], str),
-        identified=np.array([entry.identified for entry in entries], bool),
-    )
 
 
 def _spans(entry: Entry) -> tuple[Span, ...]:
@@ -37,11 +27,16 @@ def _spans(entry: Entry) -> tuple[Span, ...]:
 class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
     """Back-to-back clips of each recording. `Deepship(path="...")` takes any `data.*` key."""
 
+    medium = "audio"
     example = "clip"
 
     @classmethod
     def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
-        raise NotImplementedError
+        """What a subclass provides: the recordings under `root`, with their labels and groups."""
+        raise UatrError(f"{cls.__name__} must define list_recordings(cls, root, data).")
+
+    def _list(self, data: DataSettings) -> Catalog:
+        return self.list_recordings(self.locate(data), data)
 
     def __init__(
         self, *, sample_rate: int = 22_050, data_dir: str | Path | None = None, **data: Any
@@ -49,9 +44,7 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         settings = self._settings(data)
         self.sample_rate, self.channel = sample_rate, settings.channel
         self.clip_samples = settings.clip_samples(sample_rate)
-        self.catalog = self.list_recordings(self.locate(settings), settings)
-        self.catalog.literal = settings.literal
-        self.catalog.rename(settings.rename)
+        self._take_catalog(settings)
         self.entries = []
         for entry in self._group(self._take_inventory(settings.skip_unreadable)):
             self._check_spans(entry)
@@ -103,18 +96,14 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         settings = [self.channel, literal, method]
         return inspect_all(self.catalog, inspect, media.AudioFacts, settings, skip_unreadable)
 
-    def _search(self, entries: Sequence[Entry]) -> twins.Grouping:
-        described = [
-            (entry.recording.source, entry.recording.label, entry.identified, entry.facts.digest)
-            for entry in entries
-        ]
-        method = twins.method_of(neighbours, pieces, soundprints, twins)
-        return twins.cached([method, described], lambda: pieces.group_pieces(sounds_of(entries)))
-
-    def _search_across(self, sides: list[np.ndarray]) -> list[np.ndarray]:
-        if all(entry.identified for entry in self.inspected):
-            return []  # Their twins share sound, and so are all in one group.
-        return [pieces.find_twins(sounds_of(self.inspected), sides)]
+    def _search(self, entries: Sequence[Entry]) -> SoundSearch:
+        return SoundSearch(
+            [entry.prints for entry in entries],
+            names=[entry.recording.source for entry in entries],
+            labels=[entry.recording.label for entry in entries],
+            identified=[entry.identified for entry in entries],
+            digests=[entry.facts.digest for entry in entries],
+        )
 
     def _info(self) -> tfds.core.DatasetInfo:
         audio = tfds.features.Tensor(

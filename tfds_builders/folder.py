@@ -4,13 +4,14 @@ from pathlib import Path
 
 from tfds_builders import layouts
 from tfds_builders.annotations import annotated_images
-from tfds_builders.catalog import Catalog, Recording, Spellings, group_key, require_files
+from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
 from tfds_builders.listing import read_listing
 from tfds_builders.pictures import ImageSet
 from uatr_jax.config import DataSettings
 from uatr_jax.discovery import is_audio, is_image, walk
 from uatr_jax.errors import UatrError
+from uatr_jax.tables import Spellings, group_key
 
 
 def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog:

@@ -1,18 +1,16 @@
 """Reads a catalog's files once: which are usable, which are the same, and their groups."""
 
-import collections
 import dataclasses
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from tfds_builders import memos
 from tfds_builders.catalog import Catalog, Recording
 from uatr_jax import files
 from uatr_jax.console import progress
+from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.errors import FileError, UatrError, bullets
 from uatr_jax.threads import map_ahead
 
@@ -78,47 +76,7 @@ def inspect_all(
     ]
 
 
-def join_groups(
-    recordings: Sequence[Recording], digests: Sequence[str], originals: Sequence[int] = ()
-) -> list[str]:
-    """Names each file's group, joining those that share a possible vessel or their contents.
-
-    `originals` has, for each, the index of one that it is a near-copy or a piece of.
-    """
-    links = DisjointSet()
-    names = [recording.groups or (recording.source,) for recording in recordings]
-    for own, digest in zip(names, digests, strict=True):
-        links.add(("contents", digest))
-        for name in own:
-            links.add(("name", name))
-            links.merge(("contents", digest), ("name", name))
-    for copy, original in enumerate(originals):
-        links.merge(("contents", digests[copy]), ("contents", digests[original]))
-    joined = {}
-    for subset in links.subsets():
-        members = sorted(name for kind, name in subset if kind == "name")
-        title = " + ".join(members[:3] + [f"{len(members) - 3} more"] * (len(members) > 3))
-        joined.update(dict.fromkeys(members, title))
-    return [joined[own[0]] for own in names]
-
-
 def with_groups(entries: Sequence[Entry], originals: Sequence[int] = ()) -> list[Entry]:
-    recordings, digests = [e.recording for e in entries], [e.facts.digest for e in entries]
-    groups = join_groups(recordings, digests, originals)
+    names = [entry.recording.groups or (entry.recording.source,) for entry in entries]
+    groups = join_groups(names, [entry.facts.digest for entry in entries], originals)
     return [dataclasses.replace(e, group=g) for e, g in zip(entries, groups, strict=True)]
-
-
-def describe_copies(entries: Sequence[Entry], noun: str) -> list[str]:
-    by_contents = collections.defaultdict(list)
-    for entry in entries:
-        by_contents[entry.facts.digest].append(entry.recording)
-    copies = [same for same in by_contents.values() if len(same) > 1]
-    disputed = [same for same in copies if len({frozenset(one.labels) for one in same}) > 1]
-    return [
-        f"{title} ({len(sets):,}), such as {' = '.join(one.source for one in sets[0][:3])}"
-        for title, sets in (
-            (f"Sets of identical {noun}s, kept together", copies),
-            (f"Sets of identical {noun}s with different labels", disputed),
-        )
-        if sets
-    ]

@@ -9,15 +9,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tfds_builders import layouts
-from tfds_builders.catalog import Catalog, Recording, Span, Spellings, group_key, require_files
+from tfds_builders.catalog import Catalog, Recording, Span, require_files
 from uatr_jax import tables
 from uatr_jax.errors import UatrError
+from uatr_jax.tables import NO_GROUP, PATH, Spellings, group_key
 
-PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")
 LABEL = ("label", "class")
 GROUP = ("group", "vessel", "vessel_id", "ship", "ship_id", "mmsi")
 MORE_GROUPS = ("group_id", "group_name", "vessel_name", "ship_name", "imo", "call_sign")
-NO_GROUP = {"", "-", "?", "#n/a", "n.a.", "n/a", "na", "nan", "none", "null", "unknown"}
 
 
 def _in_seconds(*names: str) -> tuple[str, ...]:

@@ -1,27 +1,24 @@
 """The builder that every image dataset extends with its own catalog."""
 
-import base64
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders import annotations, copies, flips, neighbours, turns, twins
+from tfds_builders import annotations
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, inspect_all
 from tfds_builders.prepared import Prepared
 from uatr_jax import images
 from uatr_jax.config import DataSettings
+from uatr_jax.duplicates import flips, looks, turns, twins
+from uatr_jax.duplicates.looks import MOST_IMAGES
+from uatr_jax.duplicates.search import ImageSearch
 from uatr_jax.errors import UatrError
-
-# Their signatures are held in memory, and the search has been measured no further.
-MOST_IMAGES = 200_000
-_RINGS_BYTES = turns.RINGS * turns.ANGLES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,16 +30,6 @@ class ImageFacts:
     """In pixels. An image without a box file has one box, around all of it."""
 
 
-class Looks(NamedTuple):
-    """The signatures of some images."""
-
-    signatures: np.ndarray
-    """Of each image, and then of each drawn box: a copy may frame its target differently."""
-    owners: np.ndarray
-    """The image that each of those is of."""
-    rings: np.ndarray
-
-
 def _inspect(
     path: Path, recording: Recording, literal: bool
 ) -> tuple[dict[str, Any], str, list[str]]:
@@ -50,31 +37,8 @@ def _inspect(
     drawn = (
         annotations.place_boxes(path, recording.annotation, picture) if recording.annotation else []
     )
-    grey = picture.pixels.convert("F")
-    signatures = [turns.signature(grey), flips.signature(flips.without_blank_corners(grey))]
-    signatures += [flips.signature(grey, box) for box in drawn]
     boxes = drawn if recording.annotation else [[0.0, 0.0, *map(float, picture.size)]]
-    encoded = base64.b64encode(b"".join(one.tobytes() for one in signatures)).decode()
-    return vars(ImageFacts(*picture.size, picture.digest, boxes)), encoded, []
-
-
-def looks_of(entries: Sequence[Entry]) -> Looks:
-    raw = [base64.b64decode(entry.prints) for entry in entries]
-    rings = np.frombuffer(b"".join(one[:_RINGS_BYTES] for one in raw), np.int8)
-    signatures = np.frombuffer(b"".join(one[_RINGS_BYTES:] for one in raw), np.int8)
-    counts = [(len(one) - _RINGS_BYTES) // flips.SIDE**2 for one in raw]
-    return Looks(
-        signatures.reshape(-1, flips.SIDE, flips.SIDE),
-        np.repeat(np.arange(len(raw)), counts),
-        rings.reshape(-1, turns.RINGS, turns.ANGLES),
-    )
-
-
-def class_sizes(entries: Sequence[Entry]) -> np.ndarray:
-    """For each image, how many share the class of its first target."""
-    labels = [entry.recording.labels[:1] for entry in entries]
-    sizes = collections.Counter(labels)
-    return np.array([sizes[label] for label in labels])
+    return vars(ImageFacts(*picture.size, picture.digest, boxes)), looks.take(picture, drawn), []
 
 
 class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
@@ -84,9 +48,15 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
     its scenes, `from_scenes=True` cuts them from the scenes. Other options are `data.*` keys.
     """
 
+    medium = "image"
+
     @classmethod
     def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
-        raise NotImplementedError
+        """What a subclass provides: the images under `root`, with their labels or boxes.
+
+        `scenes` says whether boxes on whole images are wanted, and `literal` is `data.literal`.
+        """
+        raise UatrError(f"{cls.__name__} must define list_images(cls, root, scenes, literal).")
 
     def _list(self, data: DataSettings) -> Catalog:
         return self.list_images(self.locate(data), self.scenes or self.from_scenes, data.literal)
@@ -102,17 +72,12 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         **data: Any,
     ) -> None:
         settings = self._settings(data)
-        self.image_size, self.keep_aspect, self.scenes = (
-            image_size,
-            keep_aspect and not scenes,
-            scenes,
-        )
+        self.image_size, self.scenes = image_size, scenes
+        self.keep_aspect = keep_aspect and not scenes
         self.example, self.from_scenes = "image" if scenes else "crop", from_scenes
-        self.catalog = self._list(settings)
-        self.catalog.literal = settings.literal
-        self.catalog.rename(settings.rename)
+        self._take_catalog(settings)
         self._check_catalog()
-        method = [settings.literal, twins.method_of(images, annotations, flips, turns)]
+        method = [settings.literal, twins.method_of(images, annotations, flips, looks, turns)]
         inspect = functools.partial(_inspect, literal=settings.literal)
         entries = inspect_all(self.catalog, inspect, ImageFacts, method, settings.skip_unreadable)
         self.entries = []
@@ -145,20 +110,20 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
                 "VOC .xml or YOLO .txt file of its own name."
             )
 
-    def _search(self, entries: Sequence[Entry]) -> twins.Grouping:
-        def search() -> twins.Grouping:
-            signatures, owners, rings = looks_of(entries)
-            return copies.group_copies(signatures, owners, class_sizes(entries), rings)
+    def _search(self, entries: Sequence[Entry]) -> ImageSearch:
+        return ImageSearch(
+            [entry.prints for entry in entries],
+            labels=[entry.recording.labels[:1] for entry in entries],
+            contents=[(entry.facts.digest, entry.facts.boxes) for entry in entries],
+        )
 
-        described = [(e.recording.labels[:1], e.facts.digest, e.facts.boxes) for e in entries]
-        method = twins.method_of(copies, flips, neighbours, turns, twins)
-        return twins.cached([method, described], search)
-
-    def _search_across(self, sides: list[np.ndarray]) -> list[np.ndarray]:
-        if (self.grouping.crowds < 0).all():
+    def difficult_boxes(self, entry: Entry) -> list[list[float]]:
+        """In pixels, those that count neither as targets nor as background."""
+        annotation, path = entry.recording.annotation, self.catalog.root / entry.recording.source
+        if not annotation or not annotation.difficult:
             return []
-        signatures, owners, _ = looks_of(self.inspected)
-        return copies.twins_in_crowds(signatures, owners, self.grouping.crowds, sides)
+        drawn = dataclasses.replace(annotation, boxes=annotation.difficult, difficult=())
+        return annotations.place_boxes(path, drawn, images.read_image(path, self.catalog.literal))
 
     def _info(self) -> tfds.core.DatasetInfo:
         image = tfds.features.Tensor(

@@ -1,10 +1,8 @@
 """What the builders share: finding the data, and writing it once as TFDS shards."""
 
-import functools
-import logging
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,20 +14,18 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tfds_builders import archives, memos
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, with_groups
-from tfds_builders.twins import Bond, Grouping, across
 from uatr_jax import files
 from uatr_jax.config import DataSettings
+from uatr_jax.config.data import Medium
 from uatr_jax.config.registry import validate
 from uatr_jax.console import progress, say
+from uatr_jax.duplicates.search import Search
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.threads import map_ahead
 
 NO_LICENCE = "Its makers state no licence. Cite them, and ask them before you pass it on."
 # Enough to keep every core busy, and few enough to hold open at once.
 MOST_SHARDS = 64
-
-# TFDS warns about every config that it did not know at import, and ours are fingerprints.
-logging.getLogger("absl").setLevel(logging.ERROR)
 
 
 class _LocalInfo(tfds.core.DatasetInfo):
@@ -54,7 +50,7 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
     """
 
     VERSION = tfds.core.Version("1.0.0")
-    DESCRIPTION: ClassVar[str]
+    DESCRIPTION: ClassVar[str] = ""
     CITATION: ClassVar[str | None] = None
     HOMEPAGE: ClassVar[str | None] = None
     TERMS: ClassVar[str | None] = None
@@ -66,8 +62,11 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
     catalog: Catalog
     entries: list[Entry]
     inspected: list[Entry]
-    """Every readable file, in use or not, as `grouping` numbers them."""
-    grouping: Grouping
+    """Every readable file, in use or not, as `search` numbers them."""
+    search: Search
+    classes: list[str]
+    medium: ClassVar[Medium]
+    """Also the name of the feature that holds the input."""
     example: str
     """What an example is, such as "clip". Its plural names the split."""
 
@@ -90,6 +89,20 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
     def _settings(self, data: dict[str, Any]) -> DataSettings:
         data.pop("file_format", None)  # `tfds.data_source` asks for the one that we write.
         return validate(DataSettings, {"name": self.name, **data}, "config.data")
+
+    def _list(self, data: DataSettings) -> Catalog:
+        raise NotImplementedError
+
+    def _take_catalog(self, data: DataSettings) -> None:
+        self.catalog = self._list(data)
+        if not isinstance(self.catalog, Catalog):
+            raise UatrError(
+                f"{type(self).__name__} lists its files as a {type(self.catalog).__name__}. Return "
+                'tfds_builders.Catalog(root, "vessel", recordings=[Recording(...), ...]).'
+            )
+        self.catalog.noun = "recording" if self.medium == "audio" else "image"
+        self.catalog.literal = data.literal
+        self.catalog.choose_classes(data)
 
     @classmethod
     def from_names(cls, root: Path, names: Sequence[Path] | None = None) -> list[Recording]:
@@ -117,36 +130,15 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
         """The fingerprint that these files would have in other groups."""
         return files.fingerprint(self._contents(group_of))
 
-    def _search(self, entries: Sequence[Entry]) -> Grouping:
-        """Finds the copies and pieces."""
-        raise NotImplementedError
-
-    def _search_across(self, sides: list[np.ndarray]) -> list[np.ndarray]:
-        """Twins across two sets of files that `grouping`, with each one's closest few, lacks."""
+    def _search(self, entries: Sequence[Entry]) -> Search:
         raise NotImplementedError
 
     def _group(self, entries: Sequence[Entry]) -> list[Entry]:
         if not entries:
             return []
-        self.grouping = self._search(entries)
-        self.inspected = with_groups(entries, self.grouping.groups.tolist())
+        self.search = self._search(entries)
+        self.inspected = with_groups(entries, self.search.grouping.groups.tolist())
         return self.inspected
-
-    @functools.cached_property
-    def parted(self) -> int:
-        """Files with a twin in another group, because joining the two would make it too large."""
-        groups = np.array([entry.group for entry in self.inspected], object)
-        bonded = self.grouping.twins[self.grouping.twins["bond"] != Bond.NONE]
-        apart = bonded[groups[bonded["one"]] != groups[bonded["other"]]]
-        return len(np.union1d(apart["one"], apart["other"]))
-
-    def twins_across(self, ours: Collection[str], theirs: Collection[str]) -> np.ndarray:
-        """`TWIN` records whose `one` is a file named in `ours`, and whose `other` in `theirs`."""
-        sides = [
-            np.flatnonzero([entry.recording.source in names for entry in self.inspected])
-            for names in (ours, theirs)
-        ]
-        return across(np.concatenate([self.grouping.twins, *self._search_across(sides)]), sides)
 
     @property
     def split(self) -> str:

@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 
 from tfds_builders.annotations import annotated_images
-from tfds_builders.catalog import Catalog, Recording, Spellings, require_files
+from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.folder import ImageFolder
 from tfds_builders.pictures import ImageSet
 from tfds_builders.prepared import NO_LICENCE
 from uatr_jax.config import DataSettings
 from uatr_jax.discovery import is_image, walk
 from uatr_jax.errors import UatrError, unknown_choice
-from uatr_jax.tables import class_key
+from uatr_jax.tables import Spellings, class_key
 
 
 class Sctd(ImageSet):

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -28,10 +27,6 @@ _UNDERSHOOT, _OVERSHOOT = 0.05, 1.25
 # A value this many times the range of the others away from them is not a measurement.
 _FILL_GAP = 10
 _GDAL_NODATA = 42113
-
-
-# Pillow warns of odd metadata, and of sizes that `read_image` refuses anyway.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,13 +4,16 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from uatr_jax.errors import UatrError
 from uatr_jax.files import refuse_placeholder, write_text
 
+# The headings of a column of files, and the cells that mean that a group is not known.
+PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")
+NO_GROUP = {"", "-", "?", "#n/a", "n.a.", "n/a", "na", "nan", "none", "null", "unknown"}
 _DELIMITERS = ",;\t|"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _WORKBOOKS = (".numbers", ".ods", ".xls", ".xlsx")
@@ -171,3 +174,19 @@ def write_table(
 def path_key(path: str) -> str:
     """One spelling of a relative path, whichever system typed it."""
     return Path(unicodedata.normalize("NFC", path).replace("\\", "/")).as_posix()
+
+
+def group_key(name: str) -> str:
+    """Equal for the ways of typing one vessel, such as `Tug-7` and `tug 7`, or `007` and `7`."""
+    name = tidy(name)
+    return name.lstrip("0") if name.isdecimal() else re.sub("[-_ ]+", " ", name.casefold())
+
+
+class Spellings(dict[str, str]):
+    """Gives names that differ only in case or spacing the first spelling seen."""
+
+    def __init__(self, key: Callable[[str], str] = str.casefold) -> None:
+        self._key = key
+
+    def of(self, name: str) -> str:
+        return self.setdefault(self._key(tidy(name)), tidy(name))

@@ -7,7 +7,7 @@ from tests.support import texture, write_image, write_voc
 from tfds_builders import ImageFolder, annotations
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
-from uatr_jax.data import source
+from uatr_jax.data import loading
 from uatr_jax.detection.detector import Found
 from uatr_jax.inference import scenes
 
@@ -38,7 +38,7 @@ def test_a_difficult_object_is_no_crop_no_miss_and_no_false_alarm(tmp_path, monk
     write_voc(tmp_path / "a.xml", [("wreck", 1, 1, 40, 30), ("faint", 41, 31, 80, 60)])
     mark_difficult(tmp_path / "a.xml", "faint")
     data = DataSettings(name="folder", path=tmp_path)
-    crops, whole = (source.load(data, "image", image_size=(8, 8), scenes=s) for s in (False, True))
+    crops, whole = (loading.load(data, "image", image_size=(8, 8), scenes=s) for s in (False, True))
     assert list(crops.examples["label"]) == ["wreck"]
     assert "Left out, boxes marked difficult (1): a.png" in crops.summary
 

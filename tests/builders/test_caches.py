@@ -8,7 +8,7 @@ import pytest
 from tests.leaky import load_sounds
 from tests.support import RATE, write_tones
 from uatr_jax.config import DataSettings
-from uatr_jax.data import source
+from uatr_jax.data import loading
 
 
 def cut(path):
@@ -17,11 +17,11 @@ def cut(path):
 
 def simulated_sounds(_):
     data = DataSettings(clip_s=1, fleet={"vessels": 1, "passes": 1, "seconds": 1})
-    return source.load(data, "audio", sample_rate=RATE)
+    return loading.load(data, "audio", sample_rate=RATE)
 
 
 def simulated_scenes(_):
-    return source.load(DataSettings(seabed={"scenes": 3}), "image", image_size=(8, 8))
+    return loading.load(DataSettings(seabed={"scenes": 3}), "image", image_size=(8, 8))
 
 
 @pytest.mark.parametrize("spoil", [cut, os.unlink])

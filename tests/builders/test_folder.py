@@ -10,11 +10,11 @@ from tests.support import RATE, write_noise, write_tones
 from tfds_builders import Folder
 from uatr_jax import UatrError, media
 from uatr_jax.config import DataSettings
-from uatr_jax.data import source
+from uatr_jax.data import loading
 
 
 def load(path, **settings):
-    return source.load(
+    return loading.load(
         DataSettings(name="folder", path=path, clip_s=0.5, **settings), "audio", sample_rate=RATE
     )
 
@@ -140,7 +140,7 @@ def test_a_typed_table_gives_the_same_dataset_as_a_clean_one(root):
 def test_a_faulty_table_is_refused(root, rows, message):
     (root / "list.csv").write_text("path,label\n" + rows)
     with pytest.raises(UatrError, match=message):
-        source.load_checked(
+        loading.load_checked(
             DataSettings(name="folder", path=root / "list.csv", clip_s=0.5), "audio"
         )
 

@@ -6,10 +6,11 @@ from matplotlib import colormaps
 from PIL import Image, ImageOps
 
 from tests.support import texture, write_image, write_voc
-from tfds_builders import ImageFolder, annotations, copies, flips, turns
+from tfds_builders import ImageFolder, annotations
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
-from uatr_jax.data import source, splits
+from uatr_jax.data import loading, splits
+from uatr_jax.duplicates import copies, flips, turns
 from uatr_jax.errors import FileError
 
 BOX = (10, 20, 50, 40)
@@ -18,7 +19,7 @@ VOC_BOX = (11, 21, 50, 40)  # The same pixels, counted from 1.
 
 def load(path, scenes=False, name="folder", **settings):
     data = DataSettings(name=name, path=str(path), **settings)
-    return source.load(data, "image", image_size=(20, 40), scenes=scenes)
+    return loading.load(data, "image", image_size=(20, 40), scenes=scenes)
 
 
 def test_voc_and_yolo_give_the_same_crops_and_scenes(tmp_path):
@@ -157,7 +158,7 @@ def test_the_wrong_kind_of_config_is_told_which_to_use(tmp_path):
     write_image(tmp_path / "a/1.png", texture(1))
     for name in ("folder", "sctd"):
         with pytest.raises(UatrError, match="configs/sonar_mobilevit"):
-            source.load(DataSettings(name=name, path=tmp_path), "audio")
+            loading.load(DataSettings(name=name, path=tmp_path), "audio")
     with pytest.raises(UatrError, match="needs boxes"):
         load(tmp_path, scenes=True)
 

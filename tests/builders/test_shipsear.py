@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.support import write_noise
 from tfds_builders import Shipsear, shipsear
 from uatr_jax.config import DataSettings
-from uatr_jax.data import source, splits
+from uatr_jax.data import loading, splits
 
 
 @given(st.integers(6, 96), st.sampled_from(["", "Motorboat_", "Ocean liner_"]), st.text("ñE1_"))
@@ -38,7 +38,7 @@ def test_a_skeleton_of_the_full_set_splits_by_vessel(real_data, tmp_path):
     for name in listed:
         write_noise(tmp_path / name)
     data = DataSettings(name="shipsear", path=tmp_path, clip_s=1, folds=5)
-    table = splits.make(source.load(data, "audio", sample_rate=8000), data).table
+    table = splits.make(loading.load(data, "audio", sample_rate=8000), data).table
     letters = collections.Counter(
         (listed[row.source]["class"], row.label) for row in table.itertuples()
     )

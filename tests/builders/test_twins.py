@@ -23,7 +23,8 @@ from tests.leaky import (
     write_turned,
 )
 from tests.support import RATE, texture, write_image, write_noise
-from tfds_builders import Folder, ImageFolder, fleet, flips, neighbours, soundprints, turns
+from tfds_builders import Folder, ImageFolder, fleet
+from uatr_jax.duplicates import flips, neighbours, soundprints, turns
 
 
 def machinery(label, number, seconds):

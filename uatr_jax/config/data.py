@@ -1,9 +1,11 @@
 """The `data.*` keys."""
 
 import math
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeInt,
     PositiveFloat,
@@ -11,8 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from uatr_jax.config.fields import Seed, Text
+from uatr_jax.config.fields import Seed, Text, several
 from uatr_jax.config.registry import Section
+from uatr_jax.errors import UatrError, unknown_choice
 
 
 class FleetSettings(Section):
@@ -32,15 +35,24 @@ class SeabedSettings(Section):
 
 
 DEFAULT_DATASET = "simulated"
+ARRAYS = "arrays"
+"""The `data.name` of a run on `Dataset.from_arrays`."""
 # The keys of `data` that divide the examples and do not change them.
-SPLIT_KEYS = {
-    *("split", "split_seed", "fractions", "folds", "fold"),
-    *("train_share", "train_per_class"),
-}
+SPLIT_KEYS = {"split", "split_seed", "fractions", "folds", "fold", "train_share", "train_per_class"}
+SHORTEST_CLIP_S, LONGEST_CLIP_S = 0.1, 60
+
+Medium = Literal["audio", "image", "features"]
+ClassName = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+
+
+def _class_names(names: object) -> object:
+    return () if names in ("", None) else several(names)
 
 
 class DataSettings(Section):
     name: str = DEFAULT_DATASET
+    title: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
+    """What reports call the dataset, if not by its name."""
     path: Text = ""
     download: bool | Literal["earlier"] = False
     """Without a path. `earlier` takes what was downloaded before, and fetches nothing."""
@@ -49,26 +61,44 @@ class DataSettings(Section):
     fractions: tuple[float, float, float] = (0.8, 0.1, 0.1)
     folds: NonNegativeInt = 0
     fold: NonNegativeInt = 0
-    clip_s: Annotated[float, Field(ge=0.1, le=60)] = 5.0
+    clip_s: PositiveFloat = 5.0
     channel: NonNegativeInt | None = None
     skip_unreadable: bool = False
     silence_db: PositiveFloat | None = None
     selection: Literal["all", "cnn_lstm", "shared_dates"] = "all"
     train_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     train_per_class: PositiveInt | None = None
-    rename: dict[str, Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = Field(
-        default={}
-    )
+    rename: dict[str, ClassName] = Field(default={})
+    ignore: Annotated[tuple[ClassName, ...], BeforeValidator(_class_names)] = ()
+    """Classes to leave out, under their old names or their new ones."""
     fleet: FleetSettings = FleetSettings()
     seabed: SeabedSettings = SeabedSettings()
-    literal: bool = Field(default=False, exclude=True)
-    """Takes headers, tables, boxes and pixels at face value. A run's manifest decides this."""
+    literal: bool = False
+    """Takes headers, tables, boxes and pixels at face value: nothing is repaired or inferred."""
 
     def clip_samples(self, sample_rate: int) -> int:
         return round(self.clip_s * sample_rate)
 
+    def class_of(self, label: str) -> str | None:
+        """The class of what has this label, or None if it is ignored."""
+        renamed = self.rename.get(label, label)
+        return None if label in self.ignore or renamed in self.ignore else renamed
+
+    def check_class_names(self, labels: Collection[str]) -> None:
+        """Refuses a name in `rename` or `ignore` that is of no class in data with these labels."""
+        renamed = {*labels, *self.rename.values()}
+        for key, names, known in ("rename", self.rename, labels), ("ignore", self.ignore, renamed):
+            for name in sorted(set(names).difference(known)):
+                raise UatrError(f"data.{key}: {unknown_choice('class', name, known)}")
+
     @model_validator(mode="after")
     def _check(self) -> Self:
+        # The rows of an array are clips already, of whatever length.
+        if self.name != ARRAYS and not SHORTEST_CLIP_S <= self.clip_s <= LONGEST_CLIP_S:
+            raise ValueError(
+                f"clip_s must be from {SHORTEST_CLIP_S} to {LONGEST_CLIP_S} seconds "
+                f"(got {self.clip_s:g})."
+            )
         if min(self.fractions) <= 0 or not math.isclose(sum(self.fractions), 1, abs_tol=0.011):
             raise ValueError(
                 "fractions are the shares of train, validation and test, so must be above 0 and "

@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfds_builders.twins import Kind
 from uatr_jax.console import count
 from uatr_jax.data.source import Source
+from uatr_jax.duplicates.twins import Kind
+
+_UNKNOWN_GROUPS = {
+    "recording": "Vessels are not known{}, so one may be heard on both sides",
+    "image": "Scenes are not known{}, so one may be seen on both sides",
+    "row": "Dataset.from_arrays was given no groups{}, so a vessel or scene may be on both sides",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Leakage:
 
 def name_twins(source: Source, twins: np.ndarray) -> pd.DataFrame:
     """A row for each file that is `one` of some twins: its `source`, closest `twin`, and `kind`."""
-    names = np.array([entry.recording.source for entry in source.builder.inspected], object)
+    names = source.files.index.to_numpy(object)
     closest = twins[np.lexsort((-twins["likeness"], twins["kind"], twins["one"]))]
     closest = closest[np.unique(closest["one"], return_index=True)[1]]
     words = np.array([kind.words for kind in Kind], object)
@@ -46,10 +52,10 @@ def name_twins(source: Source, twins: np.ndarray) -> pd.DataFrame:
 def twins_in_training(source: Source, parts: pd.Series) -> pd.DataFrame:
     """The test files with a twin in training. `parts` is under the examples' indices."""
     names = source.examples["source"][parts.index]
-    tested, trained = (set(names[parts == part]) for part in ("test", "train"))
-    if source.builder is None or not (tested and trained):
+    sides = [source.places_of(names[parts == part]) for part in ("test", "train")]
+    if not all(map(len, sides)):
         return pd.DataFrame(columns=["source", "twin", "kind"])
-    return name_twins(source, source.builder.twins_across(tested, trained))
+    return name_twins(source, source.search.across(sides))
 
 
 def describe_twins(examples: int, tested: int, example: str) -> str:
@@ -66,12 +72,8 @@ def doubts(source: Source, examples: pd.DataFrame) -> list[str]:
     found, files = [], examples["source"].nunique()
     if unknown := examples["source"][~examples["identified"]].nunique():
         some = f" for {unknown:,} of {count(files, source.file)}" if unknown < files else ""
-        found.append(
-            f"Scenes are not known{some}, so one may be seen on both sides"
-            if source.file == "image"
-            else f"Vessels are not known{some}, so one may be heard on both sides"
-        )
-    if source.builder is not None and source.builder.parted:
+        found.append(_UNKNOWN_GROUPS[source.file].format(some))
+    if source.parted:
         found.append("Groups of look-alikes were capped in size")
     return found
 

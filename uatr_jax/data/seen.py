@@ -1,18 +1,14 @@
 """What a run learnt from, and which examples of a dataset that covers."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfds_builders import flips, pieces, soundprints, turns
-from tfds_builders.clips import sounds_of
-from tfds_builders.inventory import Entry
-from tfds_builders.pictures import looks_of
-from tfds_builders.twins import Bond, Kind, across
 from uatr_jax.data.source import Source
+from uatr_jax.duplicates import flips, soundprints, turns
 from uatr_jax.tables import class_key
 
 # Units whose names mean the same in any copy of the data, unlike a file's.
@@ -21,7 +17,7 @@ _NO_NAMES = np.empty(0, str)
 
 
 class Seen(NamedTuple):
-    """The train and validation parts. The first release stored nothing after `signatures`."""
+    """The train and validation parts."""
 
     contents: np.ndarray
     groups: np.ndarray
@@ -37,33 +33,20 @@ class Seen(NamedTuple):
     identified: np.ndarray = np.empty(0, bool)
 
     @property
-    def sounds(self) -> pieces.Sounds:
-        return pieces.Sounds(self.prints, self.landmarks, self.names, self.labels, self.identified)
-
-    @property
     def has_prints(self) -> bool:
         """Whether it holds all that the search for twins needs."""
         return bool(len(self.prints) or len(self.rings))
 
 
-def _entries(source: Source, examples: pd.DataFrame) -> list[Entry]:
-    names = set(examples["source"])
-    return [entry for entry in source.builder.entries if entry.recording.source in names]
-
-
-def with_prints(seen: Seen, entries: Sequence[Entry], file: str) -> Seen:
-    """Adds what the twins of `entries` are found by. `file` is "image" or "recording"."""
-    if file == "image":
-        signatures, _, rings = looks_of(entries)
-        added = {"signatures": signatures, "rings": rings}
-    else:
-        added = sounds_of(entries)._asdict()
+def with_prints(seen: Seen, source: Source, names: Collection[str]) -> Seen:
+    """Adds what the twins of the files with these `names` are found by."""
+    added = source.search.prints(source.places_of(names))
     return seen._replace(
         **{field: np.concatenate([getattr(seen, field), own]) for field, own in added.items()}
     )
 
 
-def _key(name: str) -> str:
+def group_key(name: str) -> str:
     """A subfolder is `class/name`, and datasets spell a class differently."""
     label, slash, rest = name.partition("/")
     return class_key(label) + slash + rest.casefold() if slash else name.casefold()
@@ -76,12 +59,16 @@ def _names(source: Source, examples: pd.DataFrame, any_form: bool = False) -> pd
     """
     by_group = collections.defaultdict[str, set[str]](set)
     named = source.unit in NAMED_UNITS and not source.simulated  # Every fleet has a cargo-00.
-    for entry in source.builder.entries if named else ():
-        for name in entry.recording.groups:
-            by_group[entry.group].add(_key(name))
+    files = source.used_files if named else source.used_files[:0]
+    for group, given, labels in zip(files["group"], files["given"], files["labels"], strict=True):
+        for name in given:
+            by_group[group].add(group_key(name))
             if any_form:
                 bare = name.partition("/")[2] if source.unit == "subfolder" else name
-                by_group[entry.group] |= {_key(bare), _key(f"{entry.recording.label}/{bare}")}
+                by_group[group] |= {
+                    group_key(bare),
+                    *(group_key(f"{label}/{bare}") for label in labels[:1]),
+                }
     return examples["group"].map(lambda group: sorted(by_group[group])).explode()
 
 
@@ -92,37 +79,14 @@ def record(source: Source, used: pd.DataFrame, inherited: Seen | None = None) ->
     own = Seen(
         np.unique(examples["content"].to_numpy(str)), np.unique(names.to_numpy(str)), _NO_NAMES
     )
-    own = with_prints(own, _entries(source, examples), source.file)
+    own = with_prints(own, source, examples["source"])
     return Seen._make(map(np.concatenate, zip(own, inherited, strict=True))) if inherited else own
 
 
 def from_names(used: pd.DataFrame) -> Seen:
     """The most that a `split.csv` alone can tell. A joined group is named after its first three."""
-    groups = used["group"].drop_duplicates().str.split(" + ", regex=False).explode().map(_key)
+    groups = used["group"].drop_duplicates().str.split(" + ", regex=False).explode().map(group_key)
     return Seen(_NO_NAMES, groups.to_numpy(str), used["source"].to_numpy(str))
-
-
-def _image_twins(seen: Seen, entries: Sequence[Entry]) -> dict[Kind, np.ndarray]:
-    signatures, owners, rings = looks_of(entries)
-    found = {}
-    if len(seen.signatures):
-        found[Kind.COPY] = owners[flips.alike_pairs(signatures, seen.signatures)[:, 0].astype(int)]
-    if len(seen.rings):
-        pairs = turns.alike_pairs(rings, seen.rings)
-        found[Kind.TURNED] = pairs[pairs[:, 2] > turns.ALIKE, 0].astype(int)
-    return found
-
-
-def _sound_twins(seen: Seen, entries: Sequence[Entry]) -> dict[Kind, np.ndarray]:
-    if not len(seen.prints):
-        return {}
-    both = pieces.Sounds._make(
-        map(np.concatenate, zip(sounds_of(entries), seen.sounds, strict=True))
-    )
-    sides = np.split(np.arange(len(both.prints)), [len(entries)])
-    twins = across(pieces.find_twins(both, sides), sides)
-    twins = twins[twins["bond"] != Bond.NONE]
-    return {kind: twins["one"][twins["kind"] == kind] for kind in Kind}
 
 
 def overlap(
@@ -135,10 +99,9 @@ def overlap(
         "a file of the same name": everything["source"].isin(seen.sources),
     }
     if look_alikes:
-        entries = _entries(source, examples)
-        found = (_image_twins if source.file == "image" else _sound_twins)(seen, entries)
-        for kind, places in found.items():
-            names = {entries[place].recording.source for place in places}
+        places = source.places_of(examples["source"])
+        for kind, matched in source.search.matching(places, seen._asdict()).items():
+            names = source.files.index[places[matched]]
             reasons[kind.words] = everything["source"].isin(names)
     known = np.any(list(reasons.values()), axis=0)
     kin = everything["group"].isin(everything["group"][known])

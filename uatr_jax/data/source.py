@@ -1,47 +1,93 @@
-"""A prepared dataset: examples by index, and what is known of each without decoding it."""
+"""A dataset: inputs by index, and tables of what is known of them without reading any."""
 
 import dataclasses
 import functools
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import tfds_builders
-from tfds_builders import AudioClips, ImageSet
-from tfds_builders.inventory import Entry, describe_copies
-from tfds_builders.prepared import Prepared
-from uatr_jax import files, images
-from uatr_jax.config import DataSettings
-from uatr_jax.console import count
-from uatr_jax.errors import UatrError, bullets, unknown_choice
-from uatr_jax.media import DIGITAL_SILENCE_DB
+from uatr_jax import images
+from uatr_jax.config.data import Medium
+from uatr_jax.duplicates.search import Search
+from uatr_jax.duplicates.twins import Bond
+from uatr_jax.files import fingerprint
+
+Rows = Sequence[int] | np.ndarray
+
+FILE_COLUMNS = ["labels", "given", "group", "identified", "content", "date", "used"]
+NAMED_COLUMNS = ["source", "labels", "given", "date"]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Source:
+    """Labelled examples, in groups that a split keeps whole.
+
+    A config's `data` section makes one from files, and `from_arrays` from arrays.
+    """
+
     name: str
     classes: list[str]
     examples: pd.DataFrame
-    """A row an example: `source`, `start_s`, `label`, `group`, `identified` (whether its group
-    is really known) and `content` (equal for identical files). A crop's `start_s` is the number
-    of its box. A scene also has `boxes` (in pixels), `box_labels`, `width` and `height`."""
+    """A row an example: `source` (its file), `start_s`, `label`, `group`, `identified` (whether
+    its group is really known) and `content` (equal for identical files). A clip also has
+    `level_db`. A crop's `start_s` is the number of its box. A scene also has `width`, `height`,
+    `box_labels`, and in pixels its `boxes` and those marked `difficult`."""
     unit: str
     """What a group is, such as "vessel"."""
     fingerprint: str
+    """Changes with the inputs, their labels and their groups, and with how they are read."""
     summary: list[str]
     """What was found, and what was left out and why."""
-    read: Callable[[Sequence[int] | np.ndarray], np.ndarray]
+    read: Callable[[Rows], np.ndarray]
+    """The inputs of some rows of `examples`, in float32. Threads may share it."""
+    medium: Medium = "audio"
     example: str = "clip"
     file: str = "recording"
     """What an example is, and what it comes from."""
-    builder: Any = None
+    files: pd.DataFrame = dataclasses.field(
+        default_factory=lambda: pd.DataFrame(columns=FILE_COLUMNS)
+    )
+    """A row for each readable file, under its `source`: `labels`, `given` (every group that it was
+    said to be in), `group`, `identified`, `content`, `date` (YYYYMMDD or blank), and whether it is
+    `used`. A recording also has `sample_rate` and `seconds`. An image has `width`, `height`,
+    `boxes` and whether it is `annotated` with them."""
+    search: Search = dataclasses.field(default_factory=Search)
+    """The copies and pieces among `files`, which it numbers in order."""
+    sample_rate: int | None = None
+    """Of the waveforms that `read` gives."""
+    title: str = ""
+    """What reports call it."""
+    root: Path = Path()
+    """Where the `source` of each file starts."""
+    literal: bool = False
+    """As `data.literal`."""
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"Dataset: {self.title or self.name}", *self.summary])
+
+    @functools.cached_property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one example."""
+        return self.read([0]).shape[1:]
+
+    @property
+    def simulated(self) -> bool:
+        return self.name == "simulated"
 
     @property
     def has_boxes(self) -> bool:
         return "boxes" in self.examples
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each example's place in `classes`."""
+        return pd.Index(self.classes).get_indexer(self.examples["label"]).astype(np.int32)
 
     @property
     def class_counts(self) -> np.ndarray:
@@ -52,213 +98,54 @@ class Source:
         return counts
 
     @property
+    def used_files(self) -> pd.DataFrame:
+        return self.files[self.files["used"].to_numpy(bool)]
+
+    def places_of(self, sources: Collection[str]) -> np.ndarray:
+        """The numbers of these files in `files` and in `search`."""
+        return np.flatnonzero(self.files.index.isin(sources))
+
+    @functools.cached_property
+    def parted(self) -> int:
+        """Files with a twin in another group, because joining the two would make it too large."""
+        groups, twins = self.files["group"].to_numpy(), self.search.grouping.twins
+        bonded = twins[twins["bond"] != Bond.NONE]
+        apart = bonded[groups[bonded["one"]] != groups[bonded["other"]]]
+        return len(np.union1d(apart["one"], apart["other"]))
+
+    @property
     def contents_fingerprint(self) -> str:
         """Of the files, labels and groups. Unlike `fingerprint`, not of how they were read."""
-        return files.fingerprint(
-            [(e.facts.digest, e.recording.labels, e.group) for e in self.builder.entries]
-        )
+        return fingerprint(self.used_files[["content", "labels", "group"]].to_numpy().tolist())
 
     @functools.cached_property
     def given_fingerprint(self) -> str:
         """`fingerprint`, with the groups that were given and not those that the search found."""
-        return self.builder.fingerprint_with(lambda entry: entry.recording.groups)
+        return self.fingerprint_with(self.files["given"].to_dict())
 
-    @property
-    def simulated(self) -> bool:
-        return self.name == "simulated"
+    def fingerprint_with(self, groups: Mapping[str, Any]) -> str:
+        """The fingerprint that it would have if each file in use were in these `groups`."""
+        raise NotImplementedError
 
-    @property
-    def labels(self) -> np.ndarray:
-        return pd.Index(self.classes).get_indexer(self.examples["label"]).astype(np.int32)
+    def read_picture(self, source: str) -> images.Picture:
+        """One of `files`, whole and at its own size."""
+        return images.read_image(self.root / source, self.literal)
 
+    def files_by_name(self, names: Sequence[Path] | None = None) -> pd.DataFrame:
+        """What their names alone tell of files that may be absent; by default, of all published.
 
-def _builder_of(data: DataSettings, medium: str) -> type[Prepared]:
-    tables: dict[str, Any] = {"audio": tfds_builders.AUDIO, "image": tfds_builders.IMAGES}
-    if medium == "image" and "+" in data.name:
-        return tfds_builders.Merged
-    if data.name in tables[medium]:
-        return tables[medium][data.name]
-    if any(data.name.partition("+")[0] in table for table in tables.values()):
-        remedy = {
-            "audio": "images need --config.frontend.name=image, or configs/sonar_mobilevit.py",
-            "image": "recordings need a config such as configs/bahtnet.py",
-        }
-        raise UatrError(f"This config reads {medium} files, not {data.name}: {remedy[medium]}.")
-    raise UatrError(unknown_choice("data.name", data.name, tables[medium]))
+        The columns are `source`, `labels`, `given` and `date`.
+        """
+        return pd.DataFrame(columns=NAMED_COLUMNS)
 
 
-def inventory(data: DataSettings, medium: str, **reading: Any) -> Prepared:
-    """Checks and groups the files, and prepares nothing."""
-    return _builder_of(data, medium)(**reading, **dict(data))
+def load(data: Any, medium: str, **reading: Any) -> Source:  # TEMPORARY
+    from uatr_jax.data import loading
+
+    return loading.load(data, medium, **reading)
 
 
-def load(data: DataSettings, medium: str, **reading: Any) -> Source:
-    """Prepares the dataset, unless it is cached. `reading` holds the builder's own options."""
-    builder: Any = inventory(data, medium, **reading)
-    builder.download_and_prepare()
-    prepared = _index(builder) if medium == "audio" else _index_images(builder)
-    if medium == "audio" and data.silence_db is not None:
-        silent = _silent(prepared, data.silence_db)
-        builder.catalog.left_out["silent clips (data.silence_db)"] += list(
-            prepared["source"][silent]
-        )
-        prepared = prepared[~silent]
-    examples, places, catalog = (
-        prepared.reset_index(drop=True),
-        prepared.index.to_numpy(),
-        builder.catalog,
-    )
-    classes = builder.classes if "boxes" in examples else sorted(set(examples["label"]))
-    for recording in catalog.recordings:
-        for label in set(recording.labels).difference(classes):
-            catalog.left_out[f"the whole of the class {label}"].append(recording.source)
-    records, lock = builder.as_data_source(builder.split), threading.Lock()
+def load_checked(data: Any, medium: str, **reading: Any) -> Source:  # TEMPORARY
+    from uatr_jax.data import loading
 
-    def read(rows: Sequence[int] | np.ndarray) -> np.ndarray:
-        with lock:  # An ArrayRecord reader keeps a position.
-            batch = np.stack([records[place][medium] for place in places[rows].tolist()])
-        return images.to_unit(batch) if medium == "image" else batch
-
-    summary = [
-        *(_summarise if medium == "audio" else _summarise_images)(builder, examples),
-        *_describe_capping(builder),
-        *catalog.describe_left_out(),
-        *describe_copies(builder.entries, catalog.noun),
-    ]
-    return Source(
-        name=data.name,
-        classes=classes,
-        examples=examples,
-        unit=catalog.unit,
-        fingerprint=builder.fingerprint,
-        summary=summary,
-        read=read,
-        example=builder.example,
-        file=catalog.noun,
-        builder=builder,
-    )
-
-
-def load_checked(data: DataSettings, medium: str, **reading: Any) -> Source:
-    """`load`, for training: a slip in `data.rename`, or a classifier's single class, is refused."""
-    source = load(data, medium, **reading)
-    for name in source.builder.catalog.not_renamed:
-        raise UatrError(f"data.rename: {unknown_choice('class', name, source.classes)}")
-    if len(source.classes) < 2 and not source.has_boxes:
-        catalog, classes = source.builder.catalog, source.classes
-        raise UatrError(
-            f"Training needs two classes or more, and {catalog.root} has usable {source.file}s "
-            f"of {f'{classes[0]!r} alone' if classes else 'none'}."
-            + bullets(catalog.describe_left_out())
-        )
-    return source
-
-
-def _silent(examples: pd.DataFrame, depth_db: float) -> pd.Series:
-    """Clips of digital silence, or `depth_db` below the 90th percentile of their recording's."""
-    sounding = examples["level_db"].where(examples["level_db"] > DIGITAL_SILENCE_DB)
-    loud = sounding.groupby(examples["source"]).transform("quantile", 0.9)
-    return ~(sounding >= loud - depth_db)
-
-
-def _row(entry: Entry, start_s: float, label: str) -> dict[str, Any]:
-    return {
-        "source": entry.recording.source,
-        "start_s": start_s,
-        "label": label,
-        "group": entry.group,
-        "identified": entry.identified,
-        "content": entry.facts.digest,
-    }
-
-
-def _index_images(builder: ImageSet) -> pd.DataFrame:
-    if not builder.scenes:
-        return pd.DataFrame(
-            _row(entry, number, label)
-            for entry in builder.entries
-            for number, label in enumerate(entry.recording.labels)
-        )
-    return pd.DataFrame(
-        _row(entry, 0, " + ".join(sorted(set(entry.recording.labels))))
-        | {key: getattr(entry.facts, key) for key in ("boxes", "width", "height")}
-        | {"box_labels": entry.recording.labels}
-        for entry in builder.entries
-    )
-
-
-def _summarise_images(builder: ImageSet, examples: pd.DataFrame) -> list[str]:
-    targets = (
-        examples.explode("box_labels").rename(columns={"label": "_", "box_labels": "label"})
-        if builder.scenes
-        else examples
-    )
-    target, unit = "target" if builder.scenes else "crop", builder.catalog.unit
-
-    def amounts(rows: pd.DataFrame) -> str:
-        files, groups = (
-            count(rows["source"].nunique(), "image"),
-            count(rows["group"].nunique(), unit),
-        )
-        return f"{files}, {groups}, {count(rows['label'].count(), target)}"
-
-    largest = examples.groupby("group")["source"].nunique().max()
-    lines = [f"{len(builder.classes)} classes: {amounts(targets)}"]
-    lines += [f"{label}: {amounts(rows)}" for label, rows in targets.groupby("label")]
-    lines.append(
-        f"Copies and near-copies share a {unit}; the largest has {count(largest, 'image')}"
-    )
-    return lines
-
-
-def _describe_capping(builder: Prepared) -> list[str]:
-    if not builder.parted:
-        return []
-    return [
-        f"{count(builder.parted, builder.catalog.noun)} still resemble one in another group: "
-        "joining them would make groups too large to split"
-    ]
-
-
-def _describe_joined(builder: AudioClips) -> list[str]:
-    groups = builder.grouping.groups
-    joined = np.bincount(groups)[groups] > 1
-    if not joined.any():
-        return []
-    return [
-        f"{count(joined.sum(), 'recording')} are copies or pieces of {len(set(groups[joined])):,}, "
-        "and stay together"
-    ]
-
-
-def _index(builder: AudioClips) -> pd.DataFrame:
-    return pd.DataFrame(
-        _row(entry, start / builder.sample_rate, label) | {"level_db": level_db}
-        for entry, levels in zip(builder.entries, builder.levels_db, strict=True)
-        for (start, label), level_db in zip(builder.places(entry), levels, strict=False)
-    )
-
-
-def _summarise(builder: AudioClips, examples: pd.DataFrame) -> list[str]:
-    clip_s = builder.clip_samples / builder.sample_rate
-
-    def amounts(rows: pd.DataFrame) -> str:
-        # One entry, not two, where the groups are the recordings.
-        numbers = {"recording": rows["source"].nunique()}
-        numbers.setdefault(builder.catalog.unit, rows["group"].nunique())
-        counts = [count(number, noun) for noun, number in (numbers | {"clip": len(rows)}).items()]
-        return f"{', '.join(counts)}, {len(rows) * clip_s / 3600:.2f} hours"
-
-    rates = sorted({entry.facts.sample_rate for entry in builder.entries})
-    seconds = sum(entry.facts.seconds for entry in builder.entries)
-    timed = any(entry.recording.spans for entry in builder.entries)
-    unused = "outside the listed times, or too short" if timed else "ends shorter than a clip"
-    tails_s = seconds - sum(map(len, builder.levels_db)) * clip_s
-    return [
-        f"{examples['label'].nunique()} classes: {amounts(examples)}",
-        *(f"{label}: {amounts(rows)}" for label, rows in examples.groupby("label")),
-        f"Recorded at {', '.join(map(str, rates))} Hz; "
-        f"{clip_s:g} s clips at {builder.sample_rate} Hz",
-        *_describe_joined(builder),
-        *([f"Left out, {unused}: {tails_s:,.0f} s in all"] if tails_s >= 1 else []),
-    ]
+    return loading.load_checked(data, medium, **reading)

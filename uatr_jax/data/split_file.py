@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfds_builders.listing import PATH
 from uatr_jax import tables
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError, bullets, unknown_choice
@@ -32,7 +31,7 @@ def read_parts(path: Path, source: Source) -> pd.Series:
         folded[name.casefold()] = {} if name.casefold() in folded else clips
 
     parts: dict[int, str] = {}
-    rows = tables.read_table(path, [("source", *PATH), ("part", "split")], [("start_s",)])
+    rows = tables.read_table(path, [("source", *tables.PATH), ("part", "split")], [("start_s",)])
     mark = tables.decimal_mark(row.get("start_s", "") for _, row in rows)
     for line, row in rows:
         where, name = f"{path}, line {line}", tables.path_key(row["source"])

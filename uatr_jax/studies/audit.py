@@ -8,11 +8,10 @@ from typing import Any
 import pandas as pd
 from ml_collections import ConfigDict
 
-from uatr_jax import frontends
+from uatr_jax import frontends, runtime
 from uatr_jax.config import DataSettings, DetectorSettings, Settings
 from uatr_jax.console import count, say
-from uatr_jax.data import leakage, splits
-from uatr_jax.data import source as sources
+from uatr_jax.data import leakage, loading, splits
 from uatr_jax.data.features import spread_sample
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError
@@ -36,9 +35,7 @@ def _copies(source: Source) -> Iterator[Finding]:
     same = files[files.duplicated("content", keep=False)].reset_index().groupby("content")
     distinct, groups = files["content"].nunique(), files["group"].nunique()
     text = f"{count(len(files), source.file)} are {distinct:,} distinct files"
-    near = len(set(source.builder.grouping.groups)) < len(
-        {entry.facts.digest for entry in source.builder.inspected}
-    )
+    near = len(set(source.search.grouping.groups)) < source.files["content"].nunique()
     joined = "near-copies" if source.file == "image" else "near-copies, pieces"
     text += f", and {groups:,} once {joined} and given groups are joined." if near else "."
     if len(same):
@@ -158,13 +155,13 @@ def _class_findings(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
 
 def _load(settings: Settings | DetectorSettings) -> Source:
     if isinstance(settings, DetectorSettings):
-        return sources.load_checked(
+        return loading.load_checked(
             settings.data, "image", image_size=baseline.IMAGE_SIZE, scenes=True
         )
     frontend = frontends.build(**settings.frontend)
     if isinstance(frontend, frontends.AudioFrontEnd):
-        return sources.load_checked(settings.data, "audio", **frontend.reading)
-    return sources.load_checked(settings.data, "image", image_size=baseline.IMAGE_SIZE)
+        return loading.load_checked(settings.data, "audio", **frontend.reading)
+    return loading.load_checked(settings.data, "image", image_size=baseline.IMAGE_SIZE)
 
 
 def _verdict(findings: Sequence[Finding]) -> list[str]:
@@ -177,6 +174,7 @@ def _verdict(findings: Sequence[Finding]) -> list[str]:
     ]
 
 
+@runtime.library_call()
 def audit_dataset(
     config: ConfigDict | Mapping[str, Any],
     workdir: str | os.PathLike[str],
@@ -198,7 +196,7 @@ def audit_dataset(
     if not source.has_boxes:
         findings += _class_findings(source, table)
     elif source.classes:
-        crops = sources.load(
+        crops = loading.load(
             settings.data, "image", image_size=baseline.IMAGE_SIZE, from_scenes=True
         )
         parts = crops.examples["source"].map(table.set_index("source")["part"])
@@ -206,7 +204,7 @@ def audit_dataset(
 
     rows = [[one.check, one.verdict, one.text] for one in findings]
     document = Document(
-        f"Audit of {'SIMULATED data' if source.simulated else source.name}",
+        f"Audit of {'SIMULATED data' if source.simulated else source.title}",
         f"Scores are over {baseline.FOLDS} pooled folds of at most {MOST_EXAMPLES:,} examples.",
         [
             Section(

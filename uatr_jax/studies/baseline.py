@@ -23,8 +23,8 @@ IMAGE_SIZE = (64, 64)
 def plain_features(source: Source, rows: np.ndarray) -> tuple[str, np.ndarray, ClassifierMixin]:
     """The baseline's name, its features of `rows`, and its classifier."""
     chunks = progress("Features", np.split(rows, range(CHUNK, len(rows), CHUNK)))
-    if source.example == "clip":
-        mel = frontends.build("mel_vector", sample_rate=source.builder.sample_rate)
+    if source.medium == "audio":
+        mel = frontends.build("mel_vector", sample_rate=source.sample_rate)
         levels = np.concatenate([mel(source.read(chunk)) for chunk in chunks])
         model = make_pipeline(StandardScaler(), KNeighborsClassifier(1))
         return "The nearest neighbour on mean log-mel", levels, model

@@ -7,11 +7,10 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from tfds_builders.catalog import Recording
-from tfds_builders.inventory import Entry, join_groups
 from uatr_jax import tables
 from uatr_jax.data.source import Source
 from uatr_jax.data.split_file import SYNONYMS
+from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.errors import UatrError
 from uatr_jax.types import PARTS
 
@@ -44,56 +43,48 @@ def _key(path: str) -> tuple[str, ...]:
     return PurePosixPath(tables.path_key(path).casefold()).parts
 
 
-def describe(recordings: Sequence[Recording], contents: Sequence[str]) -> pd.DataFrame:
-    """A row a file. `names` are the vessels that it may be."""
-    return pd.DataFrame(
-        {
-            "source": [one.source for one in recordings],
-            "label": [" + ".join(sorted(set(one.labels))) for one in recordings],
-            "date": [one.date for one in recordings],
-            "names": [one.groups or (one.source,) for one in recordings],
-            "content": contents,
-            "group": join_groups(recordings, contents),
-        }
+def describe(files: pd.DataFrame) -> pd.DataFrame:
+    """Adds each file's `label`, the `names` of the vessels that it may be, and its `group`."""
+    names = [own or (name,) for own, name in zip(files["given"], files["source"], strict=True)]
+    return files.assign(
+        label=[" + ".join(sorted(set(labels))) for labels in files["labels"]],
+        names=names,
+        group=join_groups(names, files["content"].tolist()),
     )
 
 
 def read_lists(files: Sequence[Path], source: Source) -> tuple[pd.DataFrame, list[str]]:
     """The listed files with their `part`, whether or not they are here, and the unknown names."""
-    builder, by_stem = source.builder, collections.defaultdict[str, list[Entry]](list)
-    for entry in builder.entries:
-        by_stem[Path(entry.recording.source).stem.casefold()].append(entry)
+    here = source.used_files.to_dict("index")
+    by_stem = collections.defaultdict[str, list[str]](list)
+    for own in here:
+        by_stem[Path(own).stem.casefold()].append(own)
 
-    def present(name: str) -> list[Entry]:
+    def present(name: str) -> list[str]:
         """Either path may have more leading folders, and the listed one may have no suffix."""
         *folders, last = _key(name)
         return [
-            entry
-            for entry in by_stem[Path(last).stem] or by_stem[last]
-            for own in [_key(entry.recording.source)[:-1]]
-            if all(a == b for a, b in zip(own[::-1], folders[::-1], strict=False))
+            own
+            for own in by_stem[Path(last).stem] or by_stem[last]
+            if all(a == b for a, b in zip(_key(own)[-2::-1], folders[::-1], strict=False))
         ]
 
     listed = [(name, _part_of(file)) for file in files for name in read_list(file)]
     absent = [Path(name) for name, _ in listed if len(present(name)) != 1]
-    by_name = {one.source: one for one in builder.from_names(builder.catalog.root, absent)}
+    by_name = {row["source"]: row for row in source.files_by_name(absent).to_dict("records")}
     rows, unknown = [], []
     for name, part in listed:
-        if len(entries := present(name)) == 1:
-            [entry] = entries
-            own = (*entry.recording.groups, entry.group)
-            recording = Recording(
-                entry.recording.source, " + ".join(sorted(set(entry.recording.labels))), own
-            )
-            rows.append((recording, entry.facts.digest, part))
+        if len(matches := present(name)) == 1:
+            row = here[matches[0]]
+            given = (*row["given"], row["group"])
+            rows.append(row | {"source": matches[0], "given": given, "part": part})
         elif name in by_name:
-            rows.append((by_name[name], name, part))
+            rows.append(by_name[name] | {"content": name, "part": part})
         else:
             unknown.append(name)
     if not rows:
         raise UatrError(
             f"Nothing in {', '.join(map(str, files))} is of this dataset. They list names like "
-            f"{unknown[0]!r}, and its own read like {builder.entries[0].recording.source!r}."
+            f"{unknown[0]!r}, and its own read like {next(iter(here))!r}."
         )
-    recordings, contents, parts = zip(*rows, strict=True)
-    return describe(recordings, contents).assign(part=parts), unknown
+    return describe(pd.DataFrame(rows)), unknown

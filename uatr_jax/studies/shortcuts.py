@@ -70,32 +70,28 @@ def _days(dates: pd.Series) -> pd.DataFrame:
 
 
 def shortcuts(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
-    entries = {entry.recording.source: entry for entry in source.builder.entries}
+    sound = source.medium == "audio"
     table = source.examples.drop_duplicates("source") if source.example == "clip" else sample
-    own, scope = (
-        table["source"].map(entries),
-        f"these {count(len(table), source.file if source.example == 'clip' else 'crop')}",
-    )
+    files = source.files.loc[table["source"]].set_index(table.index)
+    scope = f"these {count(len(table), source.file if sound else source.example)}"
     in_names = table["source"].str.extract(r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)")
-    dates = own.map(lambda entry: entry.recording.date or None).fillna(
-        in_names[0] + in_names[1] + in_names[2]
-    )
+    dates = files["date"].where(files["date"] != "", in_names[0] + in_names[1] + in_names[2])
     facts: dict[str, Any] = {"date": _days(dates)}
-    if source.example == "clip":
-        facts["duration"] = own.map(lambda entry: entry.facts.seconds)
-        facts["sample rate"] = own.map(lambda entry: entry.facts.sample_rate)
+    if sound:
+        facts["duration"] = files["seconds"]
+        facts["sample rate"] = files["sample_rate"]
         facts["level"] = table["source"].map(source.examples.groupby("source")["level_db"].mean())
     else:
-        boxes = np.array(
-            [e.facts.boxes[int(n)] for e, n in zip(own, table["start_s"], strict=True)]
-        )
-        facts["image size"] = boxes[:, 2:] - boxes[:, :2]
+        if "boxes" in files:
+            numbered = zip(files["boxes"], table["start_s"], strict=True)
+            boxes = np.array([own[int(number)] for own, number in numbered])
+            facts["image size"] = boxes[:, 2:] - boxes[:, :2]
         facts["level"] = [source.read([row]).mean() for row in progress("Levels", table.index)]
     for what, values in facts.items():
         yield from _shortcut(what, pd.DataFrame(values), table, scope)
     # A partial copy may hide what a model trained on the whole would learn.
-    whole = source.builder.from_names(source.builder.catalog.root)
-    if len(whole) > 1.1 * len(entries):
-        table = lists.describe(whole, [one.source for one in whole])
+    whole = source.files_by_name()
+    if len(whole) > 1.1 * len(source.used_files):
+        table = lists.describe(whole.assign(content=whole["source"]))
         scope = f"all {len(whole)} published recordings, by their names"
         yield from _shortcut("date, in the whole dataset", _days(table["date"]), table, scope)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from tfds_builders.twins import Bond, across
 from uatr_jax import images
 from uatr_jax.console import count
 from uatr_jax.data import leakage
 from uatr_jax.data.source import Source
+from uatr_jax.duplicates.twins import Bond, across
 from uatr_jax.reporting import twin_figures
 from uatr_jax.reporting.document import Section, Table
 from uatr_jax.studies.finding import Finding
@@ -25,8 +25,7 @@ MOST_SHARE = 0.1
 def _all_twins(source: Source, table: pd.DataFrame, parted: pd.DataFrame) -> pd.DataFrame:
     """Each file's closest twin, with the parts of both. Those in `parted` come first."""
     parts = table.drop_duplicates(["source", "part"]).groupby("source")["part"].agg(" and ".join)
-    entries, found = source.builder.inspected, source.builder.grouping.twins
-    used = np.flatnonzero([entry.recording.source in parts.index for entry in entries])
+    found, used = source.search.grouping.twins, source.places_of(parts.index)
     bonded = leakage.name_twins(source, across(found[found["bond"] != Bond.NONE], [used, used]))
     twins = pd.concat([parted, bonded]).drop_duplicates("source")
     twins = twins[~pd.DataFrame(np.sort(twins[["source", "twin"]], axis=1)).duplicated().to_numpy()]
@@ -36,10 +35,9 @@ def _all_twins(source: Source, table: pd.DataFrame, parted: pd.DataFrame) -> pd.
 def _picture(source: Source, twins: pd.DataFrame) -> "Figure":
     pairs = twins[["source", "twin"]].to_numpy().tolist()
     names = {name for pair in pairs for name in pair}
-    if source.file == "image":
-        root = source.builder.catalog.root
+    if source.sample_rate is None:
         pictures = {
-            name: images.to_unit(images.read_image(root / name).levels(PICTURE_SIZE, None, True))
+            name: images.to_unit(source.read_picture(name).levels(PICTURE_SIZE, None, True))
             for name in names
         }
         return twin_figures.side_by_side(pairs, pictures)
@@ -48,7 +46,7 @@ def _picture(source: Source, twins: pd.DataFrame) -> "Figure":
         name: source.read(examples.index[examples["source"] == name][:CLIPS_AVERAGED])
         for name in names
     }
-    return twin_figures.spectra(pairs, clips, source.builder.sample_rate)
+    return twin_figures.spectra(pairs, clips, source.sample_rate)
 
 
 def examine(source: Source, table: pd.DataFrame, verified: bool) -> tuple[Finding, list[Section]]:

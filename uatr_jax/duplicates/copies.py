@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Int
 from scipy import sparse
 
-from tfds_builders import flips, turns
-from tfds_builders.flips import Pairs
-from tfds_builders.twins import Bond, Grouping, Kind, as_twins, join, renumbered
+from uatr_jax.duplicates import flips, turns
+from uatr_jax.duplicates.flips import Pairs
+from uatr_jax.duplicates.twins import Bond, Grouping, Kind, as_twins, join, renumbered
 
 # Above this, two pictures are one even if they belong to a crowd.
 SAME = 0.97

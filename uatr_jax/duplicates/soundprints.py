@@ -14,8 +14,8 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
-from tfds_builders.neighbours import Codes
 from uatr_jax import media
+from uatr_jax.duplicates.neighbours import Codes
 from uatr_jax.media import Samples
 
 RATE = 2048

@@ -15,10 +15,17 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy import linalg
 
-from tfds_builders import neighbours
-from tfds_builders.soundprints import BIN_HZ, BINS, EDGE, FIRST_BIN, HIGHEST_LINE_DB, STEPS_A_DB
-from tfds_builders.twins import Bond, Grouping, Kind, as_twins, join
 from uatr_jax.console import progress
+from uatr_jax.duplicates import neighbours
+from uatr_jax.duplicates.soundprints import (
+    BIN_HZ,
+    BINS,
+    EDGE,
+    FIRST_BIN,
+    HIGHEST_LINE_DB,
+    STEPS_A_DB,
+)
+from uatr_jax.duplicates.twins import NO_TWINS, Bond, Grouping, Kind, as_twins, join
 
 Pairs = Int[np.ndarray, "pairs 2"]
 Sides = Sequence[Int[np.ndarray, " files"]]
@@ -218,9 +225,9 @@ def find_twins(sounds: Sounds, sides: Sides | None = None) -> np.ndarray:
     return np.concatenate([_copies(sounds, sides), _pieces(sounds, sides)])
 
 
-def group_pieces(sounds: Sounds) -> Grouping:
-    """Groups recordings with their copies and their other pieces."""
-    twins = find_twins(sounds)
+def group_pieces(sounds: Sounds, known: np.ndarray = NO_TWINS) -> Grouping:
+    """Groups recordings with their copies, their other pieces, and any twins that are `known`."""
+    twins = np.concatenate([known, find_twins(sounds)])
     _, classes, sizes = np.unique(sounds.labels, return_inverse=True, return_counts=True)
     largest = np.minimum(LARGEST_SHARE * sizes[classes], LARGEST)
     return Grouping(join(twins, largest), twins, np.empty(0, int))

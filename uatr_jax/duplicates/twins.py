@@ -42,6 +42,7 @@ class Kind(enum.IntEnum):
 TWIN = np.dtype(
     [("one", "i4"), ("other", "i4"), ("likeness", "f8"), ("kind", "u1"), ("bond", "u1")]
 )
+NO_TWINS = np.empty(0, TWIN)
 
 
 def as_twins(pairs: Int[np.ndarray, "n 2"], likeness: Any, kind: Any, bond: Any) -> np.ndarray:
@@ -92,7 +93,7 @@ def join(twins: np.ndarray, largest: np.ndarray) -> Int[np.ndarray, " files"]:
         if bond == Bond.FIRM or size <= max(limits[one], limits[other]):
             links.merge(one, other)
     leaders: dict[int, int] = {}
-    return np.array([leaders.setdefault(links[file], file) for file in links])
+    return np.array([leaders.setdefault(links[file], file) for file in links], int)
 
 
 def method_of(*modules: ModuleType) -> str:

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from PIL import Image
 from scipy import fft, ndimage
 
-from tfds_builders import neighbours
+from uatr_jax.duplicates import neighbours
 from uatr_jax.images import Box, whole_pixels
 
 Signatures = Float[np.ndarray, "n 24 24"]

@@ -1,0 +1,205 @@
+"""A dataset from a TFDS builder. No other module of `uatr_jax` imports `tfds_builders`."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import tfds_builders
+from tfds_builders import AudioClips, ImageSet
+from tfds_builders.inventory import Entry
+from tfds_builders.prepared import Prepared
+from uatr_jax import images
+from uatr_jax.config import DataSettings
+from uatr_jax.data import summary
+from uatr_jax.data.source import NAMED_COLUMNS, Rows, Source
+from uatr_jax.errors import UatrError, bullets, unknown_choice
+from uatr_jax.media import DIGITAL_SILENCE_DB
+from uatr_jax.threads import map_ahead
+
+SHIPPED: dict[str, Mapping[str, type[Prepared]]] = {
+    "audio": tfds_builders.AUDIO,
+    "image": tfds_builders.IMAGES,
+}
+_REMEDIES = {
+    "audio": "images need --config.frontend.name=image, or configs/sonar_mobilevit.py",
+    "image": "recordings need a config such as configs/bahtnet.py",
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Built(Source):
+    _builder: Prepared
+
+    @property
+    def builder(self) -> Any:  # TEMPORARY
+        return self._builder
+
+    def fingerprint_with(self, groups: Mapping[str, Any]) -> str:
+        return self._builder.fingerprint_with(lambda entry: groups[entry.recording.source])
+
+    def files_by_name(self, names: Sequence[Path] | None = None) -> pd.DataFrame:
+        named = self._builder.from_names(self.root, names)
+        rows = [(one.source, one.labels, one.groups, one.date) for one in named]
+        return pd.DataFrame(rows, columns=NAMED_COLUMNS)
+
+
+def _constructor(name: str, medium: str, own: Mapping[str, type]) -> Callable[..., Prepared]:
+    if medium == "image" and "+" in name:
+        return tfds_builders.Merged
+    if name in SHIPPED[medium]:
+        return SHIPPED[medium][name]
+    if any(name.partition("+")[0] in table for table in SHIPPED.values()):
+        raise UatrError(f"This config reads {medium} files, not {name}: {_REMEDIES[medium]}.")
+    raise UatrError(unknown_choice("data.name", name, [*SHIPPED[medium], *own]))
+
+
+def load(
+    data: DataSettings,
+    medium: str,
+    reading: Mapping[str, Any],
+    own: Mapping[str, type],
+    training: bool,
+) -> Source:
+    """Prepares the dataset, unless it is cached. `own` holds the registered builders."""
+    builder = _constructor(data.name, medium, own)(**reading, **dict(data))
+    catalog = builder.catalog
+    if training:
+        data.check_class_names(catalog.labels_found)
+    builder.download_and_prepare()
+    if isinstance(builder, AudioClips):
+        prepared = _clips(builder, data.silence_db)
+    else:
+        assert isinstance(builder, ImageSet)
+        prepared = _scenes(builder) if builder.scenes else _crops(builder)
+    classes = builder.classes if "boxes" in prepared else sorted(set(prepared["label"]))
+    for recording in catalog.recordings:
+        for label in set(recording.labels).difference(classes):
+            catalog.left_out[f"the whole of the class {label}"].append(recording.source)
+    if training and len(classes) < 2 and "boxes" not in prepared:
+        raise UatrError(
+            f"Training needs two classes or more, and {catalog.root} has usable {catalog.noun}s "
+            f"of {f'{classes[0]!r} alone' if classes else 'none'}."
+            + bullets(catalog.describe_left_out())
+        )
+    source = _Built(
+        name=data.name,
+        title=data.title or data.name,
+        medium=builder.medium,
+        classes=classes,
+        examples=prepared.reset_index(drop=True),
+        files=_files(builder),
+        search=builder.search,
+        read=_reader(builder, prepared.index.to_numpy()),
+        sample_rate=builder.sample_rate if isinstance(builder, AudioClips) else None,
+        unit=catalog.unit,
+        example=builder.example,
+        file=catalog.noun,
+        root=catalog.root,
+        literal=data.literal,
+        fingerprint=builder.fingerprint,
+        summary=[],
+        _builder=builder,
+    )
+    return dataclasses.replace(source, summary=_summarise(source, builder))
+
+
+def _reader(builder: Prepared, places: np.ndarray) -> Callable[[Rows], np.ndarray]:
+    records, lock = builder.as_data_source(builder.split), threading.Lock()
+
+    def read(rows: Rows) -> np.ndarray:
+        with lock:  # An ArrayRecord reader keeps a position.
+            batch = np.stack([records[place][builder.medium] for place in places[rows].tolist()])
+        return images.to_unit(batch) if builder.medium == "image" else batch
+
+    return read
+
+
+def _files(builder: Prepared) -> pd.DataFrame:
+    used = {entry.recording.source for entry in builder.entries}
+
+    def row(entry: Entry) -> dict[str, Any]:
+        one, facts = entry.recording, entry.facts
+        common = {
+            "source": one.source,
+            "labels": one.labels,
+            "given": one.groups,
+            "group": entry.group,
+            "identified": entry.identified,
+            "content": facts.digest,
+            "date": one.date,
+            "used": one.source in used,
+        }
+        if builder.medium == "audio":
+            return common | {"sample_rate": facts.sample_rate, "seconds": facts.seconds}
+        size = {"width": facts.width, "height": facts.height}
+        return common | size | {"boxes": facts.boxes, "annotated": bool(one.annotation)}
+
+    return pd.DataFrame(map(row, builder.inspected)).set_index("source")
+
+
+def _example(entry: Entry, start_s: float, label: str) -> dict[str, Any]:
+    return {
+        "source": entry.recording.source,
+        "start_s": start_s,
+        "label": label,
+        "group": entry.group,
+        "identified": entry.identified,
+        "content": entry.facts.digest,
+    }
+
+
+def _clips(builder: AudioClips, silence_db: float | None) -> pd.DataFrame:
+    """The clips that are to be used, under their places among all that were prepared."""
+    clips = pd.DataFrame(
+        _example(entry, start / builder.sample_rate, label) | {"level_db": level_db}
+        for entry, levels in zip(builder.entries, builder.levels_db, strict=True)
+        for (start, label), level_db in zip(builder.places(entry), levels, strict=False)
+    )
+    if silence_db is None:
+        return clips
+    sounding = clips["level_db"].where(clips["level_db"] > DIGITAL_SILENCE_DB)
+    kept = sounding >= sounding.groupby(clips["source"]).transform("quantile", 0.9) - silence_db
+    builder.catalog.left_out["silent clips (data.silence_db)"] += list(clips["source"][~kept])
+    return clips[kept]
+
+
+def _crops(builder: ImageSet) -> pd.DataFrame:
+    return pd.DataFrame(
+        _example(entry, number, label)
+        for entry in builder.entries
+        for number, label in enumerate(entry.recording.labels)
+    )
+
+
+def _scenes(builder: ImageSet) -> pd.DataFrame:
+    difficult = map_ahead(builder.difficult_boxes, builder.entries)
+    return pd.DataFrame(
+        _example(entry, 0, " + ".join(sorted(set(entry.recording.labels))))
+        | {key: getattr(entry.facts, key) for key in ("boxes", "width", "height")}
+        | {"box_labels": entry.recording.labels, "difficult": boxes}
+        for entry, boxes in zip(builder.entries, difficult, strict=True)
+    )
+
+
+def _summarise(source: Source, builder: Prepared) -> list[str]:
+    if isinstance(builder, AudioClips):
+        clip_s = builder.clip_samples / builder.sample_rate
+        lines = summary.of_clips(source, clip_s)
+        tails_s = source.used_files["seconds"].sum() - sum(map(len, builder.levels_db)) * clip_s
+        timed = any(entry.recording.spans for entry in builder.entries)
+        unused = "outside the listed times, or too short" if timed else "ends shorter than a clip"
+        if tails_s >= 1:
+            lines.append(f"Left out, {unused}: {tails_s:,.0f} s in all")
+    else:
+        lines = summary.of_images(source)
+    return [
+        *lines,
+        *summary.of_capping(source),
+        *builder.catalog.describe_left_out(),
+        *summary.of_identical(source),
+    ]

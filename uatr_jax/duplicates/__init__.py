@@ -1,0 +1,1 @@
+"""The search for copies and pieces among recordings, images and rows of an array."""
