@@ -19,6 +19,26 @@ from uatr_jax.errors import UatrError
 from uatr_jax.headers import chunks, compressed
 
 
+def inspect_sounds(catalog: Catalog, channel: int | None, skip_unreadable: bool) -> list[Entry]:
+    def inspect(path: Path, _: Recording) -> tuple[dict[str, Any], str, list[str]]:
+        facts, flags = media.examine_audio(path, channel, catalog.literal)
+        prints = soundprints.of_file(path, facts.sample_rate, channel, catalog.literal)
+        return vars(facts), prints, flags
+
+    settings = [channel, catalog.literal, twins.method_of(media, chunks, compressed, soundprints)]
+    return inspect_all(catalog, inspect, media.AudioFacts, settings, skip_unreadable)
+
+
+def search_sounds(entries: Sequence[Entry]) -> SoundSearch:
+    return SoundSearch(
+        [entry.prints for entry in entries],
+        names=[entry.recording.source for entry in entries],
+        labels=[entry.recording.label for entry in entries],
+        identified=[entry.identified for entry in entries],
+        digests=[entry.facts.digest for entry in entries],
+    )
+
+
 def _spans(entry: Entry) -> tuple[Span, ...]:
     """A file without times is one span, made too long, so that rounding cuts nothing."""
     return entry.recording.spans or (Span(0, entry.facts.seconds + 1, entry.recording.label),)
@@ -46,7 +66,8 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         self.clip_samples = settings.clip_samples(sample_rate)
         self._take_catalog(settings)
         self.entries = []
-        for entry in self._group(self._take_inventory(settings.skip_unreadable)):
+        readable = inspect_sounds(self.catalog, self.channel, settings.skip_unreadable)
+        for entry in self._group(readable):
             self._check_spans(entry)
             usable = [bool(self._starts(entry, span)) for span in _spans(entry)]
             if not all(usable):
@@ -84,26 +105,8 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         timed = [entry.recording.spans for entry in self.entries]
         return [self.sample_rate, self.clip_samples, described] + [timed] * any(timed)
 
-    def _take_inventory(self, skip_unreadable: bool) -> list[Entry]:
-        literal = self.catalog.literal
-
-        def inspect(path: Path, _: Recording) -> tuple[dict[str, Any], str, list[str]]:
-            facts, flags = media.examine_audio(path, self.channel, literal)
-            prints = soundprints.of_file(path, facts.sample_rate, self.channel, literal)
-            return vars(facts), prints, flags
-
-        method = twins.method_of(media, chunks, compressed, soundprints)
-        settings = [self.channel, literal, method]
-        return inspect_all(self.catalog, inspect, media.AudioFacts, settings, skip_unreadable)
-
     def _search(self, entries: Sequence[Entry]) -> SoundSearch:
-        return SoundSearch(
-            [entry.prints for entry in entries],
-            names=[entry.recording.source for entry in entries],
-            labels=[entry.recording.label for entry in entries],
-            identified=[entry.identified for entry in entries],
-            digests=[entry.facts.digest for entry in entries],
-        )
+        return search_sounds(entries)
 
     def _info(self) -> tfds.core.DatasetInfo:
         audio = tfds.features.Tensor(

@@ -173,10 +173,35 @@ def read_image(path: Path, literal: bool = False) -> Picture:
         refuse_placeholder(path, "an image")
         # Given a path, Pillow maps a rotated TIFF into memory with its sides swapped.
         with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise _too_large(path)
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            fill, upright = _declared_fill(image), ImageOps.exif_transpose(image)
-            if upright.mode == "F" or upright.mode.startswith("I"):
-                return Picture(_deep_grey(path, upright, fill, literal), orientation)
-            return Picture(_eight_bit(upright), orientation)
+            return picture_of(image, path, literal)
+
+
+def picture_of(image: Image.Image, name: Path, literal: bool = False) -> Picture:
+    """`read_image`, for an image that is already open. Errors call it by `name`."""
+    if image.width * image.height > MOST_PIXELS:
+        raise _too_large(name)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    fill, upright = _declared_fill(image), ImageOps.exif_transpose(image)
+    if upright.mode == "F" or upright.mode.startswith("I"):
+        return Picture(_deep_grey(name, upright, fill, literal), orientation)
+    return Picture(_eight_bit(upright), orientation)
+
+
+def is_image_shape(shape: Sequence[int]) -> bool:
+    """Whether it is `[height, width]`, with any last axis of grey, RGB or RGBA."""
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+
+
+def image_of(pixels: np.ndarray) -> Image.Image:
+    """An array of `is_image_shape` as Pillow holds it: grey at any depth, and colour in 8 bits."""
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    if pixels.dtype == np.uint8 or (pixels.dtype == np.uint16 and pixels.ndim == 2):
+        return Image.fromarray(pixels)
+    values = pixels.astype(np.float32)
+    if values.ndim == 2:
+        return Image.fromarray(values)
+    scales = (FULL_SCALE,) if pixels.dtype == np.uint16 else (1, 255, FULL_SCALE)
+    values = np.nan_to_num(values[..., :3], posinf=0, neginf=0)
+    black, white = _black_and_white(values, scales)
+    shares = (values.clip(black, white) - black) / max(white - black, 1e-12)
+    return Image.fromarray((255 * shares).round().astype(np.uint8))

@@ -22,12 +22,13 @@ from uatr_jax.headers import chunks, compressed
 from uatr_jax.headers.repair import Spliced
 
 Samples = Float[np.ndarray, " samples"]
+Frames = Float[np.ndarray, "frames channels"]
 
 BLOCK_FRAMES = 1 << 17
 # Below the smallest step of 24-bit audio.
 DIGITAL_SILENCE_DB = -150
 # Squaring a spectrum of anything louder overflows float32.
-_LOUDEST = 1e12
+LOUDEST = 1e12
 # libsndfile reads a cut-off file as a short one, and says so only in its log.
 _SHORTFALL = re.compile(
     r"^\s*(?:data|SSND|Data Size|Riff size|riff)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
@@ -44,6 +45,11 @@ class AudioFacts:
     @property
     def seconds(self) -> float:
         return self.frames / self.sample_rate
+
+
+class CheckedRecording(NamedTuple):
+    path: Path
+    facts: AudioFacts
 
 
 class Audio(soundfile.SoundFile):
@@ -104,20 +110,33 @@ def open_audio(path: Path, literal: bool = False) -> Iterator[Audio]:
         raise FileError(path, error.strerror or str(error)) from None
 
 
+def _mono(
+    blocks: Iterable[Frames], path: Path, rate: int, channels: int, channel: int | None
+) -> Iterator[Samples]:
+    if channel is not None and channel >= channels:
+        raise FileError(path, f"no channel {channel}; it has {channels}, counted from 0")
+    position = 0
+    for block in blocks:
+        if channel is None and channels > 1:
+            mono = block @ np.full(channels, 1 / channels, np.float32)
+        else:
+            mono = np.ascontiguousarray(block[:, channel or 0])
+        if not np.abs(mono).max() < LOUDEST:
+            at = (position + np.argmin(np.abs(mono) < LOUDEST)) / rate
+            raise FileError(path, f"NaN, infinite or overflowing samples at {at:.2f} s")
+        position += len(mono)
+        yield mono
+
+
 def _mono_blocks(
     audio: Audio, path: Path, channel: int | None, block_frames: int
 ) -> Iterator[Samples]:
-    if channel is not None and channel >= audio.channels:
-        raise FileError(path, f"no channel {channel}; it has {audio.channels}, counted from 0")
+    def decoded() -> Iterator[Frames]:
+        while len(block := audio.read(block_frames, dtype="float32", always_2d=True)):
+            yield block
+
     position = 0
-    while len(block := audio.read(block_frames, dtype="float32", always_2d=True)):
-        if channel is None and audio.channels > 1:
-            mono = block @ np.full(audio.channels, 1 / audio.channels, np.float32)
-        else:
-            mono = np.ascontiguousarray(block[:, channel or 0])
-        if not np.abs(mono).max() < _LOUDEST:
-            at = (position + np.argmin(np.abs(mono) < _LOUDEST)) / audio.samplerate
-            raise FileError(path, f"NaN, infinite or overflowing samples at {at:.2f} s")
+    for mono in _mono(decoded(), path, audio.samplerate, audio.channels, channel):
         position += len(mono)
         yield mono
     seconds = position / audio.samplerate
@@ -220,6 +239,29 @@ def open_sound(
         blocks = _mono_blocks(audio, path, channel, max(frames, 1))
         resampled = _resampled(blocks, audio.samplerate, sample_rate)
         yield Sound(resampled, audio.samplerate, audio.frames / audio.samplerate, audio.flags)
+
+
+def to_full_scale(samples: np.ndarray) -> np.ndarray:
+    """As float32. Integers are scaled as a file's are, and unsigned ones rest at half their range.
+
+    Those of 64 bits come from lists, never from a recorder, so they are taken to be of 16.
+    """
+    if samples.dtype.kind not in "iu":
+        return samples.astype(np.float32, copy=False)
+    half = np.float32(2 ** (15 if samples.itemsize == 8 else 8 * samples.itemsize - 1))
+    return samples.astype(np.float32) / half - (samples.dtype.kind == "u")
+
+
+def sound_of(
+    samples: np.ndarray, name: Path, rate: int, sample_rate: int, channel: int | None = None
+) -> Sound:
+    """`open_sound`, for `[frames, channels]` at `rate`. Errors call them by `name`."""
+    if not samples.size:
+        raise FileError(name, "no samples")
+    starts = range(0, len(samples), BLOCK_FRAMES)
+    blocks = (to_full_scale(samples[start : start + BLOCK_FRAMES]) for start in starts)
+    mono = _mono(blocks, name, rate, samples.shape[1], channel)
+    return Sound(_resampled(mono, rate, sample_rate), rate, len(samples) / rate, [])
 
 
 def read_clips(

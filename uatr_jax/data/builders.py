@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 
 import tfds_builders
-from tfds_builders import AudioClips, ImageSet
+from tfds_builders import AudioClips, Catalog, ImageSet, Recording
+from tfds_builders.clips import inspect_sounds, search_sounds
 from tfds_builders.inventory import Entry
 from tfds_builders.prepared import Prepared
 from uatr_jax import images
 from uatr_jax.config import DataSettings
 from uatr_jax.data import summary
+from uatr_jax.data.seen import Seen
 from uatr_jax.data.source import NAMED_COLUMNS, Rows, Source
 from uatr_jax.errors import UatrError, bullets, unknown_choice
-from uatr_jax.media import DIGITAL_SILENCE_DB
+from uatr_jax.media import DIGITAL_SILENCE_DB, CheckedRecording
 from uatr_jax.threads import map_ahead
 
 SHIPPED: dict[str, Mapping[str, type[Prepared]]] = {
@@ -106,6 +108,24 @@ def load(
         _builder=builder,
     )
     return dataclasses.replace(source, summary=_summarise(source, builder))
+
+
+def read_recordings(root: Path, names: Sequence[str]) -> tuple[list[CheckedRecording], Seen]:
+    """Checks recordings that are of no dataset, and gives them with what they are known again by.
+
+    They come in an order that renaming them does not change.
+    """
+    listed = [Recording(name, "background", groups=(name,)) for name in names]
+    catalog = Catalog(root, "recording", recordings=listed)
+    entries = inspect_sounds(catalog, channel=None, skip_unreadable=True)
+    if catalog.left_out:
+        reasons = bullets(catalog.describe_left_out())
+        raise UatrError(f"Mend or remove these recordings in {root}:{reasons}")
+    entries.sort(key=lambda entry: entry.facts.digest)
+    contents, no_names = np.unique([entry.facts.digest for entry in entries]), np.empty(0, str)
+    prints = search_sounds(entries).prints(range(len(entries)))
+    recordings = [CheckedRecording(root / entry.recording.source, entry.facts) for entry in entries]
+    return recordings, Seen(contents, no_names, no_names, **prints)
 
 
 def _reader(builder: Prepared, places: np.ndarray) -> Callable[[Rows], np.ndarray]:

@@ -38,4 +38,4 @@ def _load(
 ) -> Source:
     from uatr_jax.data import builders  # TFDS is slow to import, and arrays do without it.
 
-    return builders.load(data, medium, reading, DATASETS, training)
+    return builders.load(data, medium, reading, DATASETS.choices, training)

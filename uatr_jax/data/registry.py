@@ -1,19 +1,25 @@
-"""The datasets that `uatr_jax.register` has added."""
+"""The datasets that `uatr_jax.register` has added. TFDS is slow to import, so this does not."""
+
+from typing import Any
 
 from uatr_jax.config.data import ARRAYS
+from uatr_jax.config.registry import Registry
 from uatr_jax.errors import UatrError
 
-DATASETS: dict[str, type] = {}
 
-
-def is_builder(thing: object) -> bool:
-    """Whether it is the class of a TFDS builder. Importing TFDS to ask would take a second."""
+def is_dataset(thing: object) -> bool:
+    """Whether it is the class of a TFDS builder."""
     return isinstance(thing, type) and hasattr(thing, "download_and_prepare")
 
 
-def add(name: str, builder: type) -> None:
-    from uatr_jax.data import builders
+class _Datasets(Registry[Any]):
+    def add(self, name: str, part: Any, written: Any = None) -> None:
+        from uatr_jax.data import builders
 
-    if name == ARRAYS or any(name in table for table in builders.SHIPPED.values()):
-        raise UatrError(f"{name!r} is taken by a dataset of uatr-jax. Choose another name.")
-    DATASETS[name] = builder
+        if "+" in name:
+            raise UatrError(f"A dataset cannot be named {name!r}, since + joins datasets.")
+        self.shipped = frozenset([ARRAYS]).union(*builders.SHIPPED.values())
+        super().add(name, part, written)
+
+
+DATASETS = _Datasets("data", {})

@@ -4,6 +4,7 @@ from typing import Any
 
 from uatr_jax.config.registry import Registry
 from uatr_jax.frontends.base import AudioFrontEnd, FrontEnd
+from uatr_jax.frontends.identity import Identity
 from uatr_jax.frontends.image import Image
 from uatr_jax.frontends.narrowband import DEMON, LOFAR
 from uatr_jax.frontends.spectrograms import (
@@ -31,6 +32,7 @@ FRONTENDS = Registry[FrontEnd](
         "fbank": FBank,
         "fefm": FEFM,
         "fused_vector": FusedVector,
+        "identity": Identity,
         "image": Image,
         "lofar": LOFAR,
         "mel_vector": MelVector,
@@ -42,4 +44,10 @@ FRONTENDS = Registry[FrontEnd](
 
 
 def build(name: str, **options: Any) -> FrontEnd:
-    return FRONTENDS.bind(name, **options)()
+    """The front end of this name, with its `frontend.*` options.
+
+    Example:
+        >>> features = uatr_jax.frontends.build("fbank", sample_rate=16_000)(waveforms)
+    """
+    built = FRONTENDS.bind(name, **options)()
+    return built.chosen() if isinstance(built, Identity) else built

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from pydantic import Field
 
 from uatr_jax.config import DataSettings
+from uatr_jax.config.data import Medium
 from uatr_jax.config.fields import Size
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.level import at_unit_level
@@ -20,7 +21,10 @@ from uatr_jax.threads import map_ahead
 
 _AXES = {"audio": ("batch", "samples"), "image": ("batch", "height", "width", "3")}
 
+LOWEST_RATE, HIGHEST_RATE = 1_000, 384_000
+
 ImageSize = Size | None
+SampleRate = Annotated[int, Field(ge=LOWEST_RATE, le=HIGHEST_RATE)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +41,7 @@ class FrontEnd:
 
     rank: ClassVar[int] = 3
     """Axes of one example: 3 for `[bins, frames, channels]`, 1 for a vector."""
-    medium: ClassVar[Literal["audio", "image"]]
+    medium: ClassVar[Medium]
     scaled_over: ClassVar[tuple[int, ...]] = ()
     """The axes of one example along which its features share a mean and a deviation."""
 
@@ -58,6 +62,26 @@ class FrontEnd:
         """Whether the features are sound levels by frequency and time."""
         return False
 
+    @property
+    def domain(self) -> str:
+        """What the features are like: the `medium`, or "waveform" for sound that is still one."""
+        return self.medium
+
+    def deviation(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+        """What features are divided by, given their mean and deviation in the training part.
+
+        A bin that barely moves in training, such as one above the recordings' band, must not be
+        blown up when it moves elsewhere. A vector's values have no common unit to go by.
+        """
+        if self.rank != 3:
+            return np.maximum(std, 1e-6)
+        return np.maximum(std, np.maximum(0.1 * np.median(std, axis=0, keepdims=True), 1e-3))
+
+    def _check_batch(self, shape: tuple[int, ...]) -> None:
+        axes = _AXES[self.medium]
+        if len(shape) != len(axes):
+            raise UatrError(f"This front end takes [{', '.join(axes)}], not shape {shape}.")
+
     def _prepared(self, example: Array) -> Array:
         """What `transform` is given."""
         return example
@@ -69,10 +93,8 @@ class FrontEnd:
         return self.resize(self.compact(batch))
 
     def compact(self, batch: np.ndarray | Array) -> Float[Array, "b *shape"]:
-        axes = _AXES[self.medium]
-        if batch.ndim != len(axes):
-            raise UatrError(f"This front end takes [{', '.join(axes)}], not shape {batch.shape}.")
-        if not tuning.current().clip_by_clip or self.medium == "image":
+        self._check_batch(batch.shape)
+        if not tuning.current().clip_by_clip or self.domain != "audio":
             return _transform_batch(self, batch)
         # On CPU a clip at a time stays in the cache, and XLA shares so little work badly.
         if isinstance(batch, jax.core.Tracer) or len(batch) == 0:
@@ -106,7 +128,7 @@ class FrontEnd:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AudioFrontEnd(FrontEnd):
-    sample_rate: Annotated[int, Field(ge=1_000, le=384_000)] = 22_050
+    sample_rate: SampleRate = 22_050
     absolute_level: bool = True
     """Whether a clip is transformed as it is, so that its features are in librosa's units.
 

@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfds_builders import soundprints, twins
-from tfds_builders.catalog import Catalog, Recording
-from tfds_builders.inventory import Entry, inspect_all
 from uatr_jax import discovery, files, media
 from uatr_jax.config import AugmentSettings
 from uatr_jax.console import count, progress, say
@@ -18,7 +15,9 @@ from uatr_jax.data import seen
 from uatr_jax.data.seen import Seen
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
+from uatr_jax.duplicates import twins
 from uatr_jax.errors import UatrError, bullets
+from uatr_jax.media import CheckedRecording
 from uatr_jax.threads import map_ahead
 
 # A stretch is this many clips long, which leaves a random start some room.
@@ -42,21 +41,18 @@ def load(settings: AugmentSettings, frontend: Any, source: Source, split: Split)
     if not items:
         return Backgrounds()
     folders = [_inspect(Path(item["path"]).expanduser()) for item in items]
-    entries = [entry for _, own in folders for entry in own]
-    no_names = np.empty(0, str)
-    contents = np.unique([entry.facts.digest for entry in entries])
-    heard = seen.with_prints(Seen(contents, no_names, no_names), entries, "recording")
+    heard = Seen._make(map(np.concatenate, zip(*(own for _, _, own in folders), strict=True)))
     _refuse_leak(heard, source, split)
     clip_samples = source.read([0]).shape[1]
     recordings = tuple(
         _stretches(root, own, frontend.sample_rate, STRETCH_CLIPS * clip_samples, item["memory_mb"])
-        for item, (root, own) in zip(items, folders, strict=True)
+        for item, (root, own, _) in zip(items, folders, strict=True)
     )
-    digests = [[entry.facts.digest for entry in own] for _, own in folders]
+    digests = [[entry.facts.digest for entry in own] for _, own, _ in folders]
     return Backgrounds(recordings, files.fingerprint(digests), heard)
 
 
-def _inspect(path: Path) -> tuple[Path, list[Entry]]:
+def _inspect(path: Path) -> tuple[Path, list[CheckedRecording], Seen]:
     """The folder, and its recordings in an order that renaming them does not change."""
     if not path.exists():
         raise UatrError(f"augment.background.path does not exist: {path.absolute()}")
@@ -64,23 +60,11 @@ def _inspect(path: Path) -> tuple[Path, list[Entry]]:
         (path, discovery.walk(path)) if path.is_dir() else (path.parent, [Path(path.name)])
     )
     sources = [name.as_posix() for name in names if discovery.is_audio(name)]
-    listed = [Recording(source, "background", groups=(source,)) for source in sources]
-    if not listed:
+    if not sources:
         raise UatrError(f"augment.background.path holds no recordings: {path.absolute()}")
+    from uatr_jax.data import builders  # TFDS is slow to import.
 
-    def inspect(file: Path, _: Recording) -> tuple[dict[str, Any], str, list[str]]:
-        facts, flags = media.examine_audio(file)
-        return vars(facts), soundprints.of_file(file, facts.sample_rate, None), flags
-
-    catalog = Catalog(root, "recording", recordings=listed)
-    method = ["background", twins.method_of(media, soundprints)]
-    entries = inspect_all(catalog, inspect, media.AudioFacts, method, skip_unreadable=True)
-    if catalog.left_out:
-        raise UatrError(
-            f"Mend or remove these background recordings in {root}:"
-            + bullets(catalog.describe_left_out())
-        )
-    return root, sorted(entries, key=lambda entry: entry.facts.digest)
+    return root, *builders.read_recordings(root, sources)
 
 
 def _refuse_leak(heard: Seen, source: Source, split: Split) -> None:
@@ -107,7 +91,9 @@ def _read(path: Path, sample_rate: int, length: int, starts: Sequence[int]) -> I
             yield np.pad(whole - whole.mean(), (0, max(length - len(whole), 0)), "reflect")[:length]
 
 
-def _choose(entries: Sequence[Entry], sample_rate: int, length: int, most: int) -> list[np.ndarray]:
+def _choose(
+    entries: Sequence[CheckedRecording], sample_rate: int, length: int, most: int
+) -> list[np.ndarray]:
     """Where each recording's stretches start. If they are too many, an even sample is taken."""
     starts = []
     for entry in entries:
@@ -122,7 +108,7 @@ def _choose(entries: Sequence[Entry], sample_rate: int, length: int, most: int) 
 
 
 def _decode(
-    root: Path, entries: Sequence[Entry], sample_rate: int, length: int, most: int
+    root: Path, entries: Sequence[CheckedRecording], sample_rate: int, length: int, most: int
 ) -> np.ndarray:
     """Each stretch fills the range of 16 bits, whatever its level was. Silence is left out."""
     chosen = _choose(entries, sample_rate, length, most)
@@ -130,7 +116,7 @@ def _decode(
     shares = np.split(stretches, np.cumsum([len(starts) for starts in chosen])[:-1])
 
     def fill(index: int) -> None:
-        path = root / entries[index].recording.source
+        path = entries[index].path
         read = _read(path, sample_rate, length, chosen[index].tolist())
         for row, sound in zip(shares[index], read, strict=False):
             if np.ptp(sound) > 10 ** (media.DIGITAL_SILENCE_DB / 20):
@@ -144,7 +130,7 @@ def _decode(
 
 
 def _stretches(
-    root: Path, entries: Sequence[Entry], sample_rate: int, length: int, memory_mb: float
+    root: Path, entries: Sequence[CheckedRecording], sample_rate: int, length: int, memory_mb: float
 ) -> np.ndarray:
     """From the cache if it can be, since a sample of many hours takes long to decode."""
     if not (most := int(memory_mb * 1e6 / (2 * length))):

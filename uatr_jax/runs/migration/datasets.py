@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tfds_builders import copies, flips
-from tfds_builders.inventory import Entry, join_groups
-from tfds_builders.pictures import class_sizes
 from uatr_jax import images, tables
 from uatr_jax.config import DataSettings
 from uatr_jax.config.registry import validate
-from uatr_jax.data import seen
-from uatr_jax.data import source as sources
+from uatr_jax.data import loading, seen
 from uatr_jax.data.source import Source
+from uatr_jax.duplicates import copies, flips
+from uatr_jax.duplicates.groups import join_groups
+from uatr_jax.duplicates.search import class_sizes
 from uatr_jax.errors import UatrError
 from uatr_jax.runs.reading import Arrays, Reader, Rows
 from uatr_jax.threads import map_ahead
@@ -22,32 +21,32 @@ from uatr_jax.threads import map_ahead
 
 def _groups_as_found(source: Source) -> dict[str, str]:
     """The search for copies joined no sound, and no image that was turned obliquely."""
-    entries, originals = source.builder.inspected, []
+    files, originals = source.files, []
 
-    def signatures_of(entry: Entry) -> list[np.ndarray]:
-        path = source.builder.catalog.root / entry.recording.source
-        grey = images.read_image(path, literal=True).pixels.convert("F")
-        drawn = entry.facts.boxes if entry.recording.annotation else []
+    def signatures_of(file: Any) -> list[np.ndarray]:
+        grey = images.read_image(source.root / file.Index, literal=True).pixels.convert("F")
+        drawn = file.boxes if file.annotated else []
         return [flips.signature(grey, box) for box in [None, *drawn]]
 
-    if source.file == "image":
-        signatures = list(map_ahead(signatures_of, entries))
-        owners = np.repeat(np.arange(len(entries)), [len(own) for own in signatures])
+    if source.medium == "image":
+        signatures = list(map_ahead(signatures_of, files.itertuples()))
+        owners = np.repeat(np.arange(len(files)), [len(own) for own in signatures])
+        sizes = class_sizes([labels[:1] for labels in files["labels"]])
         originals = copies.group_copies(
-            np.concatenate(signatures), owners, class_sizes(entries), search=flips.compare_in_full
+            np.concatenate(signatures), owners, sizes, search=flips.compare_in_full
         ).groups.tolist()
-    recordings = [entry.recording for entry in entries]
-    groups = join_groups(recordings, [entry.facts.digest for entry in entries], originals)
-    return {one.source: group for one, group in zip(recordings, groups, strict=True)}
+    names = [given or (name,) for name, given in files["given"].items()]
+    groups = join_groups(names, files["content"].tolist(), originals)
+    return dict(zip(files.index, groups, strict=True))
 
 
-def _could_be_in(entry: Entry, group: str) -> bool:
+def _could_be_in(source: Source, file: str, group: str) -> bool:
     """Whether `group` is named after the file's given group, or after the file itself."""
 
     def spelling(name: str) -> str:
         return tables.tidy(name).casefold().removesuffix(".0")
 
-    names = (*entry.recording.groups, entry.recording.source)
+    names = (*source.files.at[file, "given"], file)
     return group.endswith(" more") or any(
         f" + {spelling(name)} + " in f" + {' + '.join(map(spelling, group.split(' + ')))} + "
         for name in names
@@ -59,15 +58,16 @@ def is_regrouped(source: Source, manifest: Mapping[str, Any], split: Rows) -> bo
 
     The only fingerprint in its `manifest` has the groups of that time in it.
     """
-    entries = {entry.recording.source.strip(): entry for entry in source.builder.entries}
+    entries = {file.strip(): file for file in source.used_files.index}
     listed = {row["source"]: row["group"] for row in split}
     if manifest.get("files", len(entries)) != len(entries) or not all(
-        name in entries and _could_be_in(entries[name], group) for name, group in listed.items()
+        name in entries and _could_be_in(source, entries[name], group)
+        for name, group in listed.items()
     ):
         return False
     groups = _groups_as_found(source) if len(listed) < len(entries) else {}
-    groups |= {entries[name].recording.source: group for name, group in listed.items()}
-    as_grouped = source.builder.fingerprint_with(lambda entry: groups[entry.recording.source])
+    groups |= {entries[name]: group for name, group in listed.items()}
+    as_grouped = source.fingerprint_with(groups)
     return as_grouped == manifest["data_fingerprint"]
 
 
@@ -83,14 +83,10 @@ def _with_prints(known: seen.Seen, run: Reader) -> seen.Seen:
     }
     if manifest["task"] == "detection":
         reading["scenes"] = True
-    builder = sources.inventory(data, manifest["medium"], **reading)
-    contents, names = set(known.contents), set(known.sources)
-    used = [
-        entry
-        for entry in builder.entries
-        if entry.facts.digest in contents or entry.recording.source in names
-    ]
-    return seen.with_prints(known, used, builder.catalog.noun)
+    source = loading.load(data, manifest["medium"], **reading)
+    files = source.used_files
+    used = files["content"].isin(known.contents) | files.index.isin(known.sources)
+    return seen.with_prints(known, source, files.index[used])
 
 
 def seen_by(run: Reader, stored: Arrays) -> seen.Seen:
@@ -105,7 +101,7 @@ def seen_by(run: Reader, stored: Arrays) -> seen.Seen:
         return known
     if not (stored and run.manifest()["simulated"]):
         # No subfolder was recorded as a vessel. A joined group is named after its first three.
-        names = {seen._key(name) for row in used for name in row["group"].split(" + ")}
+        names = {seen.group_key(name) for row in used for name in row["group"].split(" + ")}
         known = known._replace(groups=np.union1d(known.groups, sorted(names)))
     with contextlib.suppress(UatrError):  # Its files may be gone.
         known = _with_prints(known, run)
