@@ -14,11 +14,14 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
+from uatr_jax import side_effects
 from uatr_jax.errors import UatrError
 from uatr_jax.runs import saved
 from uatr_jax.runs.reading import FORMAT_VERSION, Arrays
+
+with side_effects.undone():
+    import orbax.checkpoint as ocp
 
 # A write can take longer than a small epoch, and what goes unsaved is merely run again. So the
 # writer rests this many times as long as it wrote, up to a limit.

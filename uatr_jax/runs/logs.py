@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from uatr_jax import side_effects
+
 Row = Mapping[str, Any]
 
 
 @contextlib.contextmanager
 def _board(folder: Path) -> Iterator[Callable[[Row], None]]:
     # Not its `SummaryWriter`, which feeds a thread and never closes if Ctrl-C lands in between.
-    from tensorboardX.event_file_writer import EventsWriter
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.summary import scalar
+    with side_effects.undone():
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
 
     with contextlib.closing(EventsWriter(str(folder / "events"))) as events:
 

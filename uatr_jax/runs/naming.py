@@ -17,9 +17,11 @@ from uatr_jax.config.augment import without_paths
 from uatr_jax.config.registry import Registry
 
 DEFAULT_PARENT = Path("runs")
-# Where the data lie and how fast they are fed do not make another run; fingerprints guard the data.
+# Where the data lie, what they are called and how fast they are fed do not make another run.
+# Fingerprints guard the data themselves.
 _INCIDENTAL = (
     "data.path",
+    "data.title",
     "data.download",
     "data.skip_unreadable",
     "data.literal",

@@ -69,7 +69,7 @@ def describe(
         "data_fingerprint": source.fingerprint,
         "given_fingerprint": source.given_fingerprint,
         "contents_fingerprint": source.contents_fingerprint,
-        "files": len(source.builder.entries),
+        "files": len(source.used_files),
         "own_parts": list(own_parts(config)),
         "own_code": own_fingerprints(config),
         "split_fingerprint": split.fingerprint,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uatr_jax import images, tables
+from uatr_jax import frontends, images, tables
 from uatr_jax.config import DataSettings
 from uatr_jax.config.registry import validate
 from uatr_jax.data import loading, seen
@@ -76,13 +76,10 @@ def _with_prints(known: seen.Seen, run: Reader) -> seen.Seen:
     config, manifest = run.config(), run.manifest()
     download = "earlier" if config["data"].get("download") else False
     data = validate(DataSettings, config["data"] | {"download": download})
-    reading = {
-        key: value
-        for key, value in config["frontend"].items()
-        if key in (["sample_rate"] if manifest["medium"] == "audio" else ["image_size"])
-    }
     if manifest["task"] == "detection":
-        reading["scenes"] = True
+        reading = {"image_size": tuple(config["frontend"]["image_size"]), "scenes": True}
+    else:
+        reading = frontends.build(**config["frontend"]).reading
     source = loading.load(data, manifest["medium"], **reading)
     files = source.used_files
     used = files["content"].isin(known.contents) | files.index.isin(known.sources)
