@@ -5,7 +5,7 @@ For the paper's choice of ShipsEar recordings, set `data.selection` to `cnn_lstm
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config import by_dataset, data_section, except_for
+from uatr_jax.config import by_dataset, data_section, only_for
 from uatr_jax.sweeps import Protocol, Sweep, Variant, beyond_the_papers
 
 # The recordings of its Table 2.
@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     config.loss = dict(name="cross_entropy")
     # The paper names only Adam; the rest are Keras's defaults.
     config.optimizer = dict(name="adam", learning_rate=1e-3, schedule="constant")
-    config.optimizer.epsilon = except_for(config.optimizer, 1e-7, "lion")
+    config.optimizer.epsilon = only_for(config.optimizer, 1e-7, "adam", "adamw")
     config.train = dict(epochs=100, batch_size=64)
     return config
 

@@ -6,7 +6,7 @@ options.
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config import by_dataset, data_section, except_for
+from uatr_jax.config import by_dataset, data_section, except_for, only_for
 from uatr_jax.sweeps import Protocol, Sweep, Variant, beyond_the_papers, networks
 
 DEEPSHIP = Protocol("deepship", classes=4, recordings=609, clip_s=5, test_share=0.1)
@@ -38,7 +38,7 @@ def get_config() -> ConfigDict:
         weight_decay=5e-4,
         schedule="cosine",  # The paper gives only the initial rate.
     )
-    config.optimizer.epsilon = except_for(config.optimizer, 1e-7, "lion")
+    config.optimizer.epsilon = only_for(config.optimizer, 1e-7, "adam", "adamw")
     config.train = dict(
         epochs=by_dataset(config, 120, simulated=10),
         batch_size=by_dataset(config, 32, simulated=16),

@@ -1,28 +1,31 @@
 """The `optimizer.*` keys."""
 
-from typing import Literal
+from typing import Any
 
-from pydantic import (
-    NonNegativeFloat,
-    PositiveFloat,
-    field_validator,
-)
+import pydantic
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from uatr_jax.config.fields import Fraction
-from uatr_jax.config.registry import Section
 
 
-class OptimizerSettings(Section):
-    name: Literal["lion", "adam", "adamw"] = "lion"
+class OptimizerSettings(pydantic.BaseModel):
+    """The keys that all optimisers share. Any other is the named one's own, and it checks that."""
+
+    model_config = pydantic.ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
+
+    name: str = "lion"
     learning_rate: PositiveFloat = 4e-4
-    schedule: Literal["cosine", "constant"] = "cosine"
+    schedule: str = "cosine"
+    schedule_options: dict[str, Any] = Field(default={})
     warmup: Fraction = 0.0
-    momentum: Fraction = 0.9
+    momentum: Fraction | None = None
+    """With None, this and `epsilon` are the optimiser's own defaults."""
+    epsilon: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.0
-    epsilon: PositiveFloat = 1e-8
-    """Adam's and AdamW's. Lion has none."""
+    decay_biases_and_norms: bool = True
+    clip_norm: PositiveFloat | None = None
+    """The most that the norm of all the gradients together may be."""
 
-    @field_validator("epsilon", mode="before")
-    @classmethod
-    def _none_leaves_it_out(cls, epsilon: object) -> object:
-        return cls.model_fields["epsilon"].default if epsilon is None else epsilon
+    @property
+    def own_options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
