@@ -1,51 +1,74 @@
-"""A config checked against the front ends, networks and losses that exist."""
+"""A config checked against the parts that exist, the user's own among them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax import frontends, losses, models, own_code
-from uatr_jax.config import AugmentSettings, DetectorSettings, OptimizerSettings, Settings, check
+from uatr_jax import frontends, losses, models, objectives, optimizers, own_code
+from uatr_jax.config import RunSettings, Settings, check
 from uatr_jax.config.registry import Registry
+from uatr_jax.data import transforms
 from uatr_jax.errors import UatrError
+from uatr_jax.kinds import KINDS, Kind, kind_of
 from uatr_jax.runs import RunDir
 
-REGISTRIES: dict[type, Registry[Any]] = {
-    frontends.FrontEnd: frontends.FRONTENDS,
-    models.Network: models.NETWORKS,
-    losses.Loss: losses.LOSSES,
-}
+IDENTITY = "identity"
+MODEL_REGISTRIES: tuple[Registry[Any], ...] = (frontends.FRONTENDS, models.NETWORKS, losses.LOSSES)
+REGISTRIES = dict(enumerate(MODEL_REGISTRIES))  # GOING
 
 
-def register(name: str, part: type) -> None:
-    """Lets configs name a network, loss or front end of your own, for the rest of the process."""
-    for base, registry in REGISTRIES.items():
-        if isinstance(part, type) and issubclass(part, base):
-            return registry.add(name, part)
-    raise UatrError(
-        f"{part!r} must be a subclass of uatr_jax.models.Network, uatr_jax.losses.Loss or "
-        "uatr_jax.frontends.FrontEnd."
-    )
+def register(name: str, thing: Any) -> None:
+    """Lets configs name a part of your own, for the rest of the process.
+
+    The part's keyword-only arguments become config keys, checked against their annotations.
+
+    Args:
+        name: what a config calls it, as in `optimizer.name`.
+        thing: a network, front end, loss, dataset, transform, objective, or a function that makes
+            an Optax optimiser or schedule. Its base class or its arguments tell which.
+
+    Example:
+        >>> def sign_descent(learning_rate, *, decay: float = 0.9):
+        ...     return optax.chain(optax.ema(decay), optax.sign_sgd(learning_rate))
+        >>> uatr_jax.register("sign_descent", sign_descent)
+        >>> config.optimizer = dict(name="sign_descent", decay=0.8)
+    """
+    if not isinstance(name, str) or not name:
+        raise UatrError(f"register takes a name, and then the part (got {name!r} as the name).")
+    kind = kind_of(thing)
+    kind.registry.add(name, kind.adapted(thing), written=thing)
 
 
-def own_parts(config: Mapping[str, Any]) -> dict[str, type]:
-    """The registered parts that a config uses. A detector's, which has no loss, uses none."""
-    return {
-        name: registry.choices[name]
-        for registry in REGISTRIES.values()
-        if "loss" in config and (name := config[registry.section]["name"]) not in registry.shipped
-    }
+def _own(config: Mapping[str, Any]) -> Iterator[tuple[Kind, str]]:
+    for kind in KINDS:
+        for name in kind.named_in(config):
+            if name in kind.registry.choices and name not in kind.registry.shipped:
+                yield kind, name
+
+
+def own_parts(config: Mapping[str, Any]) -> list[str]:
+    """The names of the user's parts without which a run of this config cannot predict."""
+    return [name for kind, name in _own(config) if kind.predicts]
 
 
 def own_fingerprints(config: Mapping[str, Any]) -> dict[str, str]:
-    return {name: own_code.fingerprint(part) for name, part in own_parts(config).items()}
+    """Of all the user's parts in a config. Those that only train are named with their kind."""
+    return {
+        name if kind.predicts else f"{kind.noun}:{name}": own_code.fingerprint(
+            kind.registry.as_written[name]
+        )
+        for kind, name in _own(config)
+    }
 
 
-def refuse_edited_parts(run: RunDir) -> None:
+def refuse_edited_parts(run: RunDir, predicting: bool = False) -> None:
     """New code on a run's weights, or its old score under new code, would be silently wrong."""
-    for name, stored in run.manifest().get("own_code", {}).items():
-        if own_fingerprints(run.config())[name] != stored:
+    manifest = run.manifest()
+    names = manifest["own_parts"] if predicting else manifest["own_code"]
+    now = own_fingerprints(run.config()) if names else {}
+    for name, stored in manifest["own_code"].items():
+        if name in names and now.get(name) != stored:
             raise UatrError(
                 f"The code of {name!r} has changed since the run in {run.path} was trained. Undo "
                 "the edit, or train in another --workdir. If it changes no result, delete "
@@ -53,60 +76,99 @@ def refuse_edited_parts(run: RunDir) -> None:
             )
 
 
-def unheeded(settings: Settings) -> list[str]:
-    """The dotted keys that belong to another front end or optimiser than the chosen one."""
+def model_settings(run: RunDir) -> Settings:
+    """A classifier's stored settings. Only its front end, network and loss are looked up."""
+    config = run.config()
+    for name in set(run.manifest()["own_parts"]) - set(own_parts(config)):
+        raise UatrError(
+            f"{run.path} uses {name!r}, which is not part of uatr-jax, and a run holds no "
+            "code. Give the config file that registers it: --config=FILE."
+        )
+    refuse_edited_parts(run, predicting=True)
+    if not isinstance(settings := check(config), Settings):
+        raise UatrError(f"{run.path} holds a detector, where a classifier is needed.")
+    return _with_model_parts(settings)
+
+
+def _unheeded_by_frontend(settings: Settings) -> list[str]:
     registry = frontends.FRONTENDS
     own = registry.options(str(settings.frontend.get("name", "")))
-    keys = [
-        f"frontend.{key}"
+    return [
+        key
         for key in settings.frontend
         if key not in own and any(key in registry.options(name) for name in registry.shipped)
     ]
-    optimizer = settings.optimizer
-    if optimizer.name == "lion" and optimizer.epsilon != OptimizerSettings().epsilon:
-        keys.append("optimizer.epsilon")
-    return keys
 
 
-def _without_unheeded(settings: Settings) -> Settings:
+def unheeded(settings: Settings) -> list[str]:
+    """The dotted keys that belong to another front end or optimiser than the chosen one."""
+    return [f"frontend.{key}" for key in _unheeded_by_frontend(settings)] + [
+        f"optimizer.{key}" for key in optimizers.unheeded(settings.optimizer)
+    ]
+
+
+def _without(keys: list[str], section: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Refuses such a key unless it is None, which is how a command takes one out of a file."""
-    frontend = dict(settings.frontend)
-    for section, key in (dotted.split(".") for dotted in unheeded(settings)):
-        values = dict(getattr(settings, section))
+    for key in keys:
         if values[key] is not None:
             raise UatrError(
                 f"config.{section}.{key} would have no effect on {values['name']}. Remove it, "
                 "or set it to None."
             )
-        del frontend[key]
-    return settings.model_copy(update={"frontend": frontend})
+    return {key: value for key, value in values.items() if key not in keys}
 
 
-def resolve(config: ConfigDict | Mapping[str, Any]) -> Settings | DetectorSettings:
-    """Checks every key and name, and spells out every default.
+def _complete(registry: Registry[Any], section: Mapping[str, Any]) -> dict[str, Any]:
+    options = dict(section)
+    name = str(options.pop("name", ""))
+    return {"name": name, **registry.complete(name, **options)}
 
-    A stored config goes through `runs.earlier.current` first, since defaults can change.
-    """
-    settings = check(config)
-    if isinstance(settings, DetectorSettings):
+
+def _with_model_parts(settings: Settings) -> Settings:
+    model, loss = (
+        _complete(models.NETWORKS, settings.model),
+        _complete(losses.LOSSES, settings.loss),
+    )
+    given, unheeded = settings.frontend, _unheeded_by_frontend(settings)
+    if given.get("name") == IDENTITY:  # It stands in for any config's front end, options and all.
+        rank = models.NETWORKS.lookup(model["name"]).input_rank
+        given = given | dict.fromkeys(unheeded) | {"rank": rank}
+    given = _without(unheeded, "frontend", given)
+    frontend = _complete(frontends.FRONTENDS, given)
+    if "absolute_level" in frontend and "absolute_level" not in given:
+        frontend["absolute_level"] = False  # Unlike a front end that is built alone.
+    return settings.model_copy(update={"frontend": frontend, "model": model, "loss": loss})
+
+
+def resolve(config: ConfigDict | Mapping[str, Any]) -> RunSettings:
+    """Checks every key and name, and spells out the defaults."""
+    if not isinstance(settings := check(config), Settings):
         return settings
-    settings, parts = _without_unheeded(settings), {}
-    for registry in REGISTRIES.values():
-        options = dict(getattr(settings, registry.section))
-        name = str(options.pop("name", ""))
-        parts[registry.section] = {"name": name, **registry.complete(name, **options)}
-    if "absolute_level" in parts["frontend"] and "absolute_level" not in settings.frontend:
-        parts["frontend"]["absolute_level"] = False  # Unlike a front end that is built alone.
-    _check_pairing(parts["frontend"]["name"], parts["model"]["name"])
-    _check_augmentation(settings.augment, frontends.build(**parts["frontend"]))
+    settings = _with_model_parts(settings)
+    _check_pairing(settings.frontend["name"], settings.model["name"])
+    objective = _complete(objectives.OBJECTIVES, settings.objective)
+    if settings.augment.mixup and not objectives.takes(objective["name"], "mixup"):
+        raise UatrError(
+            f"config.augment.mixup would have no effect, since the objective {objective['name']} "
+            "has no `mixup` argument. Set it to 0."
+        )
+    given = settings.optimizer
+    heeded = _without(optimizers.unheeded(given), "optimizer", dict(given))
+    parts = {
+        "augment": transforms.resolve(settings.augment, frontends.build(**settings.frontend)),
+        "objective": objective,
+        "optimizer": optimizers.resolve(type(given)(**heeded)),
+    }
     return settings.model_copy(update=parts)
 
 
 def _check_pairing(frontend: str, network: str) -> None:
+    """`identity` takes its rank from the network, and checks that itself."""
     gives = {name: kind.rank for name, kind in frontends.FRONTENDS.choices.items()}
     takes = {name: kind.input_rank for name, kind in models.NETWORKS.choices.items()}
+    gives[IDENTITY] = takes[network]
     if gives[frontend] != takes[network]:
-        kinds = {1: "a vector", 3: "a map"}
+        kinds = {1: "a vector", 2: "a sequence", 3: "a map"}
         raise UatrError(
             f"{network} takes {kinds[takes[network]]}, "
             f"but {frontend} gives {kinds[gives[frontend]]}.\n"
@@ -114,16 +176,4 @@ def _check_pairing(frontend: str, network: str) -> None:
             f"{', '.join(name for name in gives if gives[name] == takes[network])}\n"
             f"  Networks that fit {frontend}: "
             f"{', '.join(name for name in takes if takes[name] == gives[frontend])}"
-        )
-
-
-def _check_augmentation(augment: AugmentSettings, frontend: frontends.FrontEnd) -> None:
-    if (augment.warps or augment.mask) and frontend.rank != 3:
-        raise UatrError(
-            "augment.rotation, crop, flip and mask need a map or an image, not a vector."
-        )
-    if (augment.channel_db or augment.noise_snr_db) and not frontend.in_decibels:
-        raise UatrError(
-            "augment.channel_db and noise_snr_db need a map of sound levels: frontend.name=fbank "
-            "or cqt, without colour."
         )
