@@ -14,10 +14,10 @@ import numpy as np
 
 from benchmarks.cards import H100, T4, Card
 from benchmarks.measure import Row
-from benchmarks.papers import DEEPSHIP_CLIPS, Paper
+from benchmarks.papers import CONSTANTS, DEEPSHIP_CLIPS, Paper
 from uatr_jax.data import feature_tables, features, placement
 from uatr_jax.ops import platform, precision
-from uatr_jax.training import parallel, trainer
+from uatr_jax.training import parallel
 
 MOST_GRAPHS = {"bahtnet": 5, "cnn_lstm": 1}
 _LAUNCH = re.compile(r"( *)\d+: k(\w+)")
@@ -40,9 +40,9 @@ def _launches(thunks: str) -> tuple[int, int]:
     return graphs, others
 
 
-def _call_shape(paper: Paper) -> tuple[int, ...]:
-    shape = paper.frontend.compact_shape(paper.inputs)
-    return trainer.call_shape(shape, paper.settings.train.batch_size, DEEPSHIP_CLIPS)
+def _trace(paper: Paper, half: str) -> jax.stages.Traced:
+    step, state = paper.step(half)
+    return step.trace(state, paper.batches(DEEPSHIP_CLIPS).outline(), CONSTANTS)
 
 
 def _precision_rows(work: str, step: jax.stages.Traced, half: str, text: str) -> Iterator[Row]:
@@ -89,8 +89,7 @@ def _on_gpu(name: str, card: Card, number: int = 1) -> Iterator[Row]:
     half = precision.native(devices[0])
     work = f"{name}'s step for {number} {card.name}"
     with platform.tracing_for("gpu", devices), tempfile.TemporaryDirectory() as dump:
-        call = _call_shape(paper)
-        traced = paper.programs(half)[0].trace(call)
+        batches, traced = paper.batches(DEEPSHIP_CLIPS), _trace(paper, half)
         lowered = traced.lower()
         yield from _precision_rows(work, traced, half, lowered.as_text())
         step = lowered.compile({"xla_dump_to": dump})
@@ -101,8 +100,8 @@ def _on_gpu(name: str, card: Card, number: int = 1) -> Iterator[Row]:
         yield Row(work, "launches outside them", others, at_most=most)
         yield Row(work, "scratch", step.memory_analysis().temp_size_in_bytes / 1e9, "GB")
         if card is T4 and name in ("bahtnet", "mgfgnet"):
-            table, scratch = _table_bytes(paper, half, call)
-            room = placement.room_beside(trainer.device_bytes(step, call), card.limit)
+            table, scratch = _table_bytes(paper, half, batches.call_shape)
+            room = placement.room_beside(batches.device_bytes(step), card.limit)
             yield Row(work, "DeepShip's features, a device", table / 1e9, "GB", at_most=room / 1e9)
             spare = placement.SPARE_BYTES / 1e9
             yield Row(work, "scratch to make or gather them", scratch / 1e9, "GB", at_most=spare)
@@ -111,7 +110,7 @@ def _on_gpu(name: str, card: Card, number: int = 1) -> Iterator[Row]:
 def _on_tpu(name: str) -> Iterator[Row]:
     paper = Paper.named(name)
     with platform.tracing_for("tpu"):
-        traced = paper.programs("bfloat16")[0].trace(_call_shape(paper))
+        traced = _trace(paper, "bfloat16")
         text = traced.lower(lowering_platforms=("tpu",)).as_text()
     work = f"{name}'s step, lowered for a TPU"
     yield from _precision_rows(work, traced, "bfloat16", text)

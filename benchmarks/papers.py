@@ -1,20 +1,22 @@
 """The papers' classifiers as their configs have them on real data. Needs no data, and no TFDS."""
 
 import dataclasses
-import functools
 import math
 
 import numpy as np
 
-from uatr_jax import frontends, load_config, losses, models
+from uatr_jax import frontends, load_config, losses, models, objectives, optimizers
 from uatr_jax.config import Settings
+from uatr_jax.data import transforms
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.recipe import resolve
-from uatr_jax.training import optimizers
-from uatr_jax.training.steps import Programs
+from uatr_jax.training.batches import Batches
+from uatr_jax.training.state import Constants, TrainState
+from uatr_jax.training.step import Step
 
 CLASSES = 4
 DEEPSHIP_CLIPS = 33_700
+CONSTANTS = Constants.of(seed=0, total_steps=10**6, class_counts=(1,) * CLASSES)
 # Each network's config, and the dataset that gives it its paper's size.
 CONFIGS = {
     "cnn_lstm": ("configs/cnn_lstm.py", "shipsear"),
@@ -65,13 +67,26 @@ class Paper:
     def network(self) -> models.Network:
         return models.build(input_shape=self.shape, num_classes=CLASSES, **self.settings.model)
 
-    def programs(self, precision: str) -> tuple[Programs, Classifier]:
-        """What the train command compiles, and the model that it starts from."""
-        settings, ones = (
-            self.settings,
-            np.ones(self.frontend.scaling_shape(self.inputs), np.float32),
+    def batches(self, examples: int) -> Batches:
+        shape = self.frontend.compact_shape(self.inputs)
+        return batches_of(np.arange(examples) % CLASSES, shape, self.settings.train.batch_size)
+
+    def step(self, precision: str) -> tuple[Step, TrainState]:
+        """What the train command compiles, and the state that it starts from."""
+        settings, frontend = self.settings, self.frontend
+        ones = np.ones(frontend.scaling_shape(self.inputs), np.float32)
+        model = Classifier(self.network(), 0 * ones, ones, precision, frontend.resize)
+        objective = objectives.Stateless(objectives.supervised, mixup=settings.augment.mixup)
+        step = Step(
+            model,
+            objective,
+            optimizers.build(settings.optimizer),
+            losses.build(class_counts=(1,) * CLASSES, **settings.loss),
+            transforms.Pipeline(settings.augment, frontend, self.inputs),
         )
-        model = Classifier(self.network(), 0 * ones, ones, precision, self.frontend.resize)
-        loss = losses.build(class_counts=(1,) * CLASSES, **settings.loss)
-        optimizer = functools.partial(optimizers.build, settings.optimizer)
-        return Programs(model, loss, optimizer, settings.augment), model
+        return step, step.first_state(model, objective)
+
+
+def batches_of(labels: np.ndarray, shape: tuple[int, ...], batch_size: int) -> Batches:
+    rows = np.arange(len(labels), dtype=np.int32)
+    return Batches(rows, labels.astype(np.int32), rows, shape, batch_size)

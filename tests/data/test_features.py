@@ -79,7 +79,7 @@ def test_features_go_where_the_step_leaves_room(monkeypatch, limit_gb, step_gb, 
     monkeypatch.setattr(placement, "_host_budget", lambda: 8e9)
     deepship = layout("float16", frontends.build("cm3f"), 110_250)  # 5.7 GB.
     train = TrainSettings(epochs=1, batch_size=1, **keys)
-    assert placement.choose(deepship, 33_700, train, step_gb * 1e9) == place
+    assert placement.choose([deepship], 33_700, train, step_gb * 1e9) == [place]
 
 
 def test_a_disk_too_small_for_the_features_is_found_before_any_are_computed(monkeypatch):

@@ -19,10 +19,11 @@ from tests.support import (
     write_noise,
     write_tones,
 )
+from tests.training.stepping import interrupt, spoil_epoch
 from uatr_jax import UatrError, train_and_evaluate
 from uatr_jax.data import placement
 from uatr_jax.training import loop
-from uatr_jax.training.trainer import Trainer
+from uatr_jax.training.evaluating import Evaluator
 
 CLASSES = ("<b>$x^$ & 船", "=low()")
 
@@ -65,7 +66,7 @@ def test_it_learns_and_counts_every_test_example_once(finished):
 
 def test_the_run_folder_is_complete_and_its_result_is_written_last(finished):
     manifest = read_json(finished / "manifest.json")
-    assert (manifest["format_version"], manifest["versions"]["jax"]) == (1, jax.__version__)
+    assert (manifest["format_version"], manifest["versions"]["jax"]) == (2, jax.__version__)
     assert read_json(finished / "config.json")["model"] == {
         "name": "small_cnn",
         "width": 8,
@@ -141,14 +142,14 @@ def test_the_test_part_has_no_say_in_the_weights_or_their_choice(data, finished,
 
 
 def test_the_best_epoch_on_validation_is_the_one_kept_and_tested(data, tmp_path, monkeypatch):
-    evaluate, seen = Trainer.evaluate, []
+    evaluate, seen = Evaluator.__call__, []
 
-    def worse_after_two_epochs(self, weights, rows, final=False):
+    def worse_after_two_epochs(self, weights, *arguments, **options):
         seen.append(jax.tree.map(np.array, weights))
-        result = evaluate(self, weights, rows)
+        result = evaluate(self, weights, *arguments, **options)
         return result._replace(logits=-result.logits) if len(seen) in (3, 4) else result
 
-    monkeypatch.setattr(Trainer, "evaluate", worse_after_two_epochs)
+    monkeypatch.setattr(Evaluator, "__call__", worse_after_two_epochs)
     assert train_and_evaluate(small_config(data), tmp_path)["best_epoch"] == 2
     kernels = [weights.params["network"]["head"]["kernel"].get_value() for weights in seen]
     np.testing.assert_array_equal(kernels[-1], kernels[1])
@@ -156,21 +157,6 @@ def test_the_best_epoch_on_validation_is_the_one_kept_and_tested(data, tmp_path,
         stored_arrays(tmp_path)["best/params.network.head.kernel"], kernels[1]
     )
     assert not np.array_equal(kernels[3], kernels[1])
-
-
-def interrupt(_):
-    raise KeyboardInterrupt
-
-
-def spoil_epoch(monkeypatch, spoilt_epoch, spoil):
-    """Passes the totals of the third step of an epoch, counted from 0, through `spoil`."""
-    train = Trainer.train
-
-    def spoilt(self, state, epoch, first_step):
-        for index, (state_now, steps, totals) in enumerate(train(self, state, epoch, first_step)):
-            yield state_now, steps, spoil(totals) if (epoch, index) == (spoilt_epoch, 2) else totals
-
-    monkeypatch.setattr(Trainer, "train", spoilt)
 
 
 def test_ctrl_c_within_an_epoch_resumes_there_and_ends_the_same(
@@ -188,7 +174,7 @@ def test_ctrl_c_within_an_epoch_resumes_there_and_ends_the_same(
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_best_checkpoint(data, tmp_path, monkeypatch):
-    spoil_epoch(monkeypatch, 2, lambda totals: totals._replace(loss=np.nan))
+    spoil_epoch(monkeypatch, 2, lambda totals: totals | {"loss": np.nan})
     with pytest.raises(
         UatrError, match=r"became nan in epoch 3.*best checkpoint, of epoch 2, is kept"
     ):

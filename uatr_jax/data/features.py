@@ -33,12 +33,14 @@ def spread_sample(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 def layout_of(
-    frontend: FrontEnd, inputs: tuple[int, ...], precision: str, sharding: NamedSharding
+    frontend: FrontEnd | None, inputs: tuple[int, ...], precision: str, sharding: NamedSharding
 ) -> Layout:
     """Maps are packed for a network in 16 bits, whose own rounding of them is far coarser.
 
     That holds wherever they are kept, so that the place has no say in a run's result.
     """
+    if frontend is None:
+        return Layout(inputs, None, sharding)
     shape = frontend.compact_shape(inputs)
     packed = precision != "float32" and frontend.scaled_over
     return Layout(shape, Packing(shape, frontend.scaled_over) if packed else None, sharding)
@@ -68,13 +70,16 @@ def _applier(layout: Layout, function: Callable[[Array, Any], Array], option: An
 
 
 class Features:
-    """The features of every example, in the `place` that `placement.choose` gives."""
+    """The features of every example, in the `place` that `placement.choose` gives.
+
+    Without a front end it keeps the inputs as they are read.
+    """
 
     def __init__(
         self,
         read: Reader,
         examples: int,
-        frontend: FrontEnd,
+        frontend: FrontEnd | None,
         layout: Layout,
         place: str = "device",
         deterministic: bool = False,
@@ -90,29 +95,24 @@ class Features:
 
     def _compute(self, read: Reader, chunks: np.ndarray, deterministic: bool) -> Iterator[Array]:
         """Each host reads only the examples that fall to its own devices."""
-        sharding, on_cpu = self.layout.by_row, tuning.current().clip_by_clip
+        sharding, frontend = self.layout.by_row, self._frontend
+        on_cpu = tuning.current().clip_by_clip
 
         def load(rows: np.ndarray) -> Array:
             shares = []
             for device, index in sharding.addressable_devices_indices_map(rows.shape).items():
-                share = self._on_cpu(read, rows[index]) if on_cpu else read(rows[index])
+                own = rows[index]
+                share = _on_cpu(frontend, read, own) if frontend and on_cpu else read(own)
                 shares.append(jax.device_put(share, device))
             shape = (len(rows), *shares[0].shape[1:])
             return jax.make_array_from_single_device_arrays(shape, sharding, shares)
 
         loaded = map_ahead(load, chunks, workers=1)
-        if on_cpu:
+        if on_cpu or not frontend:
             return loaded
-        extract = extractor(self._frontend, self.layout, deterministic)
+        extract = extractor(frontend, self.layout, deterministic)
         # Waiting keeps the inputs from piling up in the device's queue.
         return (extract(inputs).block_until_ready() for inputs in loaded)
-
-    def _on_cpu(self, read: Reader, rows: np.ndarray) -> Array | np.ndarray:
-        """Clips are transformed one by one, so those that only fill up a chunk need not be."""
-        distinct, places = np.unique(rows, return_inverse=True)
-        if self._frontend.medium == "image" or len(distinct) == len(rows):
-            return self._frontend.compact(read(rows))
-        return np.asarray(self._frontend.compact(read(distinct)))[places]
 
     def batches(self, calls: list[np.ndarray]) -> Iterator[Array]:
         """The features of each call's `[steps, batch]` rows, shared among the devices."""
@@ -132,14 +132,20 @@ class Features:
 
     def scaling(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and deviation of each bin and channel over (a sample of) `rows`."""
-        is_map, axes = self._frontend.rank == 3, tuple(1 + n for n in self._frontend.scaled_over)
+        assert self._frontend is not None
+        axes = tuple(1 + axis for axis in self._frontend.scaled_over)
         moments = self.map(_moments, axes, spread_sample(rows, SCALING_SAMPLE))
         means, variances = moments.astype(np.float64).swapaxes(0, 1)
-        std = np.sqrt(variances.mean(0) + means.var(0))
-        # A bin that barely moves in training, such as one above the recordings' band, must not
-        # be blown up when it moves elsewhere. A vector's values have no common unit to go by.
-        floor = np.maximum(0.1 * np.median(std, axis=0, keepdims=True), 1e-3) if is_map else 1e-6
-        return means.mean(0).astype(np.float32), np.maximum(std, floor).astype(np.float32)
+        mean, std = means.mean(0), np.sqrt(variances.mean(0) + means.var(0))
+        return mean.astype(np.float32), self._frontend.deviation(mean, std).astype(np.float32)
+
+
+def _on_cpu(frontend: FrontEnd, read: Reader, rows: np.ndarray) -> Array | np.ndarray:
+    """Clips are transformed one by one, so those that only fill up a chunk need not be."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    if frontend.domain != "audio" or len(distinct) == len(rows):
+        return frontend.compact(read(rows))
+    return np.asarray(frontend.compact(read(distinct)))[places]
 
 
 def _unchanged(features: Array, _: None) -> Array:

@@ -1,6 +1,7 @@
 """Which memory a run's features go to."""
 
 import os
+from collections.abc import Sequence
 
 import jax
 
@@ -30,8 +31,13 @@ def _host_budget() -> float:
     return min(HOST_SHARE * own, MOST_HOST_BYTES)
 
 
-def choose(layout: Layout, examples: int, train: TrainSettings, training_bytes: float) -> str:
-    """`device`, `host` or `file`. Training itself needs `training_bytes` of each device."""
+def choose(
+    layouts: Sequence[Layout], examples: int, train: TrainSettings, training_bytes: float
+) -> list[str]:
+    """`device`, `host` or `file` for each table, the first of which has the first choice.
+
+    Training itself needs `training_bytes` of each device.
+    """
     if limit := device_limit():
         device, host = room_beside(training_bytes, limit), _host_budget()
     else:  # A CPU's memory is the host's, and is not counted twice.
@@ -40,13 +46,21 @@ def choose(layout: Layout, examples: int, train: TrainSettings, training_bytes: 
         device = train.feature_memory_gb * 1e9
     if train.host_memory_gb is not None:
         host = train.host_memory_gb * 1e9
-    needed = examples * layout.row_bytes
-    if needed / layout.devices <= device:
-        return "device"
-    return "host" if needed <= host else "file"
+    places = []
+    for layout in layouts:
+        needed = examples * layout.row_bytes
+        if needed / layout.devices <= device:
+            places.append("device")
+            device -= needed / layout.devices
+        elif needed <= host:
+            places.append("host")
+            host -= needed
+        else:
+            places.append("file")
+    return places
 
 
-def describe(place: str, layout: Layout, examples: int) -> str:
+def describe(what: str, place: str, layout: Layout, examples: int) -> str:
     on_devices = "on the devices" if layout.devices > 1 else "on the device"
     where = {
         "device": on_devices if device_limit() else "in memory",
@@ -54,4 +68,4 @@ def describe(place: str, layout: Layout, examples: int) -> str:
         "file": "in a file in the cache",
     }
     bits, gigabytes = 16 if layout.packing else 32, examples * layout.row_bytes / 1e9
-    return f"features are kept {where[place]} ({gigabytes:.2f} GB, {bits} bits)"
+    return f"{what} are kept {where[place]} ({gigabytes:.2f} GB, {bits} bits)"

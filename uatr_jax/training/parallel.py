@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from uatr_jax import ops
 from uatr_jax.errors import UatrError
-from uatr_jax.ops import tuning
+from uatr_jax.ops import compiler, tuning
 
 AXIS = "devices"
 
@@ -43,6 +43,19 @@ def replicate(tree: Tree) -> Tree:
     return jax.tree.map(
         lambda x: jax.make_array_from_process_local_data(everywhere(), np.array(x)), tree
     )
+
+
+def shapes_of(tree: Tree) -> Tree:
+    """What stands for `replicate(tree)` when a program is traced."""
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=everywhere()), tree
+    )
+
+
+def jit(function: Callable[..., Any], deterministic: bool = False, **options: Any) -> Any:
+    """With this platform's compiler options, and results that every device holds."""
+    tuned = compiler.options(deterministic=deterministic)
+    return jax.jit(function, out_shardings=everywhere(), compiler_options=tuned, **options)
 
 
 def check_batch_size(batch_size: int) -> None:

@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from uatr_jax.config import TrainSettings
 from uatr_jax.data.features import Features, spread_sample
 from uatr_jax.data.noise import Reader, with_noise
 from uatr_jax.data.responses import RESPONSES, with_response
-from uatr_jax.data.source import Source
-from uatr_jax.frontends import FrontEnd
 from uatr_jax.metrics import classification_scores
-from uatr_jax.training.state import Weights
-from uatr_jax.training.trainer import Trainer
+from uatr_jax.training.evaluating import Trained
 
 # Altered examples are scored once, so their features are kept only this many at a time.
 BLOCK = 512
@@ -23,34 +19,33 @@ RESPONSE_SAMPLE = 1024
 
 @dataclasses.dataclass(frozen=True)
 class Robustness:
-    trainer: Trainer
-    weights: Weights
-    source: Source
-    frontend: FrontEnd
-    settings: TrainSettings
+    trained: Trained
+    deterministic: bool
 
     def _predict_block(self, read: Reader, rows: np.ndarray) -> np.ndarray:
+        trained = self.trained
         features = Features(
             lambda places: read(rows[places]),
             len(rows),
-            self.frontend,
-            self.trainer.features.layout,
+            trained.frontend,
+            trained.features.layout,
             "host",
-            self.settings.deterministic,
+            self.deterministic,
         )
-        own = dataclasses.replace(self.trainer, features=features, labels=self.trainer.labels[rows])
-        return own.evaluate(self.weights, np.arange(len(rows)), final=True).predicted
+        labels = trained.source.labels[rows]
+        return trained.evaluate(features, np.arange(len(rows)), labels).predicted
 
     def _predict(self, read: Reader, rows: np.ndarray) -> np.ndarray:
         blocks = np.split(rows, range(BLOCK, len(rows), BLOCK))
         return np.concatenate([self._predict_block(read, block) for block in blocks])
 
     def _scores(self, rows: np.ndarray, predicted: np.ndarray, *keys: str) -> dict[str, Any]:
-        scores = classification_scores(self.trainer.labels[rows], predicted, self.source.classes)
+        source = self.trained.source
+        scores = classification_scores(source.labels[rows], predicted, source.classes)
         return {key: scores[key] for key in ("accuracy", "macro_f1", *keys)}
 
     def in_noise(self, snr_db: float, parts: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        noisy = with_noise(self.source.read, snr_db)
+        noisy = with_noise(self.trained.source.read, snr_db)
         figures = {
             part: self._scores(rows, self._predict(noisy, rows), "confusion")
             for part, rows in parts.items()
@@ -60,9 +55,10 @@ class Robustness:
     def to_responses(self, rows: np.ndarray, as_recorded: np.ndarray) -> list[dict[str, Any]]:
         """A row for the clips as they are, with the classes `as_recorded`, then one a response."""
         rows, as_recorded = (spread_sample(part, RESPONSE_SAMPLE) for part in (rows, as_recorded))
-        rate, heard = self.frontend.reading["sample_rate"], {"as recorded": as_recorded}
+        read, rate = self.trained.source.read, self.trained.frontend.reading["sample_rate"]
+        heard = {"as recorded": as_recorded}
         for name, response in RESPONSES.items():
-            heard[name] = self._predict(with_response(self.source.read, response, rate), rows)
+            heard[name] = self._predict(with_response(read, response, rate), rows)
         return [
             {
                 "response": name,

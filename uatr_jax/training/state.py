@@ -1,19 +1,45 @@
 """What training carries from step to step: arrays only."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import optax
 from flax import nnx
 from flax.training.dynamic_scale import DynamicScale
 from jax import Array
 
-Values = TypeVar("Values")
+# Lower than the usual 65,536, so that a short run does not spend its first steps on halving it.
+FIRST_LOSS_SCALE = 4096.0
+STEPS_TO_DOUBLE_LOSS_SCALE = 500
+_OBJECTIVE = "objective"
 
 
 class Weights(NamedTuple):
     params: nnx.State
     stats: nnx.State
     """Everything that the optimiser does not move: BatchNorm, spline knots, feature scaling."""
+
+    @classmethod
+    def of(cls, module: nnx.Module) -> Self:
+        return cls(*nnx.state(module, nnx.Param, ...))
+
+    def with_objective(self, objective: "Weights") -> "Weights":
+        """A model's weights, with any that the objective has beside them."""
+        return Weights._make(
+            nnx.State({**ours.raw_mapping, _OBJECTIVE: theirs.raw_mapping}) if theirs else ours
+            for ours, theirs in zip(self, objective, strict=True)
+        )
+
+    @property
+    def of_model(self) -> "Weights":
+        return Weights._make(
+            nnx.State({name: own for name, own in part.raw_mapping.items() if name != _OBJECTIVE})
+            for part in self
+        )
+
+    @property
+    def of_objective(self) -> "Weights":
+        return Weights._make(nnx.State(part.raw_mapping.get(_OBJECTIVE, {})) for part in self)
 
 
 class TrainState(NamedTuple):
@@ -30,20 +56,15 @@ class Constants(NamedTuple):
     seed: Array
     total_steps: Array
     class_counts: Array
+    recordings: tuple[Array, ...] = ()
+    """The backgrounds that transforms mix in."""
+
+    @classmethod
+    def of(cls, seed: int, total_steps: int, class_counts: Any = (), recordings: Any = ()) -> Self:
+        numbers: Any = [np.asarray(value, np.int32) for value in (seed, total_steps, class_counts)]
+        return cls(*numbers)._replace(recordings=tuple(recordings))
 
 
-class Totals(NamedTuple):
-    """Sums over the steps of one call, of each step's means."""
-
-    loss: Array
-    accuracy: Array
-
-
-class Evaluation(NamedTuple, Generic[Values]):
-    loss: Values
-    logits: Values
-    embedding: Values
-
-    @property
-    def predicted(self) -> Any:
-        return self.logits.argmax(-1)  # type: ignore[attr-defined]
+def loss_scale(scale: float = FIRST_LOSS_SCALE, finite_steps: int = 0) -> DynamicScale:
+    arrays: Any = {"scale": np.float32(scale), "fin_steps": np.int32(finite_steps)}
+    return DynamicScale(growth_interval=STEPS_TO_DOUBLE_LOSS_SCALE, **arrays)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from uatr_jax.config import Settings
-from uatr_jax.recipe import REGISTRIES
+from uatr_jax.recipe import MODEL_REGISTRIES
 
 
 class Switch(NamedTuple):
@@ -36,7 +36,7 @@ SWITCHES = {
 def idle_keys(settings: Settings) -> list[str]:
     """A sentence for each key that is away from its default, and switched off."""
     idle = []
-    for registry in REGISTRIES.values():
+    for registry in MODEL_REGISTRIES:
         section, options = registry.section, getattr(settings, registry.section)
         for switch in SWITCHES.get(options["name"], ()):
             if options["name"] in registry.shipped and not switch.is_on(options[switch.key]):

@@ -1,0 +1,76 @@
+"""A run's initial weights, and whether it takes another's head and feature scaling with them."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+from flax import nnx
+
+from uatr_jax import hosts
+from uatr_jax.config import Settings
+from uatr_jax.console import say
+from uatr_jax.data.seen import Seen
+from uatr_jax.data.source import Source
+from uatr_jax.data.splits import Split
+from uatr_jax.errors import UatrError
+from uatr_jax.models.classifier import Classifier
+from uatr_jax.runs import RunDir
+from uatr_jax.training import start
+
+
+def _differences(other: RunDir, settings: Settings, source: Source) -> list[str]:
+    """What keeps `other`'s head and scaling from meaning the same here."""
+    classes, manifest, theirs = other.finished()["classes"], other.manifest(), other.config()
+    ours = settings.model_dump(mode="json")
+    same = {
+        "classes": classes == source.classes,
+        "frontend.* keys": theirs.get("frontend") == ours["frontend"],
+        "size of an example": tuple(manifest["input_shape"]) == source.input_shape,
+        "model.* keys": theirs["model"] == ours["model"],
+    }
+    return [what for what, is_same in same.items() if not is_same]
+
+
+def _run_to_continue(settings: Settings, source: Source) -> RunDir | None:
+    """The run in `train.start_from`, if its head is to be kept."""
+    origin, wanted = settings.train.start_from, settings.train.keep_head
+    is_run = origin != "pretrained" and Path(origin).expanduser().is_dir()
+    if wanted is True and not is_run:
+        raise UatrError(f"train.keep_head needs a run folder in train.start_from, not {origin!r}.")
+    if not (wanted and is_run):
+        return None
+    other = RunDir(origin)
+    differences = _differences(other, settings, source)
+    if wanted == "auto":
+        same_data = other.manifest()["contents_fingerprint"] == source.contents_fingerprint
+        return other if same_data and not differences else None
+    if binding := [what for what in differences if what != "model.* keys"]:
+        raise UatrError(
+            f"train.keep_head cannot keep the head of {other.path}, since the two runs differ in "
+            f"their {' and '.join(binding)}."
+        )
+    return other
+
+
+def load(
+    model: Classifier, settings: Settings, source: Source, split: Split
+) -> tuple[Seen | None, bool]:
+    """Gives what the weights have already seen, and whether the scaling came with them."""
+
+    def read() -> tuple[Seen | None, bool, list[np.ndarray]]:
+        other, origin = _run_to_continue(settings, source), settings.train.start_from
+        known = start.load(
+            model.network, origin, source, split, **({"head": True} if other else {})
+        )
+        if other:
+            arrays = other.best_arrays()
+            model.rescale(arrays["stats.mean"], arrays["stats.std"])
+            say(f"Continuing from {other.path}, with its head and its scaling of the features.")
+        elif known is not None:
+            say(f"Starting from {origin}, with a new head.")
+        return known, other is not None, jax.device_get(jax.tree.leaves(nnx.state(model)))
+
+    known, is_scaled, arrays = hosts.from_leader(read)
+    structure = jax.tree.structure(nnx.state(model))
+    nnx.update(model, jax.tree.unflatten(structure, jax.device_put(arrays)))
+    return known, is_scaled
