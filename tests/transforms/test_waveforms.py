@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
+from tests.transforms.drawing import keys_for, quick_jit
 from uatr_jax.data.transforms import waveforms
 
 RATE = 8000
-# This generator compiles in a fraction of the time that the default takes.
-KEYS = jax.random.split(jax.random.key(0, impl="unsafe_rbg"), 100)
+KEYS = keys_for(100)
 TIME = np.arange(2 * RATE) / RATE
 NOISE = np.random.default_rng(0).standard_normal(len(TIME), np.float32)
 # It ends at a crest, so that joining its ends, or cutting it off, would click.
@@ -18,7 +18,7 @@ HUM = np.sin(2 * np.pi * 100.125 * TIME).astype(np.float32)
 
 def draws(transform, wave, *more, **options):
     function = functools.partial(transform, **options)
-    return np.asarray(jax.jit(jax.vmap(lambda key: function(key, wave, *more)))(KEYS))
+    return np.asarray(quick_jit(jax.vmap(lambda key: function(key, wave, *more)))(KEYS))
 
 
 def decibels(power):
@@ -90,6 +90,6 @@ def test_a_background_is_a_real_piece_at_the_ratio_asked_whatever_its_own_level(
 def test_silence_stays_silence_and_a_silent_background_adds_nothing():
     silence, stretches = np.zeros(64, np.float32), np.int16(1000 * NOISE[None, :128])
     assert not draws(waveforms.tilt, silence, 200).any()
-    mix = jax.jit(waveforms.background)
+    mix = quick_jit(waveforms.background)
     assert not mix(KEYS[0], silence, stretches).any()
     assert (mix(KEYS[0], HUM[:64], 0 * stretches) == HUM[:64]).all()

@@ -72,7 +72,7 @@ class AugmentSettings(Section):
             return values
         items, others = _as_items(values.get("transforms")), {}
         for key, value in values.items():
-            if key in cls.model_fields or not isinstance(value, Mapping | None):
+            if key in cls.model_fields or not isinstance(value, Mapping):
                 others[key] = value
             elif value:
                 named = [item for item in items if item["name"] == key]
@@ -80,8 +80,7 @@ class AugmentSettings(Section):
                     names = ",".join([*(item["name"] for item in items), key])
                     raise ValueError(
                         f"{key}.{next(iter(value))} would have no effect, since {key} is not "
-                        f"among the transforms. Set augment.transforms={names}, or take its "
-                        f"options out with augment.{key}=None."
+                        f"among the transforms. Set augment.transforms={names}, or remove it."
                     )
                 for item in named:
                     item.update(value, name=key)

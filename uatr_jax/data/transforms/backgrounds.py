@@ -23,8 +23,9 @@ from uatr_jax.threads import map_ahead
 # A stretch is this many clips long, which leaves a random start some room.
 STRETCH_CLIPS = 2
 FULL_SCALE = np.iinfo(np.int16).max
+SAME_FILE = "the same file"
 # Likeness alone is no leak here, since one site's ambient noise resembles all its recordings.
-SHARED_SOUND = ("the same file", twins.Kind.COPY.words)
+SHARED_SOUND = (SAME_FILE, twins.Kind.COPY.words)
 
 
 class Backgrounds(NamedTuple):
@@ -35,50 +36,61 @@ class Backgrounds(NamedTuple):
     """What a run has heard through them."""
 
 
+class _Folder(NamedTuple):
+    root: Path
+    recordings: list[CheckedRecording]
+    """In an order that renaming them does not change."""
+    seen: Seen
+
+    @property
+    def digests(self) -> list[str]:
+        return [recording.facts.digest for recording in self.recordings]
+
+
 def load(settings: AugmentSettings, frontend: Any, source: Source, split: Split) -> Backgrounds:
     """Refuses recordings that hold the sound of the validation or test part."""
     items = [item for item in settings.transforms if item["name"] == "background"]
     if not items:
         return Backgrounds()
     folders = [_inspect(Path(item["path"]).expanduser()) for item in items]
-    heard = Seen._make(map(np.concatenate, zip(*(own for _, _, own in folders), strict=True)))
-    _refuse_leak(heard, source, split)
-    clip_samples = source.read([0]).shape[1]
+    for folder in folders:
+        _refuse_leak(folder, source, split)
+    length = STRETCH_CLIPS * source.input_shape[0]
     recordings = tuple(
-        _stretches(root, own, frontend.sample_rate, STRETCH_CLIPS * clip_samples, item["memory_mb"])
-        for item, (root, own, _) in zip(items, folders, strict=True)
+        _stretches(folder, frontend.sample_rate, length, item["memory_mb"])
+        for item, folder in zip(items, folders, strict=True)
     )
-    digests = [[entry.facts.digest for entry in own] for _, own, _ in folders]
-    return Backgrounds(recordings, files.fingerprint(digests), heard)
+    heard = Seen._make(map(np.concatenate, zip(*(folder.seen for folder in folders), strict=True)))
+    return Backgrounds(recordings, files.fingerprint([folder.digests for folder in folders]), heard)
 
 
-def _inspect(path: Path) -> tuple[Path, list[CheckedRecording], Seen]:
-    """The folder, and its recordings in an order that renaming them does not change."""
+def _inspect(path: Path) -> _Folder:
     if not path.exists():
         raise UatrError(f"augment.background.path does not exist: {path.absolute()}")
-    root, names = (
-        (path, discovery.walk(path)) if path.is_dir() else (path.parent, [Path(path.name)])
-    )
+    root = path if path.is_dir() else path.parent
+    names = discovery.walk(path) if path.is_dir() else [Path(path.name)]
     sources = [name.as_posix() for name in names if discovery.is_audio(name)]
     if not sources:
         raise UatrError(f"augment.background.path holds no recordings: {path.absolute()}")
     from uatr_jax.data import builders  # TFDS is slow to import.
 
-    return root, *builders.read_recordings(root, sources)
+    return _Folder(root, *builders.read_recordings(root, sources))
 
 
-def _refuse_leak(heard: Seen, source: Source, split: Split) -> None:
+def _refuse_leak(folder: _Folder, source: Source, split: Split) -> None:
     held_out = split.table[split.table["part"].isin(["validation", "test"])]
-    reasons = seen.overlap(heard, source, held_out)
-    leaked = held_out.assign(reason=reasons)[reasons.isin(SHARED_SOUND)].drop_duplicates("source")
+    held_out = held_out.drop_duplicates("source")
+    reasons = seen.overlap(folder.seen, source, held_out)
+    # By its path too, since the dataset may read another channel of it.
+    paths = {recording.path.resolve() for recording in folder.recordings}
+    reasons[[(source.root / name).resolve() in paths for name in held_out["source"]]] = SAME_FILE
+    leaked = held_out.assign(reason=reasons)[reasons.isin(SHARED_SOUND)]
     if len(leaked):
+        lines = [f"{row.source} ({row.part}): {row.reason}" for row in leaked.itertuples()]
         raise UatrError(
             f"augment.background.path holds the sound of {count(len(leaked), 'recording')} of "
-            "the validation or test part, which training must not hear:"
-            + bullets(
-                [f"{row.source} ({row.part}): {row.reason}" for row in leaked.itertuples()], 5
-            )
-            + "\nUse background recordings that are not in the dataset."
+            f"the validation or test part, which training must not hear:{bullets(lines, 5)}\n"
+            "Use background recordings that are not in the dataset."
         )
 
 
@@ -92,31 +104,29 @@ def _read(path: Path, sample_rate: int, length: int, starts: Sequence[int]) -> I
 
 
 def _choose(
-    entries: Sequence[CheckedRecording], sample_rate: int, length: int, most: int
+    recordings: Sequence[CheckedRecording], sample_rate: int, length: int, most: int
 ) -> list[np.ndarray]:
     """Where each recording's stretches start. If they are too many, an even sample is taken."""
     starts = []
-    for entry in entries:
-        samples = entry.facts.frames * sample_rate // entry.facts.sample_rate
+    for recording in recordings:
+        samples = recording.facts.frames * sample_rate // recording.facts.sample_rate
         number = max(math.ceil(samples / length), 1)
         starts.append(np.linspace(0, max(samples - length, 0), number).astype(int))
     counts = [len(own) for own in starts]
     kept = np.zeros(sum(counts), bool)
     kept[np.linspace(0, len(kept) - 1, min(most, len(kept))).astype(int)] = True
-    by_entry = np.split(kept, np.cumsum(counts)[:-1])
-    return [own[wanted] for own, wanted in zip(starts, by_entry, strict=True)]
+    by_recording = np.split(kept, np.cumsum(counts)[:-1])
+    return [own[wanted] for own, wanted in zip(starts, by_recording, strict=True)]
 
 
-def _decode(
-    root: Path, entries: Sequence[CheckedRecording], sample_rate: int, length: int, most: int
-) -> np.ndarray:
+def _decode(folder: _Folder, sample_rate: int, length: int, most: int) -> np.ndarray:
     """Each stretch fills the range of 16 bits, whatever its level was. Silence is left out."""
-    chosen = _choose(entries, sample_rate, length, most)
+    chosen = _choose(folder.recordings, sample_rate, length, most)
     stretches = np.zeros((sum(map(len, chosen)), length), np.int16)
     shares = np.split(stretches, np.cumsum([len(starts) for starts in chosen])[:-1])
 
     def fill(index: int) -> None:
-        path = entries[index].path
+        path = folder.recordings[index].path
         read = _read(path, sample_rate, length, chosen[index].tolist())
         for row, sound in zip(shares[index], read, strict=False):
             if np.ptp(sound) > 10 ** (media.DIGITAL_SILENCE_DB / 20):
@@ -125,28 +135,25 @@ def _decode(
     needed = [index for index, starts in enumerate(chosen) if len(starts)]
     list(progress("Backgrounds", map_ahead(fill, needed), total=len(needed), unit="file"))
     if not (sounding := stretches.any(1)).any():
-        raise UatrError(f"The background recordings in {root} are silent.")
+        raise UatrError(f"The background recordings in {folder.root} are silent.")
     return stretches if sounding.all() else stretches[sounding]
 
 
-def _stretches(
-    root: Path, entries: Sequence[CheckedRecording], sample_rate: int, length: int, memory_mb: float
-) -> np.ndarray:
+def _stretches(folder: _Folder, sample_rate: int, length: int, memory_mb: float) -> np.ndarray:
     """From the cache if it can be, since a sample of many hours takes long to decode."""
     if not (most := int(memory_mb * 1e6 / (2 * length))):
         raise UatrError(f"augment.background.memory_mb must be at least {2 * length / 1e6:g}.")
-    digests = [entry.facts.digest for entry in entries]
     method = twins.method_of(media, sys.modules[__name__])
-    key = files.fingerprint([digests, sample_rate, length, most, method])
+    key = files.fingerprint([folder.digests, sample_rate, length, most, method])
     cached = files.cache_dir("backgrounds") / f"{key}.npy"
     try:
         stretches = np.load(cached)
     except (FileNotFoundError, ValueError, EOFError):
-        stretches = _decode(root, entries, sample_rate, length, most)
+        stretches = _decode(folder, sample_rate, length, most)
         with files.replacing(cached) as partial, partial.open("wb") as file:
             np.save(file, stretches)
-    minutes = sum(entry.facts.seconds for entry in entries) / 60
-    summary = f"Background: {count(len(entries), 'recording')}, {minutes:,.1f} minutes"
+    minutes = sum(recording.facts.seconds for recording in folder.recordings) / 60
+    summary = f"Background: {count(len(folder.recordings), 'recording')}, {minutes:,.1f} minutes"
     if (room := most * length / sample_rate / 60) < minutes:
         summary += f", of which an even sample of {room:,.1f} fits augment.background.memory_mb"
     say(summary)
