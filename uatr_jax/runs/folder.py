@@ -110,13 +110,17 @@ class RunDir:
             theirs, ours = identity(self.config()), identity(config)
         except UatrError as error:
             raise self._refuse(f"cannot be resumed. {error}") from None
-        differences = [
-            f"{key} is {theirs.get(key)!r} there and {ours.get(key)!r} here"
-            for key in sorted(theirs.keys() | ours.keys())
-            if theirs.get(key) != ours.get(key)
-        ]
-        if differences:
-            raise self._refuse(f"holds the run of another config:{bullets(differences, 8)}")
+        keys = sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key))
+        if not keys:
+            return
+        lines = [f"{key} is {theirs.get(key)!r} there and {ours.get(key)!r} here" for key in keys]
+        reason = f"holds the run of another config:{bullets(lines, 8)}"
+        if keys == ["train.epochs"] and "train.start_from" in ours and self.result():
+            reason += (
+                "\nFor more epochs, start a new run from it: "
+                f"--config.train.start_from={self.path} --config.train.epochs=N"
+            )
+        raise self._refuse(reason)
 
     @contextlib.contextmanager
     def claim(

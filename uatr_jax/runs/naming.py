@@ -51,7 +51,7 @@ def _defaults(settings: BaseModel | Mapping[str, Any], section: str) -> dict[str
     registry, name = Registry.by_section.get(section), str(settings.get("name"))
     if registry is None or name not in registry.choices:
         return {}
-    return {key: default for key, (_, default) in registry.options(name).items()}
+    return {key: usual for key, (_, usual) in registry.options(name).items() if usual is not ...}
 
 
 def _plain(value: Any, with_defaults: bool, section: str = "") -> Any:
