@@ -14,7 +14,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tfds_builders import archives, memos
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, with_groups
-from uatr_jax import files
+from uatr_jax import files, side_effects
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import Medium
 from uatr_jax.config.registry import validate
@@ -122,6 +122,10 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
             file_format="array_record",
         )
 
+    def _create_builder_config(self, builder_config: Any, version: Any) -> Any:
+        """TFDS would warn of a config that it did not know at import, as a fingerprint is."""
+        return builder_config
+
     def _contents(self, group_of: Callable[[Entry], Any]) -> Any:
         """All that decides the examples, as JSON can hold it."""
         raise NotImplementedError
@@ -183,7 +187,8 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
             options.setdefault(
                 "download_config", tfds.download.DownloadConfig(try_download_gcs=False)
             )
-            super().download_and_prepare(**options)
+            with side_effects.undone():  # TFDS draws from Python's global random state.
+                super().download_and_prepare(**options)
             if memos.damaged_files(folder) != []:
                 memos.note_sizes(folder)
 

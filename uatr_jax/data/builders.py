@@ -1,6 +1,7 @@
 """A dataset from a TFDS builder. No other module of `uatr_jax` imports `tfds_builders`."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 import tfds_builders
-from tfds_builders import AudioClips, Catalog, ImageSet, Recording
+from tfds_builders import AudioClips, Catalog, ImageSet, Recording, generated
 from tfds_builders.clips import inspect_sounds, search_sounds
 from tfds_builders.inventory import Entry
 from tfds_builders.prepared import Prepared
-from uatr_jax import images
+from uatr_jax import images, side_effects
 from uatr_jax.config import DataSettings
 from uatr_jax.data import summary
 from uatr_jax.data.seen import Seen
@@ -50,14 +51,36 @@ class _Built(Source):
         return pd.DataFrame(rows, columns=NAMED_COLUMNS)
 
 
+def check_own(builder: type) -> None:
+    """Of a class that is being registered."""
+    if not issubclass(builder, AudioClips | ImageSet) and not hasattr(builder, "_split_generators"):
+        raise UatrError(
+            f"{builder.__name__} must be a subclass of tfds.core.GeneratorBasedBuilder, or of "
+            "tfds_builders.AudioClips or ImageSet."
+        )
+    generated.forget_if_from_config_file(builder)
+
+
 def _constructor(name: str, medium: str, own: Mapping[str, type]) -> Callable[..., Prepared]:
+    if medium not in SHIPPED:
+        raise UatrError(
+            "config.frontend.shape is that of ready features, which come from "
+            f"Dataset.from_arrays and not from data.name={name}. Remove it."
+        )
     if medium == "image" and "+" in name:
         return tfds_builders.Merged
-    if name in SHIPPED[medium]:
-        return SHIPPED[medium][name]
-    if any(name.partition("+")[0] in table for table in SHIPPED.values()):
+    if name in own and not issubclass(own[name], Prepared):
+        wrapper = generated.GeneratedClips if medium == "audio" else generated.GeneratedImages
+        return functools.partial(wrapper, own[name])
+    choices: dict[str, Any] = {**SHIPPED[medium], **own}
+    if name in choices and choices[name].medium == medium:
+        return choices[name]
+    if name in own or any(name.partition("+")[0] in table for table in SHIPPED.values()):
         raise UatrError(f"This config reads {medium} files, not {name}: {_REMEDIES[medium]}.")
-    raise UatrError(unknown_choice("data.name", name, [*SHIPPED[medium], *own]))
+    raise UatrError(
+        f"{unknown_choice('data.name', name, choices)} A dataset of your own must be registered: "
+        "give the config file that does so."
+    )
 
 
 def load(
@@ -68,7 +91,8 @@ def load(
     training: bool,
 ) -> Source:
     """Prepares the dataset, unless it is cached. `own` holds the registered builders."""
-    builder = _constructor(data.name, medium, own)(**reading, **dict(data))
+    with side_effects.undone():  # A user's builder may seed NumPy's global state.
+        builder = _constructor(data.name, medium, own)(**reading, **dict(data))
     catalog = builder.catalog
     if training:
         data.check_class_names(catalog.labels_found)

@@ -1,20 +1,50 @@
 """The dataset that a config names, or that was given as arrays, as a front end reads it."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from uatr_jax import side_effects
 from uatr_jax.config import DataSettings
+from uatr_jax.config.data import ARRAYS
+from uatr_jax.data.arrays import Arrays
 from uatr_jax.data.registry import DATASETS
 from uatr_jax.data.source import Source
+from uatr_jax.errors import UatrError, bullets
 
 Config = ConfigDict | Mapping[str, Any]
 
 
 def configured(config: Config, given: Source | None) -> Config:
     """A copy of `config` that describes the `given` arrays, so that their run stands alone."""
+    if given is None:
+        return config
+    given = _as_arrays(given)
+    config = copy.deepcopy(config) if isinstance(config, ConfigDict) else ConfigDict(config)
+    # As its path, the fingerprint gives other arrays another default folder.
+    described: dict[str, Any] = {"name": ARRAYS, "path": given.fingerprint, "selection": "all"}
+    if given.sample_rate:
+        described["clip_s"] = given.input_shape[0] / given.sample_rate
+    with config.unlocked(), config.ignore_type():
+        config.update(data=described)
+        if config.get("frontend", {}).get("name") != "identity":
+            return config
+        if given.sample_rate:
+            config.frontend.update(sample_rate=given.sample_rate, shape=None)
+        else:
+            config.frontend.shape = given.input_shape
     return config
+
+
+def _as_arrays(given: object) -> Arrays:
+    if not isinstance(given, Arrays):
+        raise UatrError(
+            f"data must come from uatr_jax.Dataset.from_arrays(inputs, labels, groups=groups), "
+            f"and not be a {type(given).__name__}. For files, set config.data.name and path."
+        )
+    return given
 
 
 def load(data: DataSettings, medium: str, given: Source | None = None, **reading: Any) -> Source:
@@ -36,6 +66,20 @@ def _load(
     reading: Mapping[str, Any],
     training: bool,
 ) -> Source:
-    from uatr_jax.data import builders  # TFDS is slow to import, and arrays do without it.
+    if given is not None:
+        arrays = _as_arrays(given)
+        source = arrays.read_for(data, medium, reading)
+        if training:
+            data.check_class_names(arrays.classes)
+        if len(source.classes) < (2 if training else 1):
+            raise UatrError(f"Too few classes are left of the arrays.{bullets(source.summary)}")
+        return source
+    if data.name == ARRAYS:
+        raise UatrError(
+            "This run's data are arrays, which a run folder does not hold. Give them in Python, "
+            "as data=uatr_jax.Dataset.from_arrays(...)."
+        )
+    with side_effects.undone():
+        from uatr_jax.data import builders  # TFDS is slow to import, and arrays do without it.
 
     return builders.load(data, medium, reading, DATASETS.choices, training)

@@ -18,6 +18,7 @@ class _Datasets(Registry[Any]):
 
         if "+" in name:
             raise UatrError(f"A dataset cannot be named {name!r}, since + joins datasets.")
+        builders.check_own(part)
         self.shipped = frozenset([ARRAYS]).union(*builders.SHIPPED.values())
         super().add(name, part, written)
 

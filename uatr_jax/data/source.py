@@ -65,6 +65,44 @@ class Source:
     literal: bool = False
     """As `data.literal`."""
 
+    @staticmethod
+    def from_arrays(
+        inputs: Any,
+        labels: Any,
+        groups: Any = None,
+        *,
+        sample_rate: int | None = None,
+        medium: Medium | None = None,
+    ) -> "Source":
+        """Makes a dataset of waveforms, images or ready features, with one example in each row.
+
+        Every row is checked, and searched for copies, now. The inputs are not copied, so they may
+        be a `np.memmap` larger than memory, and must not be changed afterwards.
+
+        Args:
+            inputs: a NumPy, JAX or PyTorch array, a data frame, or a list of rows of one shape.
+                Waveforms are `[rows, samples]`, images `[rows, height, width]` with any channels
+                last, and features have from one to three axes after the first.
+            labels: each row's class, as a name or a whole number.
+            groups: each row's vessel, scene or recording, which a split keeps in one part.
+                Without them a run cannot verify its split, and gives `leaks` as None.
+            sample_rate: in hertz. Giving it says that the rows are waveforms.
+            medium: "image" or "features", for maps. By default they are images if their values
+                are pixels: unsigned, from 0 to 1, or whole and from 0 to 255.
+
+        Returns:
+            What `train_and_evaluate` and `audit_dataset` take as `data`.
+
+        Example:
+            >>> data = uatr_jax.Dataset.from_arrays(spectra, ship_types, groups=vessels)
+            >>> config = uatr_jax.load_config("configs/cnn_lstm.py")
+            >>> config.frontend.name = "identity"
+            >>> result = uatr_jax.train_and_evaluate(config, "runs/spectra", data=data)
+        """
+        from uatr_jax.data import arrays  # It extends this class.
+
+        return arrays.from_arrays(inputs, labels, groups, sample_rate, medium)
+
     def __len__(self) -> int:
         return len(self.examples)
 

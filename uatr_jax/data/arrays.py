@@ -1,0 +1,216 @@
+"""A dataset of the rows of an array. Each row is one example, and stands in place of a file."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uatr_jax import images, media
+from uatr_jax.config.data import ARRAYS, DataSettings, Medium
+from uatr_jax.console import count
+from uatr_jax.data import array_arguments, array_scan, summary
+from uatr_jax.data.array_scan import Table
+from uatr_jax.data.source import Rows, Source
+from uatr_jax.duplicates import exact
+from uatr_jax.duplicates.groups import join_groups
+from uatr_jax.duplicates.looks import MOST_IMAGES
+from uatr_jax.errors import UatrError
+from uatr_jax.files import fingerprint
+
+# How many rows are read again, to notice an array that was changed in place.
+ROWS_RECHECKED = 64
+_KINDS = {"audio": "waveforms", "image": "images", "features": "ready features"}
+_REMEDIES = {
+    "audio": "Set config.frontend.name to identity, or to a front end for sound such as fbank.",
+    "image": "Set config.frontend.name to image or identity.",
+    "features": "Set config.frontend.name to identity; or, for waveforms, pass sample_rate=.",
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Arrays(Source):
+    _table: Table
+    _reading: Mapping[str, Any]
+
+    def fingerprint_with(self, groups: Mapping[str, Any]) -> str:
+        examples = self.examples
+        rows = [examples[key].tolist() for key in ("source", "content", "label")]
+        grouped = [groups[name] for name in examples["source"].tolist()]
+        form = [self._table.array.shape[1:], self._table.sample_rate, dict(self._reading)]
+        return fingerprint([form, self.classes, rows, grouped])
+
+    def read_picture(self, source: str) -> images.Picture:
+        return self._table.picture(int(source))
+
+    def read_for(self, data: DataSettings, medium: str, reading: Mapping[str, Any]) -> "Arrays":
+        """These rows as a front end of `medium` takes them, in the classes that `data` chooses."""
+        self._refuse_if_changed()
+        table, shape = self._table, self._table.array.shape[1:]
+        if reading.get("scenes"):
+            raise UatrError("A detector learns from boxes, which arrays lack. Give it data.path.")
+        if medium == "image" and self.medium == "features" and images.is_image_shape(shape):
+            pictures = _indexed(table, "image", self.files, self.classes)
+            return pictures.read_for(data, medium, reading)
+        if medium != self.medium and (medium, self.medium) != ("features", "image"):
+            raise UatrError(
+                f"This config's front end takes {_KINDS[medium]}, but the arrays are "
+                f"{_KINDS[self.medium]} of shape {shape}. {_REMEDIES[self.medium]}"
+            )
+        examples, left_out = self._chosen(data)
+        places, read = examples.index.to_numpy(), _reader(table, data, medium, reading)
+        present, labels = set(examples["label"]), examples["label"].set_axis(examples["source"])
+        classes = dict.fromkeys(map(data.class_of, self.classes))
+        return dataclasses.replace(
+            self,
+            title=data.title or self.title,
+            medium=self.medium if medium == self.medium else "features",
+            classes=[name for name in classes if name and name in present],
+            examples=examples.reset_index(drop=True),
+            files=self.files.assign(
+                labels=[(label,) for label in labels.reindex(self.files.index, fill_value="")],
+                used=self.files.index.isin(labels.index),
+            ),
+            read=lambda rows: read(places[rows]),
+            sample_rate=reading.get("sample_rate"),
+            _reading=reading,
+        )._described(self.medium, left_out)
+
+    def _chosen(self, data: DataSettings) -> tuple[pd.DataFrame, list[str]]:
+        """The examples that are to be used, and lines on the others."""
+        labels = self.examples["label"].map({name: data.class_of(name) for name in self.classes})
+        dropped = {"ignored (data.ignore)": labels.isna()}
+        if self.medium == "audio" and data.silence_db is not None:
+            silent = self.examples["level_db"] <= media.DIGITAL_SILENCE_DB
+            dropped["digital silence (data.silence_db)"] = silent
+        lines = [
+            f"Left out, {reason}: {count(rows.sum(), 'row')}"
+            for reason, rows in dropped.items()
+            if rows.any()
+        ]
+        return self.examples.assign(label=labels)[~np.any(list(dropped.values()), 0)], lines
+
+    def _refuse_if_changed(self) -> None:
+        for row in np.linspace(0, len(self.files) - 1, ROWS_RECHECKED).astype(int):
+            if exact.digest(self._table.values(row)) != self.files["content"].iloc[row]:
+                raise UatrError(
+                    f"Row {row} of the inputs has changed since Dataset.from_arrays checked it. "
+                    "Call that again."
+                )
+
+    def _described(self, medium: Medium, left_out: list[str]) -> "Arrays":
+        """With its fingerprint and its summary. `medium` is what the rows were searched as."""
+
+        def amounts(rows: pd.DataFrame) -> str:
+            groups = f", {count(rows['group'].nunique(), 'group')}" if self.unit == "group" else ""
+            return count(len(rows), "row") + groups
+
+        by_class = dict(list(self.examples.groupby("label")))
+        rate = f" at {self._table.sample_rate} Hz" if self._table.sample_rate else ""
+        lines = [
+            f"{len(self.classes)} classes: {amounts(self.examples)}",
+            *(f"{label}: {amounts(by_class[label])}" for label in self.classes),
+            f"{_KINDS[medium].capitalize()} of shape {self._table.array.shape[1:]}{rate}",
+            *summary.of_joined(self),
+            *summary.of_capping(self),
+            *left_out,
+            *summary.of_identical(self),
+        ]
+        own = self.fingerprint_with(self.files["group"].to_dict())
+        return dataclasses.replace(self, fingerprint=own, summary=lines)
+
+
+def _clips(table: Table, sample_rate: int, length: int, rows: Rows) -> np.ndarray:
+    """As a file's clips are: at the front end's rate, each less its own mean."""
+    assert table.sample_rate
+    waves = table.values(rows)
+    if sample_rate != table.sample_rate:
+        given, waves = waves, np.empty((len(waves), length), np.float32)
+        for wave, into in zip(given, waves, strict=True):
+            sound = media.sound_of(wave[:, None], Path(ARRAYS), table.sample_rate, sample_rate)
+            # The resampler may round the length the other way.
+            into[:] = np.resize(np.concatenate(list(sound.blocks)), length)
+    return waves - waves.mean(1, np.float64, keepdims=True).astype(np.float32)
+
+
+def _crops(table: Table, size: tuple[int, int], keep_aspect: bool, rows: Rows) -> np.ndarray:
+    levels = [table.picture(row).levels(size, None, keep_aspect) for row in rows]
+    return images.to_unit(np.stack(levels))
+
+
+def _reader(
+    table: Table, data: DataSettings, medium: str, reading: Mapping[str, Any]
+) -> Callable[[Rows], np.ndarray]:
+    if medium == "audio":
+        rate = reading["sample_rate"]
+        return functools.partial(_clips, table, rate, data.clip_samples(rate))
+    if medium == "image":
+        keep_aspect = reading.get("keep_aspect", False)
+        return functools.partial(_crops, table, reading["image_size"], keep_aspect)
+    return table.values
+
+
+def _indexed(
+    table: Table, medium: Medium | None, files: pd.DataFrame, classes: list[str]
+) -> Arrays:
+    """Checks and groups the rows. `files` has their `labels`, and the groups that were `given`."""
+    digests, levels_db, inferred = array_scan.check(table)
+    medium, labels = medium or inferred, [label for (label,) in files["labels"].tolist()]
+    given = files["given"].tolist()
+    identified = list(map(bool, given))
+    if medium == "audio":
+        search = array_scan.search_waveforms(table, labels, identified, digests)
+        files = files.assign(sample_rate=table.sample_rate)
+        files["seconds"] = table.array.shape[1] / files["sample_rate"]
+    elif medium == "features":
+        search = array_scan.search_features(table)
+    elif len(files) <= MOST_IMAGES:
+        search = array_scan.search_images(table, labels, digests)
+    else:
+        raise UatrError(
+            f"There are {len(files):,} images; the most is {MOST_IMAGES:,}. With "
+            "medium='features' there is no limit, and only exact copies are found."
+        )
+    names = [own or (f"row {row}",) for row, own in enumerate(given)]
+    groups = join_groups(names, digests, search.grouping.groups.tolist())
+    files = files.assign(group=groups, identified=identified, content=digests, date="", used=True)
+    examples = files[["group", "identified", "content"]].reset_index()
+    return Arrays(
+        name=ARRAYS,
+        title=ARRAYS,
+        medium=medium,
+        classes=classes,
+        examples=examples.assign(start_s=0.0, label=labels, level_db=levels_db),
+        files=files,
+        search=search,
+        read=table.values,
+        sample_rate=table.sample_rate,
+        unit="group" if any(identified) else "row",
+        example="example",
+        file="row",
+        fingerprint="",
+        summary=[],
+        _table=table,
+        _reading={},
+    )._described(medium, [])
+
+
+def from_arrays(
+    inputs: Any, labels: Any, groups: Any, sample_rate: int | None, medium: Medium | None
+) -> Arrays:
+    array = array_arguments.as_inputs(inputs)
+    array_arguments.check_medium(medium, array.shape[1:], sample_rate)
+    if sample_rate is not None or medium == "audio":
+        array, sample_rate = array_arguments.as_waveforms(array, sample_rate)
+    named, classes = array_arguments.as_labels(labels, len(array))
+    files = pd.DataFrame(
+        {
+            "labels": [(label,) for label in named],
+            "given": array_arguments.as_groups(groups, len(array)),
+        },
+        pd.Index(map(str, range(len(array))), name="source"),
+    )
+    return _indexed(Table(array, sample_rate), medium, files, classes)
