@@ -1,5 +1,6 @@
 """Framing, filtering and decibels for one clip."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -25,3 +26,14 @@ def decibels(power: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """`librosa.power_to_db` with its defaults: at most 80 dB below this clip's own peak."""
     floor = jnp.maximum(power.max() * 1e-8, 1e-10)
     return jnp.log(jnp.maximum(power, floor)) * (10 / np.log(10))
+
+
+def root(power: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The square root, with a gradient of 0 and not NaN where there is nothing."""
+    return jnp.sqrt(jnp.where(power > 0, power, 0))
+
+
+def over(values: Array, size: Array) -> Array:
+    """`values / size` for a size that may be 0, as in silence, where the gradient is 0."""
+    # The gradient divides by the size's square, which must not underflow.
+    return values / (jnp.where(size > 1e-18, size, jax.lax.stop_gradient(size)) + 1e-20)

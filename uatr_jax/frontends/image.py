@@ -11,6 +11,7 @@ from uatr_jax.blur import gaussian
 from uatr_jax.config import DataSettings
 from uatr_jax.config.fields import Size
 from uatr_jax.frontends.base import FrontEnd
+from uatr_jax.frontends.dsp import root
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -49,4 +50,4 @@ class Image(FrontEnd):
         if self.band_pass:
             fine, wide = (gaussian(x.transpose(2, 0, 1), sigma) for sigma in self.band_pass)
             x = (fine - wide).transpose(1, 2, 0)
-        return (x - x.mean()) / (x.std() + 1e-4) if self.standardise else x
+        return (x - x.mean()) / (root(x.var()) + 1e-4) if self.standardise else x

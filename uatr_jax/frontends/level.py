@@ -21,7 +21,7 @@ def at_unit_level(wave: Float[Array, " samples"], sample_rate: int) -> Float[Arr
     fast = jnp.square(stretches - means[:, None]).mean(0).mean()
     # A trace of the slow part, or a clip with nothing else would be raised until it overflowed.
     power = fast + 1e-6 * jnp.square(means - offset).mean()
-    return (wave - offset) * jax.lax.rsqrt(jnp.maximum(power, FAINTEST))
+    return (wave - offset) * jax.lax.rsqrt(jnp.where(power > FAINTEST, power, FAINTEST))
 
 
 def above_rounding(magnitudes: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

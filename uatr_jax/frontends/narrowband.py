@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.base import AudioFrontEnd
-from uatr_jax.frontends.dsp import correlate, decibels
+from uatr_jax.frontends.dsp import correlate, decibels, over, root
 from uatr_jax.frontends.level import above_rounding
 from uatr_jax.frontends.mel import power_spectrum
 
@@ -62,8 +62,8 @@ class LOFAR(AudioFrontEnd):
         power = power_spectrum(wave, self.n_fft, self.hop_length)[:, 1 : 1 + self.n_bins]
         if self.normalise:
             if not self.absolute_level:
-                power = above_rounding(jnp.sqrt(power)) ** 2
-            power = power / (background(jnp.sqrt(power)) ** 2 + 1e-20)
+                power = above_rounding(root(power)) ** 2
+            power = over(power, background(root(power)) ** 2)
         return decibels(power).T[..., None]
 
 
@@ -106,7 +106,7 @@ class DEMON(AudioFrontEnd):
         step = max(int(rate * self.window_s / self.n_bins / 4), 2)
         smooth = firwin(8 * step + 1, 1 / step)
         envelope = correlate(power, smooth[:, None], step, -(-len(wave) // step))[:, 0]
-        depth = (envelope - envelope.mean()) / (envelope.mean() + 1e-20)
+        depth = over(envelope - envelope.mean(), envelope.mean())
         n_fft = round(self.window_s * rate / step)
         # A Hann window gives a sinusoid of amplitude 1 a peak of n_fft / 4.
         lines = power_spectrum(depth, n_fft, n_fft // 16)[:, 1 : 1 + self.n_bins] * (4 / n_fft) ** 2

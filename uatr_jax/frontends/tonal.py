@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from uatr_jax.frontends.cqt import constant_q_power
-from uatr_jax.frontends.dsp import decibels
+from uatr_jax.frontends.dsp import decibels, root
 from uatr_jax.frontends.level import above_rounding
 from uatr_jax.ops.signal import import_compiling, largest
 
@@ -78,7 +78,5 @@ def _tonal_axes() -> Float[np.ndarray, "6 bins"]:
 
 def tonnetz(wave: Float[Array, " samples"], sample_rate: int, hop: int) -> Float[Array, "6 frames"]:
     bins = CQT_OCTAVES * CQT_BINS_PER_OCTAVE
-    magnitudes = jnp.sqrt(
-        constant_q_power(wave, sample_rate, hop, C1_HZ, bins, CQT_BINS_PER_OCTAVE)
-    )
+    magnitudes = root(constant_q_power(wave, sample_rate, hop, C1_HZ, bins, CQT_BINS_PER_OCTAVE))
     return _normalised(_tonal_axes() @ magnitudes, magnitudes.sum(0))
