@@ -1,5 +1,10 @@
 """TFDS builders that turn folders into clips, crops or scenes. They download only on request."""
 
+from uatr_jax import side_effects
+
+with side_effects.undone():
+    import tensorflow_datasets  # noqa: F401
+
 from tfds_builders.catalog import Annotation, Catalog, Recording, Span
 from tfds_builders.clips import AudioClips
 from tfds_builders.deepship import Deepship

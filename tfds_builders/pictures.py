@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +55,15 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
     def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
         """What a subclass provides: the images under `root`, with their labels or boxes.
 
-        `scenes` says whether boxes on whole images are wanted, and `literal` is `data.literal`.
+        `scenes` says whether boxes on whole images are wanted. A subclass that reads
+        nothing between the lines may leave out `literal`, which is `data.literal`.
         """
-        raise UatrError(f"{cls.__name__} must define list_images(cls, root, scenes, literal).")
+        raise UatrError(f"{cls.__name__} must define list_images(cls, root, scenes).")
 
     def _list(self, data: DataSettings) -> Catalog:
-        return self.list_images(self.locate(data), self.scenes or self.from_scenes, data.literal)
+        takes_literal = "literal" in signature(self.list_images).parameters
+        options = {"literal": data.literal} if takes_literal else {}
+        return self.list_images(self.locate(data), self.scenes or self.from_scenes, **options)
 
     def __init__(
         self,

@@ -6,7 +6,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax import side_effects
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import ARRAYS
 from uatr_jax.data.arrays import Arrays
@@ -79,7 +78,6 @@ def _load(
             "This run's data are arrays, which a run folder does not hold. Give them in Python, "
             "as data=uatr_jax.Dataset.from_arrays(...)."
         )
-    with side_effects.undone():
-        from uatr_jax.data import builders  # TFDS is slow to import, and arrays do without it.
+    from uatr_jax.data import builders  # TFDS is slow to import, and arrays do without it.
 
     return builders.load(data, medium, reading, DATASETS.choices, training)

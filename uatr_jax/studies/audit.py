@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 from ml_collections import ConfigDict
 
-from uatr_jax import frontends, runtime
-from uatr_jax.config import DataSettings, DetectorSettings, Settings
+from uatr_jax import frontends, runtime, task
+from uatr_jax.config import DataSettings, RunSettings, Settings
 from uatr_jax.console import count, say
 from uatr_jax.data import leakage, loading, splits
 from uatr_jax.data.features import spread_sample
@@ -34,9 +34,10 @@ def _copies(source: Source) -> Iterator[Finding]:
     )
     same = files[files.duplicated("content", keep=False)].reset_index().groupby("content")
     distinct, groups = files["content"].nunique(), files["group"].nunique()
-    text = f"{count(len(files), source.file)} are {distinct:,} distinct files"
+    text = f"{count(len(files), source.file)} are {distinct:,} distinct "
+    text += "ones" if source.file == "row" else "files"
     near = len(set(source.search.grouping.groups)) < source.files["content"].nunique()
-    joined = "near-copies" if source.file == "image" else "near-copies, pieces"
+    joined = "near-copies" if source.medium != "audio" else "near-copies, pieces"
     text += f", and {groups:,} once {joined} and given groups are joined." if near else "."
     if len(same):
         text += f" For one, {' = '.join(same['source'].agg(list).iloc[0][:3])}."
@@ -90,7 +91,8 @@ def _few_groups(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
     yield Finding("groups in each class", verdict, text, {"fewest_groups": groups.min()})
     if source.file != "image" and len(unknown := source.examples.query("~identified")):
         files = count(unknown["source"].nunique(), source.file)
-        text = f"The vessel of {files} is not known, so no split can keep it on one side."
+        what = "vessel" if source.file == "recording" else "group"
+        text = f"The {what} of {files} is not known, so no split can keep it on one side."
         yield Finding("unknown groups", "caution", text)
 
 
@@ -153,15 +155,16 @@ def _class_findings(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
         yield from shortcuts(source, sample)
 
 
-def _load(settings: Settings | DetectorSettings) -> Source:
-    if isinstance(settings, DetectorSettings):
-        return loading.load_checked(
-            settings.data, "image", image_size=baseline.IMAGE_SIZE, scenes=True
-        )
+def _load(settings: RunSettings, given: Source | None) -> Source:
+    """Images are audited small, and also where the front end takes them as ready features."""
+    reading: dict[str, Any] = {"image_size": baseline.IMAGE_SIZE}
+    if task.of_config(settings.model_dump()).scenes:
+        return loading.load_checked(settings.data, "image", given, **reading, scenes=True)
+    assert isinstance(settings, Settings)
     frontend = frontends.build(**settings.frontend)
-    if isinstance(frontend, frontends.AudioFrontEnd):
-        return loading.load_checked(settings.data, "audio", **frontend.reading)
-    return loading.load_checked(settings.data, "image", image_size=baseline.IMAGE_SIZE)
+    if frontend.medium == "image" or (given and given.medium == "image"):
+        return loading.load_checked(settings.data, "image", given, **reading)
+    return loading.load_checked(settings.data, frontend.medium, given, **frontend.reading)
 
 
 def _verdict(findings: Sequence[Finding]) -> list[str]:
@@ -179,14 +182,29 @@ def audit_dataset(
     config: ConfigDict | Mapping[str, Any],
     workdir: str | os.PathLike[str],
     split_lists: Sequence[str | os.PathLike[str]] = (),
+    *,
+    data: Source | None = None,
 ) -> Document:
-    """Writes `audit.html` and `audit.json`. A detector's classes are audited on its boxes."""
-    settings = resolve(config)
+    """Checks a dataset and its split for copies, shared groups and shortcuts, without a network.
+
+    Args:
+        config: names the data and the split. A detector's classes are audited on its boxes.
+        workdir: the folder for `audit.html` and `audit.json`.
+        split_lists: the files of a published split, with train, val or test in their names.
+        data: arrays from `Dataset.from_arrays`, in place of the config's data.
+
+    Returns:
+        The findings, which print as a table.
+
+    Example:
+        >>> print(uatr_jax.audit_dataset(config, "runs/audit"))
+    """
+    settings = resolve(loading.configured(config, data))
     splits.check_choice(settings.data)
     listed = [Path(file).expanduser() for file in split_lists]
     for file in listed:
         lists.read_list(file)  # Refused before the data are prepared.
-    source = _load(settings)
+    source = _load(settings, data)
     say("Auditing: the split, and twins.")
     doubts = leakage.doubts(source, source.examples)
     table, sharing = _split(source, settings.data, doubts)

@@ -1,23 +1,35 @@
 """Simple classifiers, cross-validated: what a dataset gives away without a network."""
 
+import math
+
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from uatr_jax import frontends
+from uatr_jax import frontends, side_effects
 from uatr_jax.console import progress
 from uatr_jax.data.feature_tables import CHUNK
 from uatr_jax.data.source import Source
 from uatr_jax.data.stratify import deal
 from uatr_jax.studies import tallies
 
+with side_effects.undone():
+    from sklearn.base import ClassifierMixin
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neighbors import KNeighborsClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
 FOLDS = 5
 IMAGE_SIZE = (64, 64)
+MOST_VALUES = 2048
+
+
+def _pooled(features: np.ndarray) -> np.ndarray:
+    """Each example as a vector, with neighbouring values averaged if they are too many."""
+    values = features.reshape(len(features), -1)
+    run = math.ceil(values.shape[1] / MOST_VALUES)
+    return values[:, : values.shape[1] // run * run].reshape(len(values), -1, run).mean(2)
 
 
 def plain_features(source: Source, rows: np.ndarray) -> tuple[str, np.ndarray, ClassifierMixin]:
@@ -28,6 +40,10 @@ def plain_features(source: Source, rows: np.ndarray) -> tuple[str, np.ndarray, C
         levels = np.concatenate([mel(source.read(chunk)) for chunk in chunks])
         model = make_pipeline(StandardScaler(), KNeighborsClassifier(1))
         return "The nearest neighbour on mean log-mel", levels, model
+    if source.medium == "features":
+        model = make_pipeline(StandardScaler(), KNeighborsClassifier(1))
+        values = np.concatenate([_pooled(source.read(chunk)) for chunk in chunks])
+        return "The nearest neighbour on the features", values, model
     from skimage.feature import hog
 
     crops = (crop for chunk in chunks for crop in source.read(chunk).mean(-1))

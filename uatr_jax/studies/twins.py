@@ -72,5 +72,6 @@ def examine(source: Source, table: pd.DataFrame, verified: bool) -> tuple[Findin
     )
     rows = twins[["source", "part", "twin", "twin_part", "kind"]][:MOST_LISTED].to_numpy().tolist()
     listing = Table(["File", "Part", "Twin", "Its part", "Found as"], rows, numeric=False)
-    figure = _picture(source, twins[:MOST_PICTURED])
-    return finding, [Section("Near twins", [note], [listing], {"twins": figure})]
+    pictured = source.medium != "features"
+    pictures = {"twins": _picture(source, twins[:MOST_PICTURED])} if pictured else {}
+    return finding, [Section("Near twins", [note], [listing], pictures)]
