@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from uatr_jax import side_effects
+
 
 def precision_recall_f1(hits: Any, predicted: Any, true: Any) -> dict[str, np.ndarray]:
     """From counts, or arrays of them. A figure with nothing to divide by is 0."""
@@ -42,7 +44,8 @@ def classification_scores(
         },
     }
     if scores is not None:
-        from sklearn.metrics import roc_auc_score  # Slow to import.
+        with side_effects.undone():
+            from sklearn.metrics import roc_auc_score  # Slow to import.
 
         areas = {
             name: float(roc_auc_score(labels == index, scores[:, index]))

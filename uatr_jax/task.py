@@ -43,6 +43,8 @@ class Fitting(Protocol):
     reading: dict[str, Any]
     """How the data are to be read: options of a dataset's builder."""
     precision: str
+    described: Mapping[str, Any]
+    """What `prepare` found for the manifest."""
 
     def prepare(self, source: "Source", split: "Split", run: "RunDir") -> "Seen | None":
         """Writes nothing. Gives what a run that this one builds on has already seen."""

@@ -1,1 +1,1 @@
-"""The PSO detector: cues, their fusion by a particle swarm, and scored boxes."""
+"""Finding targets in whole scenes: the PSO detector, from its settings to its report."""

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from uatr_jax.blur import gaussian
-from uatr_jax.config.detector import Cue
 from uatr_jax.detection import filters
 from uatr_jax.detection.filters import Grey
+from uatr_jax.detection.settings import Cue
 
 CELL = 4
 """Pixels along each side of a cell of the maps."""

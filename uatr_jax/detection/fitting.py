@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from uatr_jax import side_effects
 from uatr_jax.blur import gaussian
 from uatr_jax.detection import blobs, cues, scoring
 from uatr_jax.detection.detector import Detector, candidates
@@ -119,7 +120,8 @@ def fit_scores(
     truth: Truth,
 ) -> Detector:
     """Learns which candidates are right, and the least score that gives the best F1."""
-    from sklearn.linear_model import LogisticRegression  # Would delay every run's first step.
+    with side_effects.undone():
+        from sklearn.linear_model import LogisticRegression  # Would delay every run's first step.
 
     found = [candidates(one, position, most_boxes) for one in measured]
     hits = scoring.hits_in([boxes for boxes, _ in found], truth)

@@ -1,15 +1,31 @@
 """The pictures in a run's report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.manifold import TSNE
 
-from uatr_jax.runs import Metrics, Samples
+from uatr_jax import side_effects
+from uatr_jax.runs import Metrics, RunDir, Samples
+
+with side_effects.undone():
+    from sklearn.manifold import TSNE
 
 FEWEST_FOR_TSNE = 4
+# Of ready-made features, which can have hundreds.
+MOST_CHANNELS = 8
+
+
+def of_classifier(run: RunDir, result: Mapping[str, Any]) -> dict[str, Figure | None]:
+    samples, classes = run.arrays("samples", Samples), result["classes"]
+    draw = crops if run.manifest()["medium"] == "image" else features
+    return {
+        "curves": curves(run.metrics(), result["best_epoch"]),
+        "tsne": tsne(samples, classes),
+        "features": draw(samples, classes),
+    }
 
 
 def _figure(width: float, height: float, right: float = 0.98) -> Figure:
@@ -24,7 +40,8 @@ def curves(history: Sequence[Metrics], best_epoch: int) -> Figure:
     epochs = [row["epoch"] for row in history]
     for axes, metric in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
         for part in ("train", "validation"):
-            values = [row[f"{part}_{metric}"] for row in history]
+            # An objective of the user's own need not give an accuracy.
+            values = [row.get(f"{part}_{metric}", np.nan) for row in history]
             axes.plot(epochs, values, marker="." if len(epochs) < 50 else "", label=part)
         axes.axvline(best_epoch, color="grey", linestyle=":", label="chosen")
         axes.set(xlabel="epoch", ylabel=metric)
@@ -58,7 +75,14 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
 
 
 def features(samples: Samples, classes: Sequence[str]) -> Figure:
-    return _vectors(samples, classes) if samples.features.ndim == 2 else _maps(samples, classes)
+    """Vectors and sequences as lines, and anything else as maps."""
+    values = samples.features
+    if values.ndim == 3:
+        values = values[..., 0] if values.shape[2] <= MOST_CHANNELS else values[..., None]
+    if values.ndim == 2:
+        return _vectors(samples._replace(features=values), classes)
+    maps = values.reshape(*values.shape[:3], -1)[..., :MOST_CHANNELS]
+    return _maps(samples._replace(features=maps), classes)
 
 
 def _vectors(samples: Samples, classes: Sequence[str]) -> Figure:

@@ -4,14 +4,13 @@ import collections
 import dataclasses
 import functools
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from uatr_jax import files
+from uatr_jax import files, task
 from uatr_jax.config import DataSettings
 from uatr_jax.data.splits import KEYS
 from uatr_jax.runs import RunDir, identity
@@ -20,7 +19,7 @@ from uatr_jax.studies import tallies
 # What the repeats of one variant may differ in, and what variants on the same test part may.
 # A detector is scored without the names that its classifier gives.
 REPEATED = {"seed", "data.split_seed", "data.fold", "model.classifier"}
-TRAINING_ONLY = {"data.train_share", "data.train_per_class"}
+SAME_TEST_PART = {"data.train_share", "data.train_per_class", "data.literal", "data.title"}
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,7 +33,7 @@ class Run:
         self.result, self.config = self.folder.finished(), self.folder.config()
         self.place, self.manifest = self.folder.place_in_sweep() or {}, self.folder.manifest()
         self.data = DataSettings.model_validate(self.config["data"])
-        self.is_detector = "f1" in self.result["test"]
+        self.is_detector = self.manifest["task"] == task.DETECTION
         self.settings = {k: v for k, v in identity(self.config).items() if k not in REPEATED}
         self.classes = ["target"] if self.is_detector else self.result["classes"]
         split = pd.DataFrame(self.folder.split())
@@ -51,36 +50,27 @@ class Run:
         return files.fingerprint(self.scored[["source", "start_s"]].to_numpy().tolist())
 
     @property
-    def leaks(self) -> bool | None:
-        """None is unverified, which the first release stored as False beside a caveat."""
-        if "near_twins" in self.result or self.result["leaks"]:
-            return self.result["leaks"]
-        said = [self.result.get("protocol", ""), *self.manifest.get("data_summary", ())]
-        caveats = "are not known|is unknown|still resemble|share a (scene|look-alike set)"
-        doubted = re.search(caveats, " ".join(said))
-        return None if doubted and not self.result["simulated"] else False
-
-    @property
     def protocol(self) -> str:
         """Runs are compared only if this is equal."""
         data = {
             key: value
             for key, value in self.settings.items()
-            if key.startswith("data.") and key not in TRAINING_ONLY
+            if key.startswith("data.") and key not in SAME_TEST_PART
         }
         if self.data.split not in KEYS:
             data["data.split"] = self.tested
-        contents = self.manifest.get("contents_fingerprint", self.manifest["data_fingerprint"])
+        contents = self.manifest["contents_fingerprint"]
         return json.dumps(
-            [self.place.get("sweep"), self.is_detector, contents, data], sort_keys=True
+            [self.place.get("sweep"), self.manifest["task"], contents, data], sort_keys=True
         )
 
     def _tally(self) -> pd.DataFrame:
         if not self.is_detector:
             return tallies.tally(self.predictions, self.classes)
-        # Without counts by scene, the whole part is one group and has no interval.
-        scenes = self.part == "test" and self.folder.scenes()
-        table = pd.DataFrame(scenes or [self.result[self.part] | {"group": ""}])
+        if self.part == "test":
+            table = pd.DataFrame(self.folder.scenes())
+        else:  # Without counts by scene, the whole part is one group and has no interval.
+            table = pd.DataFrame([self.result[self.part] | {"group": ""}])
         return table[["found", "boxes", "targets"]].astype(int).groupby(table["group"]).sum()
 
     @property
@@ -128,8 +118,8 @@ class Variant:
 
 def leakage_of(runs: Sequence[Run]) -> dict[str, Any]:
     """The worst verdict of `runs`, and the share of near twins where that was measured."""
-    verdicts = {run.leaks for run in runs}
-    measured = [run.result for run in runs if run.result.get("near_twins")]
+    verdicts = {run.result["leaks"] for run in runs}
+    measured = [run.result for run in runs if run.result["near_twins"]]
     tested = sum(result["parts"]["test"]["examples"] for result in measured)
     twinned = sum(result["near_twins"]["examples"] for result in measured)
     return {

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax import runtime
 from uatr_jax.console import say
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.network import untrained
@@ -46,7 +45,7 @@ def scores(variant: Variant, reference: Variant) -> Row:
         row["ap50"] = np.mean([run.result[run.part]["ap50"] for run in variant.runs])
         row["fit_s"] = np.mean([run.result["fit_seconds"] for run in variant.runs])
         return row
-    if first.result.get("example", "clip") == "clip":
+    if first.manifest["medium"] == "audio":
         by_recording = variant.pooled("by_recording").values()
         row["recording_accuracy"] = _mean_scores(by_recording)["accuracy"]
     each = pd.DataFrame(tallies.by_class(tallies.total(own))["f1"] for own in draws.values()).mean()
@@ -67,15 +66,15 @@ def in_noise(variant: Variant) -> dict[float, float]:
 
 def costs(run: Run, latency: bool, known: dict[str, Row]) -> Row:
     """`known` keeps them, since variants often share a network."""
-    key = json.dumps([run.config["model"], run.config["frontend"], run.data.clip_s, run.classes])
+    inputs = tuple(run.manifest["input_shape"])
+    key = json.dumps([run.config["model"], run.config["frontend"], inputs, run.classes])
     if key not in known:
-        runtime.cache_compilations()
         try:
-            settings, frontend, network = untrained(run.folder)
+            _, frontend, network = untrained(run.folder)
         except UatrError as error:
             say(f"Costs are left blank: {error}")
             return known.setdefault(key, {})
-        shape = frontend.output_shape(frontend.input_shape(settings.data))
+        shape = frontend.output_shape(inputs)
         known[key] = {"multiply_adds": cost.multiply_adds(network, shape)}
         known[key] |= {"latency_ms": cost.latency_ms(network, shape)} if latency else {}
     return known[key]
@@ -84,7 +83,7 @@ def costs(run: Run, latency: bool, known: dict[str, Row]) -> Row:
 def unlike_paper(run: Run) -> list[str]:
     """The ways in which a run's data and protocol differ from its paper's."""
     paper, data = run.place["protocol"], run.data
-    if run.result["dataset"] != paper["dataset"]:
+    if data.name != paper["dataset"]:
         return [f"are on {run.result['dataset']} data"]
     share = 1 / data.folds if data.folds else data.fractions[2]
     recordings = run.manifest["files"]

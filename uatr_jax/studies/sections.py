@@ -20,9 +20,7 @@ def _notes(variants: Sequence[Variant]) -> Iterator[str]:
         yield "SIMULATED data: these figures say nothing about real targets."
     how = f"{data.folds} folds" if data.folds else ":".join(f"{100 * s:g}" for s in data.fractions)
     scored = pd.concat(one.scored for one in variants[0].runs)
-    examples = count(
-        len(scored.drop_duplicates(["source", "start_s"])), result.get("example", "clip")
-    )
+    examples = count(len(scored.drop_duplicates(["source", "start_s"])), result["example"])
     split = f"by {data.split} ({how})" if data.split in KEYS else f"as in {Path(data.split).name}"
     name = result["dataset"] + f" ({data.selection})" * (data.selection != "all")
     groups = count(scored["group"].nunique(), "group")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 
+from uatr_jax import runtime
 from uatr_jax.console import progress
 from uatr_jax.errors import UatrError, unknown_choice
 from uatr_jax.reporting.document import Document, Section, Table
@@ -31,6 +32,7 @@ def _find(folders: Sequence[Path]) -> list[RunDir]:
     )
 
 
+@runtime.library_call()
 def summarise(
     folders: Iterable[str | os.PathLike[str]] | str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,

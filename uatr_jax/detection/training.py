@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from uatr_jax.config import DetectorSettings
 from uatr_jax.console import count, progress, say
 from uatr_jax.data import seen
 from uatr_jax.data import source as sources
@@ -16,11 +15,21 @@ from uatr_jax.data.features import spread_sample
 from uatr_jax.data.splits import Split
 from uatr_jax.detection import blobs, cues, fitting
 from uatr_jax.detection.detector import Detector
+from uatr_jax.detection.prediction import BoxNamer
+from uatr_jax.detection.samples import DetectorSamples
+from uatr_jax.detection.scenes import (
+    find_boxes,
+    measure_cues,
+    name_boxes,
+    score_boxes,
+    tally_scenes,
+    true_boxes,
+)
+from uatr_jax.detection.settings import DetectorSettings
 from uatr_jax.detection.swarm import Minimum, Swarm
 from uatr_jax.errors import UatrError
-from uatr_jax.inference.detectors import BoxNamer
-from uatr_jax.inference.scenes import find_boxes, measure_cues, name_boxes, score_boxes, true_boxes
-from uatr_jax.runs import DetectorSamples, RunDir
+from uatr_jax.runs import RunDir
+from uatr_jax.task import CLASSIFICATION, Callback
 from uatr_jax.training.start import refuse_leak
 
 # The comparisons have at most six numbers to find.
@@ -28,7 +37,7 @@ SMALL_SWARM = Swarm(particles=16, iterations=15, inertia=(0.7, 0.4))
 PICTURED_SCENES = 12
 
 
-class Detection:
+class SwarmTraining:
     precision, medium = "float32", "image"
 
     def __init__(self, settings: DetectorSettings) -> None:
@@ -36,27 +45,27 @@ class Detection:
             raise UatrError("The detector is fitted in seconds by one process; start only one.")
         self.settings = settings
         self.reading = {"image_size": settings.frontend.image_size, "scenes": True}
+        self.described: Mapping[str, Any] = {}
 
     def prepare(self, source: sources.Source, split: Split, run: RunDir) -> seen.Seen | None:
         """Gives what the classifier that names the boxes has seen."""
         self.source, self.split = source, split
         self.given = RunDir(path) if (path := self.settings.model.classifier) else None
-        if self.given and self.given.finished().get("example") != "crop":
+        if self.given is None:
+            return None
+        self.given.finished()
+        manifest = self.given.manifest()
+        if (manifest["task"], manifest["medium"]) != (CLASSIFICATION, "image"):
             raise UatrError(
                 f"model.classifier must be a run that classifies images; {self.given.path} is not."
             )
-        return refuse_leak(self.given, source, split) if self.given else None
+        return refuse_leak(self.given, source, split)
 
-    @staticmethod
-    def headline(result: Mapping[str, Any]) -> str:
-        return "Test F1 {f1:.3f} (precision {precision:.3f}, recall {recall:.3f})".format(
-            **result["test"]
-        )
-
-    def fit_and_test(self, run: RunDir) -> dict[str, Any]:
+    def fit_and_test(self, run: RunDir, callbacks: Sequence[Callback]) -> dict[str, Any]:
         if self.given:  # Its own copy, so that the run works wherever it is moved.
             run.keep_classifier(self.given)
-        namer, start = BoxNamer(self.given) if self.given else None, time.perf_counter()
+        namer = BoxNamer(self.given) if self.given else None
+        start = time.perf_counter()
         model, train, seed = self.settings.model, self.settings.train, self.settings.seed
         rows = {
             part: spread_sample(self.split.rows(part), train.batch_size)
@@ -83,7 +92,9 @@ class Detection:
 
         def validate(detector: Detector) -> dict[str, Any]:
             found = list(map(detector.scored, measured["validation"]))
-            return score_boxes(detector, self.split.table.loc[rows["validation"]], found)[0]
+            return score_boxes(
+                detector.least_score, self.split.table.loc[rows["validation"]], found
+            )[0]
 
         say(f"Fitting {train.particles} particles to {count(len(rows['train']), 'image')}.")
         searching = time.perf_counter()
@@ -105,6 +116,11 @@ class Detection:
         ]
         with run.metrics_log(history):
             pass
+        # The search is one compiled call, so its rows come once it is over.
+        for row in history:
+            if True in [callback(dict(row)) for callback in callbacks]:
+                say("A callback asked to stop, but the swarm's search has already finished.")
+                break
 
         rivals = {}
         if model.compare:
@@ -134,21 +150,14 @@ class Detection:
         table = self.split.table.loc[self.split.rows("test")]
         found, *others = find_boxes(self.source, table, [detector, *rivals.values()])
         names = name_boxes(namer, self.source, table, found)
-        test, boxes = score_boxes(detector, table, found, names)
+        test, boxes = score_boxes(detector.least_score, table, found, names)
         run.write_table("predictions.csv", boxes)
-        kept = boxes[boxes["score"] >= detector.least_score].groupby("source")["correct"]
-        tallies = table[["source", "group"]].assign(
-            targets=table["boxes"].map(len),
-            **{
-                name: table["source"].map(counts).fillna(0).astype(int)
-                for name, counts in (("boxes", kept.size()), ("found", kept.sum()))
-            },
-        )
+        tallies = tally_scenes(detector.least_score, table, boxes)
         run.write_table("scenes.csv", tallies)
         flawless = tallies[["targets", "boxes", "found"]].nunique(axis=1).to_numpy() == 1
         run.write_arrays("samples", self._samples(detector, table, found, boxes, flawless))
         comparison = {
-            name: score_boxes(rival, table, own)[0]
+            name: score_boxes(rival.least_score, table, own)[0]
             for (name, rival), own in zip(rivals.items(), others, strict=True)
         }
         return {"test": test, "comparison": comparison}

@@ -1,21 +1,19 @@
 """Runs a detector over a dataset's scenes, and scores its boxes against the true ones."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tfds_builders.annotations import place_boxes
-from uatr_jax import images
 from uatr_jax.console import progress
 from uatr_jax.data.source import Source
 from uatr_jax.detection import cues, scoring
 from uatr_jax.detection.blobs import overlap
 from uatr_jax.detection.detector import Detector, Found
-from uatr_jax.inference.detectors import UNNAMED, BoxNamer
+from uatr_jax.detection.prediction import UNNAMED, BoxNamer, DetectorPredictor
 from uatr_jax.tables import class_key
+from uatr_jax.task import Scores
 from uatr_jax.threads import map_ahead
 
 BOX_COLUMNS = ["source", "xmin", "ymin", "xmax", "ymax", "score", "label", "correct"]
@@ -25,11 +23,11 @@ def _sides(table: pd.DataFrame) -> np.ndarray:
     return table[["width", "height"] * 2].to_numpy()
 
 
-def true_boxes(table: pd.DataFrame) -> list[np.ndarray]:
-    """As shares of each scene's sides."""
+def true_boxes(table: pd.DataFrame, column: str = "boxes") -> list[np.ndarray]:
+    """As shares of each scene's sides. The other `column` is "difficult"."""
     return [
         np.reshape(boxes, (-1, 4)) / sides
-        for boxes, sides in zip(table["boxes"], _sides(table), strict=True)
+        for boxes, sides in zip(table[column], _sides(table), strict=True)
     ]
 
 
@@ -38,19 +36,6 @@ def measure_cues(
 ) -> Iterable[cues.Cues]:
     measured = map_ahead(lambda row: cues.measure(source.read([row])[0], canny), rows)
     return progress("Cues", measured, total=len(rows), unit="scene")
-
-
-def _difficult_boxes(source: Source, table: pd.DataFrame) -> list[np.ndarray]:
-    """As shares of each scene's sides."""
-    catalog, wanted, boxes = source.builder.catalog, set(table["source"]), {}
-    for one in catalog.recordings:
-        if one.source in wanted and one.annotation.difficult:
-            picture = images.read_image(path := catalog.root / one.source)
-            drawn = dataclasses.replace(
-                one.annotation, boxes=one.annotation.difficult, difficult=()
-            )
-            boxes[one.source] = np.divide(place_boxes(path, drawn, picture), picture.size * 2)
-    return [boxes.get(name, np.empty((0, 4))) for name in table["source"]]
 
 
 def without_difficult(found: Found, targets: np.ndarray, difficult: np.ndarray) -> Found:
@@ -73,7 +58,7 @@ def find_boxes(
         lambda measured: [detector.scored(measured) for detector in detectors],
         measure_cues(source, table.index, detectors[0].canny),
     )
-    scenes = zip(found, true_boxes(table), _difficult_boxes(source, table), strict=True)
+    scenes = zip(found, true_boxes(table), true_boxes(table, "difficult"), strict=True)
     counted = (
         [without_difficult(own, targets, difficult) for own in by_detector]
         for by_detector, targets, difficult in scenes
@@ -86,17 +71,16 @@ def name_boxes(
 ) -> list[list[str]] | None:
     if namer is None:
         return None
-    catalog = source.builder.catalog
 
     def name(scene: tuple[str, Found]) -> list[str]:
-        picture = images.read_image(catalog.root / scene[0], catalog.literal)
+        picture = source.read_picture(scene[0])
         return namer(picture, scene[1].boxes * (picture.size * 2))
 
     return list(map_ahead(name, zip(table["source"], found, strict=True)))
 
 
 def score_boxes(
-    detector: Detector,
+    least_score: float,
     table: pd.DataFrame,
     found: Sequence[Found],
     names: Sequence[list[str]] | None = None,
@@ -109,9 +93,7 @@ def score_boxes(
     ) -> tuple[dict[str, Any], np.ndarray]:
         hits = scoring.hits_in([own.boxes for own in candidates], targets)
         scores = np.concatenate([own.scores for own in candidates])
-        return scoring.detection_scores(
-            scores, hits, sum(map(len, targets)), detector.least_score
-        ), hits
+        return scoring.detection_scores(scores, hits, sum(map(len, targets)), least_score), hits
 
     def of_class(labels: Sequence[str], name: str) -> np.ndarray:
         return np.array([class_key(label) == class_key(name) for label in labels], bool)
@@ -143,3 +125,34 @@ def score_boxes(
     return {"examples": len(table)} | result, pd.DataFrame(rows, columns=BOX_COLUMNS[:-1]).assign(
         correct=hits
     )
+
+
+def tally_scenes(least_score: float, table: pd.DataFrame, boxes: pd.DataFrame) -> pd.DataFrame:
+    """Each scene's targets, the boxes that reach `least_score`, and how many of those are right."""
+    kept = boxes[boxes["score"] >= least_score].groupby("source")["correct"]
+    return table[["source", "group"]].assign(
+        targets=table["boxes"].map(len),
+        boxes=table["source"].map(kept.size()).fillna(0).astype(int),
+        found=table["source"].map(kept.sum()).fillna(0).astype(int),
+    )
+
+
+def score_scenes(
+    predictor: DetectorPredictor, source: Source, table: pd.DataFrame, new: np.ndarray
+) -> Scores:
+    """A finished run's figures on the scenes in `table`, and on the `new` ones alone."""
+    [found] = find_boxes(source, table, [predictor.detector])
+    names = name_boxes(predictor.namer, source, table, found)
+
+    def figures(places: np.ndarray) -> Scores:
+        own_found = [found[place] for place in places]
+        own_names = [names[place] for place in places] if names else None
+        return score_boxes(
+            predictor.detector.least_score, table.iloc[places], own_found, own_names
+        )[0]
+
+    some_are_new = new.any() and not new.all()
+    return {
+        "test": figures(np.arange(len(table))),
+        "without_overlap": figures(np.flatnonzero(new)) if some_are_new else None,
+    }

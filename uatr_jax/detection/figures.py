@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from uatr_jax.detection import scoring
-from uatr_jax.runs import DetectorSamples, Metrics
+from uatr_jax.detection.samples import DetectorSamples
+from uatr_jax.runs import Metrics, RunDir
 
 STYLES: dict[str, dict[str, Any]] = {
     "target": {"edgecolor": "white", "linestyle": "--"},
@@ -16,6 +17,15 @@ STYLES: dict[str, dict[str, Any]] = {
     "right box": {"edgecolor": "lime"},
     "false box": {"edgecolor": "deepskyblue"},
 }
+
+
+def of_detector(run: RunDir, result: Mapping[str, Any]) -> dict[str, Figure]:
+    samples = run.arrays("samples", DetectorSamples)
+    return {
+        "curves": curves(run.metrics(), samples, result["test"]),
+        "boxes": boxes(samples),
+        "cues": cues(samples),
+    }
 
 
 def curves(history: Sequence[Metrics], samples: DetectorSamples, test: Mapping[str, Any]) -> Figure:

@@ -1,11 +1,11 @@
 """Runs the detector over images, and names its boxes with a classifier."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from uatr_jax import images, runtime
+from uatr_jax import images
 from uatr_jax.detection.detector import Detector
 from uatr_jax.errors import FileError
 from uatr_jax.inference.classifiers import ClassifierPredictor
@@ -29,9 +29,8 @@ class BoxNamer:
         self.classes = self._classifier.classes
 
     def __call__(self, picture: images.Picture, boxes: np.ndarray) -> list[str]:
-        scores, _ = self._classifier.scorer(
-            [self._classifier.crop(picture, box) for box in boxes.tolist()]
-        )
+        crops = [self._classifier.crop(picture, box) for box in boxes.tolist()]
+        scores = self._classifier.scorer(crops).scores
         return [self.classes[index] for index in scores.argmax(1)]
 
 
@@ -39,10 +38,10 @@ class DetectorPredictor(Predictor):
     medium = "image"
 
     def __init__(self, run: RunDir) -> None:
-        runtime.cache_compilations()
         self.detector = run.arrays("detector", Detector)
         self.size: Any = tuple(run.config()["frontend"]["image_size"])
-        self._literal = run.reads_literally()
+        self.reading = {"image_size": self.size, "scenes": True}
+        self._literal = run.config()["data"]["literal"]
         self.namer = BoxNamer(kept) if (kept := run.classifier()) else None
         self.classes = self.namer.classes if self.namer else [UNNAMED]
         self.cautions, self.verdict_columns = cautions(run.finished()["simulated"]), ["boxes"]
@@ -61,7 +60,7 @@ class DetectorPredictor(Predictor):
 
     def _examine(self, one: Input) -> Finding:
         try:
-            picture = images.read_image(one.path, self._literal)
+            picture = one.read_image(self._literal)
         except FileError as error:
             return Finding(one, error.cause)
         boxes, scores = self.detector(images.to_unit(picture.levels(self.size)))
@@ -69,5 +68,5 @@ class DetectorPredictor(Predictor):
         labels = self.namer(picture, boxes) if self.namer else [UNNAMED] * len(boxes)
         return Finding(one, places=boxes, labels=labels, confidence=scores)
 
-    def examine(self, inputs: Sequence[Input], options: Options) -> Iterator[Finding]:
+    def examine(self, inputs: Iterable[Input], options: Options) -> Iterator[Finding]:
         return map_ahead(self._examine, inputs)
