@@ -11,11 +11,13 @@ from uatr_jax import UatrError, evaluate
 from uatr_jax.inference.evaluation import describe
 
 
-def test_a_run_scores_its_own_test_part_as_training_did_wherever_the_data_are(audio_run, tmp_path):
+def test_a_run_scores_its_own_test_part_as_training_did_wherever_the_data_are(
+    model, audio_run, tmp_path
+):
     moved = shutil.copytree(audio_run.parent / "data", tmp_path / "moved")
     expected = json.loads((audio_run / "result.json").read_text())["test"]
     for changes in ({}, {"path": moved}):
-        result = uatr_jax.load(audio_run).evaluate(**changes)
+        result = model.evaluate(**changes)
         assert result["test"] == expected | {"unknown_share": 0}
         assert not result["overlap"]
 
@@ -42,25 +44,24 @@ def test_another_dataset_is_matched_by_name_and_its_overlap_is_told(
     assert "OVERLAP" in capsys.readouterr().out
 
 
-def test_macro_f1_is_over_the_classes_that_the_data_have(audio_run, tmp_path):
+def test_macro_f1_is_over_the_classes_that_the_data_have(model, tmp_path):
     for number, hz in enumerate((2510, 2510, 2510, 635)):
         write_noise(tmp_path / f"high/{number}.wav", 0.5, tone_hz=hz)
-    result = uatr_jax.load(audio_run).evaluate(path=tmp_path)
+    result = model.evaluate(path=tmp_path)
     assert result["test"]["confusion"] == [[3, 1], [0, 0]]
     assert result["test"]["macro_f1"] == pytest.approx(6 / 7)
     assert "low: not in these data" in describe(result)
 
 
-def test_data_without_a_class_in_common_are_refused(audio_run, tmp_path):
+def test_data_without_a_class_in_common_are_refused(model, tmp_path):
     write_noise(tmp_path / "tug/a.wav")
     with pytest.raises(UatrError, match="match none of the run's"):
-        uatr_jax.load(audio_run).evaluate(path=tmp_path)
+        model.evaluate(path=tmp_path)
 
 
-def test_a_flipped_copy_of_a_training_image_counts_as_overlap(crop_run, scenes, tmp_path):
-    model = uatr_jax.load(crop_run)
-    row = next(row for row in model.run.split() if row["part"] == "train")
+def test_a_flipped_copy_of_a_training_image_counts_as_overlap(crop_model, scenes, tmp_path):
+    row = next(row for row in crop_model.run.split() if row["part"] == "train")
     write_image(
         tmp_path / row["label"] / "a.jpg", ImageOps.flip(Image.open(scenes / row["source"]))
     )
-    assert model.evaluate(name="folder", path=tmp_path)["overlap"] == {"a near-copy": 1}
+    assert crop_model.evaluate(name="folder", path=tmp_path)["overlap"] == {"a near-copy": 1}

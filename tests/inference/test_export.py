@@ -1,5 +1,7 @@
+import copy
 import json
 import os
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -11,15 +13,14 @@ import uatr_jax
 from uatr_jax import frontends, models
 from uatr_jax.inference import exporting
 from uatr_jax.inference.card import Card
-from uatr_jax.inference.network import Restored
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime", reason="comes with the onnx extra")
 pytest.importorskip("jax2onnx", reason="comes with the onnx extra")
 
 
-def test_the_file_alone_gives_what_predict_does_at_any_batch_size(audio_run, tmp_path):
-    model, recording = uatr_jax.load(audio_run), audio_run.parent / "data/low/ship0/a.wav"
+def test_the_file_alone_gives_what_predict_does_at_any_batch_size(model, audio_run, tmp_path):
+    recording = audio_run.parent / "data/low/ship0/a.wav"
     assert model.export(tmp_path / "a.onnx") < 1e-3
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     facts = {
@@ -43,7 +44,9 @@ def test_a_file_that_disagrees_is_not_written(audio_run, tmp_path, monkeypatch):
     convert = exporting._one_example
 
     def wrongly(restored):
-        return convert(restored._replace(arrays=[0.9 * array for array in restored.arrays]))
+        changed = copy.copy(restored)
+        changed.arrays = [0.9 * array for array in restored.arrays]
+        return convert(changed)
 
     monkeypatch.setattr(exporting, "_one_example", wrongly)
     with pytest.raises(uatr_jax.UatrError, match="was not written"):
@@ -82,9 +85,9 @@ def test_front_ends_and_networks_convert(front, shape, name, sizes):
         """Scaled up, because an untrained network's logits hardly move."""
         features = frontend(inputs)
         logits = nnx.merge(graph, structure.unflatten(arrays))(features / 50).logits
-        return 10 * logits, 100 * abs(features).reshape(len(inputs), -1).mean(1)
+        return 10 * logits, 100 * abs(features).reshape(len(inputs), -1).mean(1), None
 
     card = Card(list("abc"), frontend.medium, list(shape), frontend.reading, None, True, True, None)
-    restored = Restored(card, arrays, score)
+    restored = SimpleNamespace(card=card, arrays=arrays, score=score)
     converted = exporting._batched(exporting._one_example(restored), card)
     assert exporting._difference(converted.SerializeToString(), restored) < 1e-3

@@ -8,12 +8,7 @@ import soxr
 
 import uatr_jax
 from tests.support import RATE, small_config
-from uatr_jax.inference.network import _is_digital_silence
-
-
-@pytest.fixture(scope="module")
-def model(audio_run):
-    return uatr_jax.load(audio_run)
+from uatr_jax.confidence.blank import is_blank
 
 
 def predict(model, path, sound, rate=RATE):
@@ -37,7 +32,7 @@ def test_the_rounding_that_a_resampler_makes_of_a_constant_is_still_digital_sile
     assert max(map(np.ptp, ripples)) > 0
     faint = 1e-9 * np.random.default_rng(0).standard_normal(22_050)
     waves = np.float32([*(ripple - ripple.mean() for ripple in ripples), 0 * faint, faint])
-    assert _is_digital_silence(waves).tolist() == [True] * 5 + [False]
+    assert is_blank(waves, "audio").tolist() == [True] * 5 + [False]
 
 
 def test_training_on_recordings_at_other_gains_gives_the_same_run(audio_run, tmp_path):

@@ -17,11 +17,6 @@ from uatr_jax.images import whole_pixels
 SCORES = ["p_high", "p_low"]
 
 
-@pytest.fixture(scope="module")
-def model(audio_run, tmp_path_factory):
-    return uatr_jax.load(shutil.copytree(audio_run, tmp_path_factory.mktemp("moved") / "run"))
-
-
 def test_predictions_equal_what_the_test_part_was_given(model, audio_run):
     tested = pd.read_csv(audio_run / "predictions.csv")
     table = model.predict([audio_run.parent / "data" / name for name in tested["source"].unique()])
@@ -117,7 +112,7 @@ def test_rows_carry_absolute_times_from_the_name(model, tmp_path):
     assert list(table.attrs["flags"]) == [str(tmp_path / "undated.wav")]
 
 
-def test_images_are_classified_as_their_crops_were(crop_run, scenes, tmp_path):
+def test_images_are_classified_as_their_crops_were(crop_model, crop_run, scenes, tmp_path):
     tested = pd.read_csv(crop_run / "predictions.csv")
     for name in tested["source"]:
         image, (_, *box) = (
@@ -129,7 +124,7 @@ def test_images_are_classified_as_their_crops_were(crop_run, scenes, tmp_path):
             tmp_path / name, image.crop(whole_pixels(np.r_[centre - half, centre + half].round(2)))
         )
     write_image(tmp_path / "x blank.png", 0 * texture(0))
-    table = uatr_jax.load(crop_run).predict(tmp_path)
+    table = crop_model.predict(tmp_path)
     assert list(table)[:3] == ["file", "label", "confidence"]
     np.testing.assert_allclose(table.iloc[:-1, 3:], tested.filter(like="p_"), atol=1e-5)
     assert table["label"].iloc[-1] == "unknown"

@@ -11,19 +11,42 @@ Points = Float[Array | np.ndarray, "n d"]
 
 # The limit is this many times the distance within which nearly all known input lies.
 QUANTILE, MARGIN = 0.99, 1.25
+# Of a raw waveform's spectrum.
+BANDS = 16
 
 
-def summarise(features: Float[Array, "b *shape"], medium: str) -> Float[Array, "b d"]:
-    """What features are like, without where or when: each bin's level and spread, or texture."""
-    if features.ndim == 2:
-        return features
-    if medium == "audio":
-        return jnp.stack([features.mean(2), features.std(2)], axis=1).reshape(len(features), -1)
-    spreads = [features.std((1, 2))]
+def _band_levels(waves: Float[Array, "b samples"]) -> Float[Array, "b bands"]:
+    """By matrix products, since an FFT does not export to ONNX."""
+    length = min(4 * BANDS, waves.shape[1])
+    frames = waves[:, : waves.shape[1] // length * length].reshape(len(waves), -1, length)
+    phases = np.pi * np.outer(np.arange(length), np.arange(BANDS) + 0.5) / BANDS
+    filters = np.hanning(length)[:, None] * np.stack([np.cos(phases), np.sin(phases)])
+    with jax.default_matmul_precision("highest"):
+        real, imaginary = (frames @ part.astype(np.float32) for part in filters)
+    return jnp.log((real**2 + imaginary**2).mean(1) + 1e-12)
+
+
+def _texture(images: Float[Array, "b h w c"]) -> Float[Array, "b d"]:
+    spreads = [images.std((1, 2))]
     for step in (1, 2, 4, 8):
-        spreads.append(jnp.abs(features[:, step:] - features[:, :-step]).mean((1, 2)))
-        spreads.append(jnp.abs(features[:, :, step:] - features[:, :, :-step]).mean((1, 2)))
-    return jnp.hstack([features.mean((1, 2)), jnp.log(jnp.hstack(spreads) + 1e-3)])
+        spreads.append(jnp.abs(images[:, step:] - images[:, :-step]).mean((1, 2)))
+        spreads.append(jnp.abs(images[:, :, step:] - images[:, :, :-step]).mean((1, 2)))
+    return jnp.hstack([images.mean((1, 2)), jnp.log(jnp.hstack(spreads) + 1e-3)])
+
+
+def summarise(features: Float[Array, "b *shape"], domain: str) -> Float[Array, "b d"]:
+    """What a front end's features are like, without where or when.
+
+    A vector stands for itself, and a map or sequence by each bin's level and spread over time.
+    """
+    if domain == "waveform":
+        return _band_levels(features.reshape(len(features), -1))
+    if domain == "image" and features.ndim == 4:
+        return _texture(features)
+    if features.shape[2:] in ((), (1,)):
+        return features.reshape(len(features), -1)
+    time = features.ndim - 2
+    return jnp.stack([features.mean(time), features.std(time)], axis=1).reshape(len(features), -1)
 
 
 class Neighbourhood(NamedTuple):

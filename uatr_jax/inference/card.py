@@ -10,7 +10,7 @@ class Card:
     medium: str
     input_shape: list[int]
     reading: dict[str, Any]
-    """`sample_rate`, or `image_size` and `keep_aspect`."""
+    """`sample_rate`, or `image_size` and `keep_aspect`; nothing for ready-made features."""
     channel: int | None
     simulated: bool
     calibrated: bool

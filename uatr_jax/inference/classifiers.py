@@ -1,7 +1,7 @@
-"""Runs a classifier over recordings, window by window, or over images."""
+"""Runs a classifier over recordings, window by window, or over images or ready-made features."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from uatr_jax.inference.findings import (
     rounded,
     unknown_label,
 )
-from uatr_jax.inference.scorer import Scorer
+from uatr_jax.inference.scorer import Scored, Scorer
 from uatr_jax.runs import RunDir
 from uatr_jax.threads import WORKERS, map_ahead
 
@@ -60,9 +60,10 @@ class ClassifierPredictor(Predictor):
     def __init__(self, run: RunDir) -> None:
         self.scorer = Scorer(run)
         self.card = card = self.scorer.card
-        self.medium, self.classes = card.medium, card.classes
+        self.medium, self.reading, self.classes = card.medium, card.reading, card.classes
         self.cautions = cautions(card.simulated, card.calibrated)
-        self.unknown_label, self._literal = unknown_label(self.classes), run.reads_literally()
+        self.unknown_label = unknown_label(self.classes)
+        self._literal = run.config()["data"]["literal"]
         if self.unknown_label != UNKNOWN:
             self.cautions.append(
                 f"This run has a class named {UNKNOWN!r}, so input unlike its training data is "
@@ -71,20 +72,29 @@ class ClassifierPredictor(Predictor):
         self._score_columns = ["label", "confidence", *(f"p_{name}" for name in self.classes)]
         self.verdict_columns = [*self._score_columns, "unknown_share"]
 
+    def _columns(self, options: Options, between: list[str]) -> list[str]:
+        seconds = ["start_s", "end_s"] if self.medium == "audio" else []
+        times = ["start_time", "end_time"] if options.timestamp_format else []
+        return ["file", *seconds, *between, *times]
+
+    def _row(self, finding: Finding, index: int, between: list[Any]) -> list[Any]:
+        times = finding.times[index] if finding.times else ()
+        return [finding.name, *rounded(finding.places[index]), *between, *times]
+
     def columns(self, options: Options) -> list[str]:
-        times = ["start_s", "end_s"] * (self.medium == "audio")
-        return [
-            "file",
-            *times,
-            *self._score_columns,
-            *["start_time", "end_time"] * bool(options.timestamp_format),
-        ]
+        return self._columns(options, self._score_columns)
 
     def rows(self, finding: Finding) -> Iterator[list[Any]]:
         for index, label in enumerate(finding.labels):
             scores = rounded(np.append(finding.confidence[index], finding.scores[index]))
-            times = finding.times[index] if finding.times else ()
-            yield [finding.name, *rounded(finding.places[index]), label, *scores, *times]
+            yield self._row(finding, index, [label, *scores])
+
+    def place_columns(self, options: Options) -> list[str]:
+        """Those of `columns` that say which file, and where in it."""
+        return self._columns(options, [])
+
+    def place_rows(self, finding: Finding) -> Iterator[list[Any]]:
+        return (self._row(finding, index, []) for index in range(len(finding.places)))
 
     def verdict(self, finding: Finding) -> list[Any]:
         """From the mean scores of the known windows, unless most are unknown."""
@@ -101,11 +111,11 @@ class ClassifierPredictor(Predictor):
         return self.card.channel if options.channel is None else options.channel
 
     def _windows(self, job: _Job, options: Options, bar: Any) -> Iterator[np.ndarray]:
-        [length], rate = self.card.input_shape, self.card.reading["sample_rate"]
+        [length], rate = self.card.input_shape, self.reading["sample_rate"]
         hop = max(round(options.hop_s * rate), 1) if options.hop_s else length
         band, lacks = Band(*map(np.asarray, self.card.band or ())), []
-        path = job.finding.input.path
-        with media.open_sound(path, rate, self.channel(options)) as sound:
+        one = job.finding.input
+        with one.open_sound(rate, self.channel(options)) as sound:
             for start, stop, window in media.covering_windows(sound.blocks, length, hop):
                 if len(job.places) % BAND_INTERVAL == 0:
                     lacks.append(band.lack(window, rate, sound.file_rate))
@@ -119,12 +129,13 @@ class ClassifierPredictor(Predictor):
             )
         if 2 * len(found := list(filter(None, lacks))) > len(lacks):
             job.finding.flags.append(found[0])
-        job.finding.times, flags = timestamps.clock_times(
-            path, job.places, options.timestamp_format
-        )
-        job.finding.flags += flags
+        if one.data is None:
+            job.finding.times, flags = timestamps.clock_times(
+                one.path, job.places, options.timestamp_format
+            )
+            job.finding.flags += flags
 
-    def _from_recordings(self, inputs: Sequence[Input], options: Options) -> Iterator[_Item]:
+    def _from_recordings(self, inputs: Iterable[Input], options: Options) -> Iterator[_Item]:
         with progress("Scoring", unit="window") as bar:
             for job in (_Job(Finding(one)) for one in inputs):
                 try:
@@ -133,37 +144,53 @@ class ClassifierPredictor(Predictor):
                     job.finding.error = error.cause
                 yield job, None
 
-    def _from_images(self, inputs: Sequence[Input]) -> Iterator[_Item]:
+    def _from_images(self, inputs: Iterable[Input]) -> Iterator[_Item]:
         def read(one: Input) -> list[_Item]:
             job = _Job(Finding(one), [()])
             try:
-                return [(job, self.crop(images.read_image(one.path, self._literal))), (job, None)]
+                return [(job, self.crop(one.read_image(self._literal))), (job, None)]
             except FileError as error:
                 job.finding.error = error.cause
                 return [(job, None)]
 
         return (item for items in map_ahead(read, inputs) for item in items)
 
+    def _from_features(self, inputs: Iterable[Input]) -> Iterator[_Item]:
+        for one in inputs:
+            job = _Job(Finding(one), [()])
+            if np.isfinite(one.data).all():
+                yield job, one.data
+            else:
+                job.finding.error = "NaN or infinite values"
+            yield job, None
+
     def crop(self, picture: images.Picture, box: images.Box | None = None) -> np.ndarray:
-        reading = self.card.reading
-        return images.to_unit(picture.levels(reading["image_size"], box, reading["keep_aspect"]))
+        size, keep_aspect = self.reading["image_size"], self.reading["keep_aspect"]
+        return images.to_unit(picture.levels(size, box, keep_aspect))
 
-    def examine(self, inputs: Sequence[Input], options: Options) -> Iterator[Finding]:
-        def score(batch: list[_Item]) -> tuple[list[_Item], Iterator[Any]]:
-            results = self.scorer([example for _, example in batch if example is not None])
-            # As lists: small arrays that outlive a batch would pin its memory in the heap.
-            return batch, zip(*(part.tolist() for part in results), strict=True)
+    def _items(self, inputs: Iterable[Input], options: Options) -> Iterator[_Item]:
+        if self.medium == "audio":
+            return self._from_recordings(inputs, options)
+        return self._from_images(inputs) if self.medium == "image" else self._from_features(inputs)
 
-        audio = self.medium == "audio"
-        items = self._from_recordings(inputs, options) if audio else self._from_images(inputs)
-        for batch, results in map_ahead(
-            score, _batches(items, self.scorer.batch_size), BATCHES_AT_ONCE
-        ):
+    def examine(
+        self, inputs: Iterable[Input], options: Options, embed: bool = False
+    ) -> Iterator[Finding]:
+        def score(batch: list[_Item]) -> tuple[list[_Item], Scored]:
+            return batch, self.scorer([example for _, example in batch if example is not None])
+
+        batches = _batches(self._items(inputs, options), self.scorer.batch_size)
+        for batch, scored in map_ahead(score, batches, BATCHES_AT_ONCE):
+            results = zip(*scored, strict=True)
             for job, example in batch:
                 if example is None:
                     yield self._finish(job, options)
-                else:
-                    job.results.append(next(results))
+                    continue
+                # As lists and bytes: small arrays that outlive a batch would pin it in the heap.
+                scores, novelty, embedding = next(results)
+                job.results.append((scores.tolist(), float(novelty)))
+                if embed:
+                    job.finding.embeddings += embedding.tobytes()
 
     def _finish(self, job: _Job, options: Options) -> Finding:
         finding = job.finding

@@ -1,23 +1,26 @@
 """A classifier as one ONNX file, checked under onnxruntime before it is written."""
 
+import contextlib
 import importlib.util
 import json
-import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from uatr_jax import files, ops
+from uatr_jax import files, ops, runtime, side_effects
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.card import Card
-from uatr_jax.inference.network import Restored, restore
+from uatr_jax.inference.differentiable import as_read
+from uatr_jax.inference.network import Restored
 from uatr_jax.runs import RunDir
 
 OPSET, TOLERANCE = 21, 1e-3
-INPUTS = {"audio": "waveform", "image": "image"}
+INPUTS = {"audio": "waveform", "image": "image", "features": "features"}
 
 
 def _one_example(restored: Restored) -> Any:
@@ -29,9 +32,7 @@ def _one_example(restored: Restored) -> Any:
     arrays = jax.device_put(restored.arrays)
 
     def score(example: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # `predict` takes out each window's mean as it reads.
-        centred = example - example.mean() if restored.card.medium == "audio" else example
-        scores, novelty = restored.score(arrays, centred[None])
+        scores, novelty, _ = restored.score(arrays, as_read(restored.card, example[None]))
         return scores[0], novelty[0]
 
     shape = tuple(restored.card.input_shape)
@@ -71,6 +72,8 @@ def _probes(card: Card) -> np.ndarray:
     """Noise of several colours and levels, with a tone or a bright bar in it."""
     rng, shape = np.random.default_rng(0), card.input_shape
     noise = rng.standard_normal((6, *shape))
+    if card.medium == "features":
+        return noise.astype(np.float32)
     if card.medium == "image":
         noise[::2, shape[0] // 3 : shape[0] // 2, shape[1] // 4 : -shape[1] // 4] += 4
         return (0.3 + 0.1 * noise).clip(0, 1).astype(np.float32)
@@ -93,20 +96,32 @@ def _difference(serialised: bytes, restored: Restored) -> float:
     session = onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
     probes = _probes(restored.card)
     with jax.default_matmul_precision("highest"):
-        scores, novelty = jax.device_get(jax.jit(restored.score)(restored.arrays, probes))
+        scores, novelty, _ = jax.device_get(jax.jit(restored.score)(restored.arrays, probes))
     their_scores, their_novelty = session.run(None, {INPUTS[restored.card.medium]: probes})
     # Novelty has no upper bound, and is a hundredth as fine.
     relative = np.abs(their_novelty - novelty) / np.maximum(novelty, 1) / 100
     return float(np.append(np.abs(their_scores - scores), relative).max())
 
 
+@contextlib.contextmanager
+def _converting() -> Iterator[None]:
+    """Importing jax2onnx reseeds NumPy, and replaces `jnp.cumsum` by one with other arguments."""
+    cumsum = jnp.cumsum
+    try:
+        with side_effects.undone(), runtime.environment(ORT_DISABLE_TELEMETRY="1"):
+            yield
+    finally:
+        jnp.cumsum = cumsum
+
+
 def export(run: RunDir, output: Path) -> float:
-    restored = restore(run, precision="float32")
+    restored = Restored(run, precision="float32")
     if not importlib.util.find_spec("jax2onnx"):
         raise UatrError("Exporting needs the onnx extra: pip install 'uatr-jax[onnx]'")
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    serialised = _batched(_one_example(restored), restored.card).SerializeToString()
-    if not (difference := _difference(serialised, restored)) <= TOLERANCE:
+    with _converting():
+        serialised = _batched(_one_example(restored), restored.card).SerializeToString()
+        difference = _difference(serialised, restored)
+    if not difference <= TOLERANCE:
         raise UatrError(
             f"Under onnxruntime the scores differ from JAX's by {difference:.2g}, more than "
             f"{TOLERANCE:g}, so {output} was not written."

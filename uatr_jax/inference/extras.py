@@ -28,8 +28,10 @@ def _unique_names(inputs: Sequence[Input]) -> dict[Path, Path]:
     """Namesakes from different folders go by their whole paths."""
     uses = collections.Counter(str(one.relative).casefold() for one in inputs)
     return {
-        path: relative if uses[str(relative).casefold()] == 1 else Path(*path.resolve().parts[1:])
-        for path, relative in inputs
+        one.path: one.relative
+        if uses[str(one.relative).casefold()] == 1
+        else Path(*one.path.resolve().parts[1:])
+        for one in inputs
     }
 
 

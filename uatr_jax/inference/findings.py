@@ -1,14 +1,17 @@
 """What a model is asked, and what it says of one file."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
+from uatr_jax import images, media
 from uatr_jax.config.registry import Section
+from uatr_jax.errors import FileError
 
 UNKNOWN = "unknown"
 
@@ -23,9 +26,31 @@ class Options(Section):
 
 
 class Input(NamedTuple):
+    """A file, or data in memory that go by the name in `path`."""
+
     path: Path
     relative: Path
     """Its place below the folder that was given, which names its events and its picture."""
+    data: Any = None
+    """`[frames, channels]` of sound at `sample_rate`, an image, or features."""
+    sample_rate: Any = None
+
+    def open_sound(
+        self, rate: int, channel: int | None
+    ) -> contextlib.AbstractContextManager[media.Sound]:
+        if self.data is None:
+            return media.open_sound(self.path, rate, channel)
+        sound = media.sound_of(self.data, self.path, self.sample_rate, rate, channel)
+        return contextlib.nullcontext(sound)
+
+    def read_image(self, literal: bool) -> images.Picture:
+        if self.data is None:
+            return images.read_image(self.path, literal)
+        if not isinstance(self.data, np.ndarray):
+            return images.picture_of(self.data, self.path, literal)
+        if not np.isfinite(self.data).any():
+            raise FileError(self.path, "no pixels, or only NaN and infinite ones")
+        return images.picture_of(images.image_of(self.data), self.path, literal)
 
 
 @dataclasses.dataclass
@@ -42,6 +67,8 @@ class Finding:
     scores: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 0)))
     times: Sequence[Sequence[str]] = ()
     """Dates and times of day, when they were asked for."""
+    embeddings: bytearray = dataclasses.field(default_factory=bytearray)
+    """Rows of float32, when they were asked for."""
 
     @property
     def name(self) -> str:
@@ -52,6 +79,8 @@ class Predictor:
     """What `predict` needs of a classifier or a detector."""
 
     medium: str
+    reading: dict[str, Any]
+    """How a dataset is read for it: options of the dataset's builder."""
     classes: list[str]
     cautions: list[str]
     verdict_columns: list[str]
@@ -59,7 +88,7 @@ class Predictor:
     def columns(self, options: Options) -> list[str]:
         raise NotImplementedError
 
-    def examine(self, inputs: Sequence[Input], options: Options) -> Iterator[Finding]:
+    def examine(self, inputs: Iterable[Input], options: Options) -> Iterator[Finding]:
         """One finding for each input, in order. A bad file gives one with an `error`."""
         raise NotImplementedError
 

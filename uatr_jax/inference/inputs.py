@@ -20,6 +20,11 @@ def find_inputs(
     paths: Paths, medium: str, avoiding: Sequence[Path] = ()
 ) -> tuple[list[Input], list[Path]]:
     """Each file named, and each of `medium` in the folders named, once; and their other files."""
+    if medium == "features":
+        raise UatrError(
+            "This run was trained on ready-made features, so it cannot read files. In Python, give "
+            "its `predict` or `embed` arrays like those that it was trained on."
+        )
     given = [
         Path(path).expanduser()
         for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from uatr_jax import tables
+from uatr_jax import runtime, tables
 from uatr_jax.console import count, progress, say
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.extras import Extras, ExtrasWriter
 from uatr_jax.inference.findings import Input, Options, Predictor
 from uatr_jax.inference.inputs import describe_passed_over, find_inputs
 from uatr_jax.inference.journal import Done, Journal
-from uatr_jax.inference.model import Model, listing
+from uatr_jax.inference.model import Model
+from uatr_jax.inference.notes import listing
 from uatr_jax.inference.stamps import examine_and_stamp, stamp_if_unchanged
 from uatr_jax.outputs import Kept, Outputs
 
@@ -19,7 +20,7 @@ _UNREADABLE = "unreadable: "
 
 def _check(model: Model, output: Path, extras: Extras) -> None:
     model.check_output(output, ".csv")
-    if extras.events and model.medium != "audio":
+    if extras.events and model.medium == "image":
         raise UatrError("--events is for recordings, and this run takes images.")
     if not 0 <= extras.least_confidence <= 1:
         raise UatrError(f"--min-confidence must be from 0 to 1 (got {extras.least_confidence}).")
@@ -75,6 +76,7 @@ def _score(
     return failures
 
 
+@runtime.library_call()
 def scan(
     model: Model,
     paths: Sequence[str],

@@ -11,11 +11,12 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from uatr_jax import files, ops, runtime
+from uatr_jax import files, ops
 from uatr_jax.inference.card import Card
 from uatr_jax.ops import compiler, programs, tuning
 from uatr_jax.runs import RunDir
@@ -31,11 +32,12 @@ def _key(run: RunDir, batch_size: int) -> str:
 
 
 def _build(run: RunDir, batch_size: int) -> bytes:
-    from uatr_jax.inference.network import restore
+    from uatr_jax.inference.network import Restored
 
-    card, arrays, score = restore(run)
+    restored = Restored(run)
+    card, arrays = restored.card, restored.arrays
     inputs = jax.ShapeDtypeStruct((batch_size, *card.input_shape), np.float32)
-    program, kernels = programs.serialise(score, arrays, inputs)
+    program, kernels = programs.serialise(restored.score, arrays, inputs)
     np.savez(
         file := io.BytesIO(),
         *arrays,
@@ -81,9 +83,16 @@ def _stored(run: RunDir, batch_size: int) -> dict[str, np.ndarray]:
     return dict(np.load(io.BytesIO(built)))
 
 
+class Scored(NamedTuple):
+    scores: np.ndarray
+    """Calibrated."""
+    novelty: np.ndarray
+    """Above 1 means unknown."""
+    embeddings: np.ndarray
+
+
 class Scorer:
     def __init__(self, run: RunDir) -> None:
-        runtime.cache_compilations()
         self.batch_size = tuning.current().prediction_batch
         stored = _stored(run, self.batch_size)
         self.card = Card(**json.loads(stored["card"].item()))
@@ -92,15 +101,21 @@ class Scorer:
         self._arrays = jax.device_put([stored[f"arr_{n}"] for n in range(len(stored) - 3)])
         inputs = jax.ShapeDtypeStruct((self.batch_size, *self.card.input_shape), np.float32)
         call = jax.jit(program, compiler_options=compiler.options())
-        self._compiled = call.lower(self._arrays, inputs).compile()
+        lowered = call.lower(self._arrays, inputs)
+        self._compiled = lowered.compile()
+        self._nothing = Scored._make(
+            np.empty((0, *output.shape[1:]), np.float32) for output in lowered.out_info
+        )
+        self.embedding_width = self._nothing.embeddings.shape[1]
 
-    def __call__(self, inputs: np.ndarray | list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The calibrated scores and the novelty of any number of clips or images."""
-        parts = [(np.empty((0, len(self.card.classes)), np.float32), np.empty(0, np.float32))]
+    def __call__(self, inputs: np.ndarray | list[np.ndarray]) -> Scored:
+        """Scores any number of examples."""
+        parts = [self._nothing]
         for start in range(0, len(inputs), self.batch_size):
             batch = np.zeros((self.batch_size, *self.card.input_shape), np.float32)
             own = list(inputs[start : start + self.batch_size])
             np.stack(own, out=batch[: len(own)])
             parts.append(jax.device_get(self._compiled(self._arrays, batch)))
-        scores, novelty = (np.concatenate(part)[: len(inputs)] for part in zip(*parts, strict=True))
-        return scores, novelty
+        return Scored._make(
+            np.concatenate(part)[: len(inputs)] for part in zip(*parts, strict=True)
+        )

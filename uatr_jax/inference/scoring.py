@@ -11,14 +11,14 @@ from jaxtyping import Array, Float
 
 from uatr_jax.confidence.calibration import Calibration
 from uatr_jax.config import AugmentSettings
-from uatr_jax.data.augment import over_views
+from uatr_jax.data.transforms import average_over_views
 from uatr_jax.losses import Loss
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.types import Outputs
 
 
 class Scoring:
-    """Pure functions of a classifier's weights, which are its `nnx.state(model, nnx.Param, ...)`."""
+    """Pure functions of a classifier's weights: its `nnx.state(model, nnx.Param, ...)`."""
 
     def __init__(self, model: Classifier, loss: Loss, augment: AugmentSettings) -> None:
         evaluating = nnx.clone(model)
@@ -39,7 +39,9 @@ class Scoring:
     ) -> Outputs:
         """With test-time augmentation if the run has it, unless `average_views` is False."""
         model = self.model(weights)
-        return over_views(self._augment, model, features) if average_views else model(features)
+        if average_views:
+            return average_over_views(self._augment, model, features)
+        return model(features)
 
     def scores(self, logits: Any, calibration: Calibration | None = None) -> Float[Array, "b c"]:
         """Each class's score from 0 to 1."""
