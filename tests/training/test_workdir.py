@@ -123,7 +123,6 @@ def test_keys_at_their_defaults_never_rename_a_default_folder_or_make_another_co
     assert identity(spelt_out) == identity(SPARSE)
     # Users' folders have such names. If this one changes, their commands start afresh.
     assert default_workdir(spelt_out) == Path("runs/mine-simulated-56ab6d")
-    assert default_workdir(spelt_out, data_tag="arrays") != default_workdir(spelt_out)
 
 
 def test_a_key_from_a_later_version_asks_for_an_upgrade():

@@ -24,18 +24,3 @@ def restore_split(
     own = pd.DataFrame(list(kept.values()), list(kept), ["group", "part"])
     table = examples.loc[own.index].assign(group=own["group"], part=own["part"])
     return splits.assessed(source, data, table)
-
-
-# These go when `experiment` and `evaluation` call `RunDir.was_trained_on`.
-class Stored(list):
-    def __init__(self, manifest, rows):
-        super().__init__(rows)
-        self.manifest = manifest
-
-
-def is_own_data(source, stored):
-    manifest = stored.manifest
-    return (
-        manifest["data_fingerprint"] == source.fingerprint
-        or manifest["given_fingerprint"] == source.given_fingerprint
-    )

@@ -2,11 +2,10 @@
 
 from uatr_jax.runs.folder import Metrics, RunDir, eldest, find_runs, otherwise_named
 from uatr_jax.runs.naming import default_workdir, identity
-from uatr_jax.runs.samples import DetectorSamples, Samples
+from uatr_jax.runs.samples import Samples
 from uatr_jax.runs.unwritten import Unwritten
 
 __all__ = [
-    "DetectorSamples",
     "Metrics",
     "RunDir",
     "Samples",

@@ -124,7 +124,7 @@ class RunDir:
 
     @contextlib.contextmanager
     def claim(
-        self, config: Mapping[str, Any], manifest: Mapping[str, Any], source: Any = None
+        self, config: Mapping[str, Any], manifest: Mapping[str, Any], source: "Source"
     ) -> Iterator[None]:
         """Holds the folder for this process; the system frees it however the process ends."""
         self.check(config)
@@ -144,7 +144,7 @@ class RunDir:
             yield
 
     def _changed_input(self, manifest: Mapping[str, Any], source: "Source") -> str | None:
-        if not (self.was_trained_on(source) if source else self.manifest()["data_fingerprint"] == manifest["data_fingerprint"]):
+        if not self.was_trained_on(source):
             return "data"
         stored = self.manifest()
         for key, words in (("split", "split"), ("background", "background recordings")):
@@ -301,12 +301,6 @@ class RunDir:
     def write_arrays(self, name: str, record: Any) -> None:
         with files.replacing(self.path / f"{name}.npz") as partial, partial.open("wb") as file:
             np.savez(file, allow_pickle=False, **flatten(_fields(record)))
-
-    def has_arrays(self, name: str) -> bool:
-        return self._has(f"{name}.npz")
-
-    def reads_literally(self) -> bool:
-        return self._has("manifest.json") and self._reader().config()["data"].get("literal", False)
 
     def arrays(self, name: str, kind: Callable[..., Record], part: str = "") -> Record:
         """Reads back a record, or the one under the key `part`."""

@@ -86,11 +86,8 @@ def folder_prefix(config: Mapping[str, Any]) -> str:
     return f"{config['model'].get('name')}-{config['data']['name']}-"
 
 
-def default_workdir(config: Mapping[str, Any], data_tag: str = "") -> Path:
-    """The same command comes back to the same folder, and any other gets its own.
-
-    `data_tag` tells apart data that have no path, such as arrays.
-    """
+def default_workdir(config: Mapping[str, Any]) -> Path:
+    """The same command comes back to the same folder, and any other gets its own."""
     chosen = _decisive(config, with_defaults=False)
-    tag = files.fingerprint([chosen, config["data"]["path"], data_tag])
+    tag = files.fingerprint([chosen, config["data"]["path"]])
     return DEFAULT_PARENT / f"{folder_prefix(config)}{tag[:6]}"

@@ -37,12 +37,9 @@ def _run_at_hand(config: Mapping[str, Any], workdir: str | Path | None) -> RunDi
 
 
 def settings_and_folder(
-    config: ConfigDict | Mapping[str, Any], workdir: str | Path | None, data_tag: str = ""
+    config: ConfigDict | Mapping[str, Any], workdir: str | Path | None
 ) -> tuple[RunSettings, RunDir]:
-    """Refuses a folder that `config` could neither start in nor resume.
-
-    `data_tag` enters the default folder's name, for data that have no path.
-    """
+    """Refuses a folder that `config` could neither start in nor resume."""
     given = check(config).model_dump()
 
     def look() -> tuple[Path | None, dict[str, Any], list[str]]:
@@ -54,7 +51,7 @@ def settings_and_folder(
     path, meant, remarks = hosts.from_leader(look)
     settings = resolve(meant)
     stored_config = settings.model_dump(mode="json")
-    folder = workdir or path or default_workdir(stored_config, data_tag)
+    folder = workdir or path or default_workdir(stored_config)
     run = (RunDir if hosts.leading() else Unwritten)(folder)
     hosts.from_leader(lambda: run.check(stored_config))
     for sentence in [*remarks, *(idle_keys(settings) if isinstance(settings, Settings) else ())]:

@@ -1,3 +1,0 @@
-"""Goes when `inference/` no longer calls it: `RunDir.config` is already current."""
-
-current = dict
