@@ -31,7 +31,7 @@ class _Process:
     borrowed: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
 
-_PROCESS, _LOCK = _Process(), threading.Lock()
+_PROCESS, _LOCK = _Process(), threading.RLock()
 
 
 def tune_process() -> None:
@@ -136,14 +136,6 @@ def environment(**variables: str) -> Iterator[None]:
         for name in variables:
             os.environ.pop(name, None)
         os.environ.update(before)
-
-
-def reuse_freed_memory(scratch_bytes: int = 0) -> None:  # GOING: see fit_allocator.
-    fit_allocator(scratch_bytes)
-
-
-def cache_compilations() -> None:  # GOING: see library_call.
-    pass
 
 
 @contextlib.contextmanager
