@@ -1,51 +1,27 @@
+import json
 import signal
 import subprocess
 import sys
-import time
 
+import jax
 import pytest
 
-from tests.support import assert_same_run, small_config, small_overrides, write_tones
-from uatr_jax import cli, train, train_and_evaluate
-from uatr_jax.training.steps import Steps
-
-EPOCHS = 300
+from tests.support import assert_same_run, small_overrides
+from uatr_jax import cli, runtime, train
 
 
-def start(data, workdir):
-    flags = [
-        f"--config.{key}={value}"
-        for key, value in small_overrides(data, train__epochs=EPOCHS).items()
-    ]
-    command = [sys.executable, "-m", "uatr_jax.train", "--config=configs/bahtnet.py", *flags]
-    with (workdir.parent / "log").open("w") as log:
-        return subprocess.Popen([*command, f"--workdir={workdir}"], stderr=log)
-
-
-def wait_until(condition, process):
-    while not condition():
-        assert process.poll() is None
-        time.sleep(0.002)
-
-
-def test_after_kills_and_ctrl_c_the_same_command_ends_as_an_unbroken_run_does(tmp_path):
-    data, run, log = write_tones(tmp_path / "data"), tmp_path / "run", tmp_path / "log"
-    moments = [
-        (signal.SIGKILL, lambda: (run / "config.json").exists()),
-        (signal.SIGKILL, lambda: any(run.glob("checkpoints/*"))),  # While the first is written.
-        (signal.SIGINT, lambda: "Epoch 50/" in log.read_text()),
-        (signal.SIGKILL, lambda: "Epoch 150/" in log.read_text()),
-    ]
-    for number, moment in moments:
-        wait_until(moment, process := start(data, run))
-        process.send_signal(number)
-        assert process.wait() == (130 if number == signal.SIGINT else -number)
-        assert "Traceback" not in log.read_text()
-    assert start(data, run).wait() == 0
-    assert "Resuming after" in log.read_text()
-    assert "Epoch 49/" not in log.read_text()
-    train_and_evaluate(small_config(data, train__epochs=EPOCHS), tmp_path / "unbroken")
-    assert_same_run(run, tmp_path / "unbroken")
+def test_after_kills_and_ctrl_c_the_same_command_ends_as_an_unbroken_run_does(audio_run, tmp_path):
+    overrides = small_overrides(audio_run.parent / "data", train__epochs=12)
+    flags = [f"--config.{key}={value}" for key, value in overrides.items()]
+    command = [sys.executable, "-m", "tests.interrupting", tmp_path, "--config=configs/bahtnet.py"]
+    printed = subprocess.check_output([*command, *flags], timeout=300)
+    codes, logs = zip(*json.loads(printed), strict=True)
+    assert codes == (-signal.SIGKILL, -signal.SIGKILL, 130, -signal.SIGKILL, 0), logs
+    assert "Traceback" not in "".join(logs)
+    assert "The same command resumes this run." in logs[2]
+    assert "Resuming after 4 epochs" in logs[3]
+    assert "Epoch 4/" not in logs[4]
+    assert_same_run(tmp_path, audio_run)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +33,7 @@ def test_after_kills_and_ctrl_c_the_same_command_ends_as_an_unbroken_run_does(tm
         (["--config.data.path=."], "data.name is 'simulated'"),
         (["--config.data.split=vessel"], "group (by vessel where known), recording, clip"),
         (["--config.frontend.name=mel"], "Choices: "),
+        (["--config.augment.transforms=tilt,gain"], "gain would have no effect"),
         (["--config.train.epoch=1"], "Did you mean 'epochs'"),
     ],
 )
@@ -67,7 +44,8 @@ def test_a_mistake_ends_with_a_short_message_and_leaves_nothing(
     monkeypatch.setattr(sys, "argv", ["train", "--config=configs/bahtnet.py", *flags])
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
-    monkeypatch.delattr(Steps, "__init__")  # Nothing may get as far as compiling.
+    monkeypatch.setattr(runtime, "tune_process", lambda: None)
+    monkeypatch.delattr(jax.stages.Lowered, "compile")  # Nothing may get as far as that.
     with pytest.raises(SystemExit) as ending:
         cli.run(train.main)
     assert message in ending.value.code
