@@ -1,10 +1,13 @@
 import functools
+import re
 
 import jax
 import numpy as np
 import pytest
 from flax import nnx
+from jax.flatten_util import ravel_pytree
 
+from uatr_jax import accelerate
 from uatr_jax.ops import cpu
 
 # Not `signature`: where the kernels should run, a failed self-test must fail the tests too.
@@ -42,3 +45,61 @@ def assert_close(actual, expected, tolerance=2e-5):
 
 def calls_kernels(function, *arguments):
     return cpu.TARGET in jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()
+
+
+@pytest.fixture(params=[pytest.param("kernels", marks=needs_kernels), "off"])
+def switch(request, monkeypatch):
+    if request.param == "off":
+        monkeypatch.setattr(cpu, "signature", lambda: "")
+    return request.param
+
+
+class Layers(nnx.Module):
+    """Named layers, and a function of the module and its inputs."""
+
+    def __init__(self, forward, **layers):
+        self.forward = forward
+        for name, layer in layers.items():
+            setattr(self, name, layer)
+
+    def __call__(self, *inputs):
+        return self.forward(self, *inputs)
+
+
+def _operations(lowered):
+    """The names of a program's operations, and those of the kernels that it calls."""
+    text = lowered.as_text(debug_info=True)
+    names = re.findall(r"stablehlo\.\w+|uatr_jax_kernel|\b\w+\.\w+(?=\)*/ffi_call)", text)
+    return " ".join(sorted(set(names)))
+
+
+def kernels_in(function, *arguments):
+    return _operations(jax.jit(lambda *given: function(*given)).lower(*arguments))
+
+
+def assert_as_flax(module, *inputs, tolerance=5e-5):
+    """In its result, its new statistics and every gradient. Gives the operations that it uses.
+
+    The weights are first moved off their initial values, whose zeros and ones would hide slips.
+    """
+    _, params, rest = nnx.split(module, nnx.Param, ...)
+    params = jax.tree.map(lambda own: np.asarray(own) + 0.1 * noise(*own.shape), params)
+
+    def lowered(module):
+        graph = nnx.graphdef(module)
+
+        def run(params, rest, inputs):
+            def forward(params, inputs):
+                own = nnx.merge(graph, params, rest, copy=True)
+                return own(*inputs), nnx.state(own, nnx.BatchStat)
+
+            y, pull_back, stats = jax.vjp(forward, params, inputs, has_aux=True)
+            of_params, of_inputs = pull_back(noise(*y.shape, seed=1))
+            # As one array, since a bias before BatchNorm has only rounding for a gradient.
+            return y, stats, ravel_pytree(of_params)[0] if params else (), of_inputs
+
+        return quick_jit(run).lower(params, rest, inputs)
+
+    ours, flaxs = lowered(accelerate(nnx.clone(module))), lowered(module)
+    assert_close(*(one.compile()(params, rest, inputs) for one in (ours, flaxs)), tolerance)
+    return _operations(ours)

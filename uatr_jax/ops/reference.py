@@ -4,6 +4,7 @@ BatchNorm's `terms` are each channel's mean, variance, scale and bias. Statistic
 float32 whatever the type of the input.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,20 +14,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from uatr_jax.ops.cpu import EPSILON
 from uatr_jax.ops.geometry import Geometry
 
 # The only layout that XLA hands to its fast CPU kernel from inside a loop.
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
+@dataclasses.dataclass(frozen=True)
+class Norm:
+    """BatchNorm's settings, with the name in `jax.nn` of the activation that follows it."""
+
+    activation: str = "identity"
+    epsilon: float = 1e-5
+    axis_name: str | None = None
+    """The devices that share a batch's statistics."""
+
+
 def convolve(geometry: Geometry, x: Array, kernel: Array) -> Array:
     return lax.conv_general_dilated(
         x,
         kernel,
-        (geometry.stride,) * 2,
+        geometry.strides,
         geometry.padding,
-        rhs_dilation=(geometry.dilation,) * 2,
+        rhs_dilation=geometry.dilations,
         dimension_numbers=LAYOUT,
         feature_group_count=geometry.groups,
     )
@@ -51,46 +61,49 @@ def shared(axis_name: str | None, values: Any) -> Any:
     return lax.pmean(values, axis_name) if axis_name else values
 
 
-def before_activation(x: Array, terms: Sequence[Array], plus: Array | None) -> Array:
+def before_activation(
+    epsilon: float, x: Array, terms: Sequence[Array], plus: Array | None
+) -> Array:
     mean, var, scale, bias = terms
-    u = (x - mean) * (scale * lax.rsqrt(var + EPSILON)) + bias
+    u = (x - mean) * (scale * lax.rsqrt(var + epsilon)) + bias
     return u if plus is None else u + plus
 
 
-def normalise(activation: str, x: Array, terms: Sequence[Array], plus: Array | None) -> Array:
-    return getattr(jax.nn, activation)(before_activation(x, terms, plus)).astype(x.dtype)
+def normalise(settings: Norm, x: Array, terms: Sequence[Array], plus: Array | None) -> Array:
+    u = before_activation(settings.epsilon, x, terms, plus)
+    return getattr(jax.nn, settings.activation)(u).astype(x.dtype)
 
 
-def normalise_batch(
-    axis_name: str | None, activation: str, x: Array, terms: Sequence[Array], plus: Array | None
-) -> Array:
+def normalise_batch(settings: Norm, x: Array, terms: Sequence[Array], plus: Array | None) -> Array:
     """By the statistics of `x`. The first two `terms` are its `moments`, for a faster form."""
-    mean, square = shared(axis_name, moments(x))
-    return normalise(activation, x, [mean, variance(mean, square), *terms[2:]], plus)
+    mean, square = shared(settings.axis_name, moments(x))
+    return normalise(settings, x, [mean, variance(mean, square), *terms[2:]], plus)
 
 
-def layer_norm(x: Array, scale: Array, bias: Array) -> Array:
+def layer_norm(epsilon: float, x: Array, scale: Array, bias: Array) -> Array:
     wide = _widened(x)
     terms = wide.mean(-1, keepdims=True), wide.var(-1, keepdims=True), scale, bias
-    return normalise("identity", x, terms, None)
+    return normalise(Norm(epsilon=epsilon), x, terms, None)
 
 
-def max_pool(geometry: Geometry, x: Array) -> Array:
+def _pool(first: float, combine: Any, window: Geometry, x: Array) -> Array:
+    padding = [(0, 0), *window.padding, (0, 0)]
     return lax.reduce_window(
-        x,
-        -np.inf,
-        lax.max,
-        (1, *geometry.size, 1),
-        (1, geometry.stride, geometry.stride, 1),
-        [(0, 0), *geometry.padding, (0, 0)],
-        window_dilation=(1, geometry.dilation, geometry.dilation, 1),
+        x, first, combine, (1, *window.size, 1), (1, *window.strides, 1), padding
     )
+
+
+def max_pool(window: Geometry, x: Array) -> Array:
+    return _pool(-np.inf, lax.max, window, x)
+
+
+def sum_pool(window: Geometry, x: Array) -> Array:
+    return _pool(0.0, lax.add, window, x)
 
 
 def convolve_and_pool(size: int, x: Array, kernel: Array) -> Array:
     """Along a row, without padding."""
-    y = convolve(Geometry((1, kernel.shape[1]), padded=False), x, kernel)
-    return max_pool(Geometry.tiles(size, y.shape), y)
+    return max_pool(Geometry.tiles((1, size)), convolve(Geometry((1, kernel.shape[1])), x, kernel))
 
 
 def attend_by_head(query: Array, key: Array, value: Array, bias: Array | None = None) -> Array:

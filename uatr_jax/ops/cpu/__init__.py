@@ -1,7 +1,7 @@
-"""The layers' inner loops for x86 CPUs, written in Numba and called from inside XLA programs.
+"""The operations' inner loops for x86 CPUs, written in Numba and called from inside XLA programs.
 
 XLA's own are two to four times slower there, mostly through transposes and extra passes over
-memory. `models.layers` uses these where `usable`, and plain JAX everywhere else. Every way into
+memory. The operations use these where `usable`, and plain JAX everywhere else. Every way into
 a kernel is an `op.Op`, which checks its operands against a function in `reference`.
 """
 
@@ -23,8 +23,6 @@ TARGET = "uatr_jax_kernel"
 SWITCH = "UATR_JAX_KERNELS"
 # The instruction sets that each value of the switch allows, widest first.
 _ALLOWED = {"auto": ("avx512f", "avx2"), "avx2": ("avx2",), "off": ()}
-# Added to a variance before its root is taken.
-EPSILON = 1e-5
 
 in_use: set[str] = set()
 """The kernels that this process has loaded."""

@@ -1,9 +1,12 @@
 """A convolution as a JAX function, with its gradients."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,6 +20,7 @@ from uatr_jax.ops.cpu.simd import LANES, MOST_VECTORS, ROWS
 from uatr_jax.ops.cpu.windows import Plan
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.op import Op
+from uatr_jax.ops.reference import Norm
 
 # Enough tasks to share out evenly, each worth waking a thread for. The number of threads plays no
 # part, so that sums are rounded alike on any number of cores.
@@ -25,6 +29,10 @@ FEWEST_WINOGRAD_TASKS = 8
 # The weight gradient has a copy for each part of the pixels, and one thread adds them up.
 MOST_PARTIAL_FLOATS = 150_000
 FEWEST_WINOGRAD_CHANNELS, FEWEST_JOINED_PIXELS = 32, 4096
+# The input gradient of a long filter over a waveform would need a table of hundreds of megabytes.
+MOST_TABLE_ENTRIES = 2_000_000
+
+_SQUARE, _NO_NORM = Geometry.centred((3, 3)), Norm()
 
 
 def is_narrow(geometry: Geometry, inputs: int, outputs: int) -> bool:
@@ -45,7 +53,7 @@ def _by_winograd(
     tiles = batch * math.prod(-(-side // winograd_loops.SIDE) for side in (rows, columns))
     filled = batch * rows * columns / (tiles * winograd_loops.SIDE**2)
     if (
-        geometry != Geometry((3, 3))
+        geometry != _SQUARE
         or min(inputs, outputs) < FEWEST_WINOGRAD_CHANNELS
         or tiles < fewest_tiles
         or filled < 0.6
@@ -80,13 +88,16 @@ def _prepare(
         geometry, source, target, transposed, most_parts, 24 if weights else 48
     ):
         return chosen
-    tables = windows.tables(geometry, source, target, transposed)
     narrow = is_narrow(geometry, source[3], target[3])
     groups = 1 if narrow else geometry.groups
     inputs, outputs = source[3] // geometry.groups, target[3] // groups
-    if geometry.groups == geometry.dilation == 1 and not transposed and (tables[1] >= 0).all():
-        # Without padding the taps of a row lie side by side, so count as one. Stems need this.
-        inputs, tables[1] = inputs * geometry.size[1], tables[1][:, :2].copy()
+    adjacent = geometry.groups == geometry.dilations[1] == 1 and geometry.padding[1] == (0, 0)
+    if adjacent and not transposed:
+        # The taps of a row then lie side by side in memory, so count as one. Stems need this.
+        rows, columns = geometry.size
+        inputs, geometry = inputs * columns, dataclasses.replace(geometry, size=(rows, 1))
+    tables = windows.tables(geometry, source, target, transposed)
+    tables[windows.ZEROS] = np.zeros(max(inputs, source[3]), np.float32)
     needed = -(-outputs // LANES)
     blocks, pixels = 1 if narrow else -(-needed // MOST_VECTORS), math.prod(target[:3])
     depth = (tables[0].shape[1] - 1) * (tables[1].shape[1] - 1) * inputs
@@ -114,14 +125,14 @@ def unchecked(
     x: Array,
     kernel: Array,
     ending: int = endings.PLAIN,
-    activation: str = "identity",
+    settings: Norm = _NO_NORM,
     terms: Sequence[Array] = (),
     towards: tuple[int, ...] | None = None,
 ) -> list[Array]:
     """Trusts its operands. `towards` is the input's shape, for the transposed convolution."""
     target = towards or (len(x), *geometry.outputs(x.shape), kernel.shape[3])
     loops, plan, parts, tables = _prepare(geometry, x.shape, target, bool(towards))
-    plan = plan._replace(ending=ending, activation=ACTIVATIONS.index(activation))
+    plan = plan._replace(ending=ending, activation=ACTIVATIONS.index(settings.activation))
     packed = (kernel.size // kernel.shape[3], kernel.shape[3] + LANES)
     sums = [(parts, target[3])] * 2 * (ending == endings.MOMENTS)
     if loops == "winograd_loops":
@@ -135,6 +146,7 @@ def unchecked(
         [target, packed if loops == "narrow_loops" else (1,), *sums],
         summed=len(sums),
         divisor=math.prod(target[:3]),
+        epsilon=settings.epsilon,
     )
     return [y, *moments]
 
@@ -161,6 +173,9 @@ def _gradients(
         [(parts, *kernel.shape) if parts > 1 else kernel.shape],
         summed=parts > 1,
     )
+    if x.shape[2] * geometry.size[1] > MOST_TABLE_ENTRIES and geometry.groups == 1:
+        plain = functools.partial(reference.convolve, geometry, kernel=kernel)
+        return jax.linear_transpose(plain, x)(dy)[0], dkernel
     return unchecked(geometry, dy, kernel, towards=x.shape)[0], dkernel
 
 
@@ -185,7 +200,7 @@ def _pixels_joined(geometry: Geometry, x: Array, kernel: Array) -> tuple[int, Ar
     *_, inputs, outputs = kernel.shape
     count = -(-FEWEST_WINOGRAD_CHANNELS // min(inputs, outputs))
     if (
-        geometry != Geometry((3, 3))
+        geometry != _SQUARE
         or max(inputs, outputs) >= FEWEST_WINOGRAD_CHANNELS
         or not 1 < count <= 4
         or x.shape[2] % count
@@ -222,31 +237,31 @@ def convolve(geometry: Geometry, x: Array, kernel: Array, moments: bool = False)
 
 
 def _fits_folded(
-    geometry: Geometry, activation: str, x: Array, kernel: Array, terms: Any, plus: Array | None
+    geometry: Geometry, settings: Norm, x: Array, kernel: Array, terms: Any, plus: Array | None
 ) -> bool:
     shape = (len(x), *geometry.outputs(x.shape), kernel.shape[3])
-    return _fits(geometry, x, kernel) and batch_norm.fits(activation, shape, terms, plus)
+    return _fits(geometry, x, kernel) and batch_norm.fits(settings, shape, terms, plus)
 
 
 def _folded(
-    geometry: Geometry, activation: str, x: Array, kernel: Array, terms: Any, plus: Array | None
+    geometry: Geometry, settings: Norm, x: Array, kernel: Array, terms: Any, plus: Array | None
 ) -> Array:
     count, x, kernel = _pixels_joined(geometry, x, kernel)
     geometry, x = _stem_padded(geometry, x)
     terms = [jnp.tile(term, count) for term in terms] + ([] if plus is None else [plus])
     ending = endings.NORMALISE if plus is None else endings.NORMALISE_PLUS
-    return _parted(unchecked(geometry, x, kernel, ending, activation, terms)[0], count)
+    return _parted(unchecked(geometry, x, kernel, ending, settings, terms)[0], count)
 
 
 convolve_and_normalise = Op(
-    reference=lambda geometry, activation, x, kernel, terms, plus: reference.normalise(
-        activation, reference.convolve(geometry, x, kernel), terms, plus
+    reference=lambda geometry, settings, x, kernel, terms, plus: reference.normalise(
+        settings, reference.convolve(geometry, x, kernel), terms, plus
     ),
     settings=2,
     fits=_fits_folded,
     compute=_folded,
-    unfused=lambda geometry, activation, x, kernel, terms, plus: reference.normalise(
-        activation, convolve(geometry, x, kernel)[0], terms, plus
+    unfused=lambda geometry, settings, x, kernel, terms, plus: reference.normalise(
+        settings, convolve(geometry, x, kernel)[0], terms, plus
     ),
 )
 """With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""

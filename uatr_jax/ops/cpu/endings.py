@@ -44,7 +44,7 @@ def finish(
             continue
         mean = load_some(operand(frame, _MEAN), channel, count)
         bias = load_some(operand(frame, _BIAS), channel, count)
-        gain = inverse_std(load_some(operand(frame, _VAR), channel, count))
+        gain = inverse_std(frame, load_some(operand(frame, _VAR), channel, count))
         gain = gain * load_some(operand(frame, _SCALE), channel, count)
         adding, gap = plan.ending == NORMALISE_PLUS, 0
         if adding:  # The shortcut has the output's layout.

@@ -52,6 +52,8 @@ class Header(NamedTuple):
     parts: int
     part_floats: int
     divisor: int
+    epsilon: int
+    """The bits of the float that a norm adds to its variance."""
 
 
 _HEADER_FIELDS = len(Header._fields)
@@ -133,6 +135,11 @@ def result(frame: Pointer, index: int) -> Pointer:
 @kernel
 def plan_start(frame: Pointer) -> Pointer:
     return at(integers(operand_address(frame, -1)), _HEADER_FIELDS)
+
+
+@kernel
+def epsilon(frame: Pointer) -> float:
+    return operand(frame, -1)[_HEADER_FIELDS - 1]
 
 
 @kernel

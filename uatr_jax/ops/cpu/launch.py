@@ -18,18 +18,29 @@ from uatr_jax.ops.cpu.compiling import compiled
 # Each is `function(frame, task)`. It is called once with task -1, and then for each task on any
 # thread. A program names it by its place here.
 KERNELS = (
-    *("conv_loops.convolve", "conv_loops.weight_gradient"),
-    *("narrow_loops.convolve", "narrow_loops.weight_gradient"),
-    *(
-        "winograd_loops.convolve",
-        "winograd_loops.weight_gradient",
-        "winograd_loops.transform_kernel",
-    ),
-    *("norm_loops.moments", "norm_loops.normalise"),
-    *("norm_loops.gradient_sums", "norm_loops.input_gradient"),
-    *("layer_norm.forward", "layer_norm.backward", "pool.forward", "pool.backward"),
-    *("attention.forward", "attention.backward", "pooled_conv.backward", "join.copy_pieces"),
-    *("lstm.forward", "lstm.backward", "pooled_stem.forward", "pooled_stem.weight_gradient"),
+    "conv_loops.convolve",
+    "conv_loops.weight_gradient",
+    "narrow_loops.convolve",
+    "narrow_loops.weight_gradient",
+    "winograd_loops.convolve",
+    "winograd_loops.weight_gradient",
+    "winograd_loops.transform_kernel",
+    "norm_loops.moments",
+    "norm_loops.normalise",
+    "norm_loops.gradient_sums",
+    "norm_loops.input_gradient",
+    "layer_norm.forward",
+    "layer_norm.backward",
+    "pool.forward",
+    "pool.backward",
+    "attention.forward",
+    "attention.backward",
+    "pooled_conv.backward",
+    "join.copy_pieces",
+    "lstm.forward",
+    "lstm.backward",
+    "pooled_stem.forward",
+    "pooled_stem.weight_gradient",
 )
 _addresses = np.zeros(len(KERNELS), np.int64)
 # The handler sets this, and runs nothing, if XLA's structures are not as `ffi` describes them.
@@ -79,6 +90,7 @@ def launch(
     *,
     summed: int = 0,
     divisor: int = 1,
+    epsilon: float = 0.0,
     overwrites: int | None = None,
 ) -> list[Array]:
     """Runs a kernel's tasks, and gives float32 results of `shapes`. Call it only from an `Op`.
@@ -89,7 +101,14 @@ def launch(
     register(name)
     parts, *total = shapes[-1] if summed else (0, 0)
     header = ffi.Header(
-        KERNELS.index(name), tasks, summed, len(shapes), parts, int(np.prod(total)), divisor
+        kernel=KERNELS.index(name),
+        tasks=tasks,
+        summed=summed,
+        results=len(shapes),
+        parts=parts,
+        part_floats=int(np.prod(total)),
+        divisor=divisor,
+        epsilon=int(np.float32(epsilon).view(np.int32)),
     )
     call = jax.ffi.ffi_call(
         TARGET,

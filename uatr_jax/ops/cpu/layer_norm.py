@@ -38,7 +38,7 @@ def _mean(total: Vector, width: int) -> Vector:
 
 
 @kernel
-def _statistics(x: Pointer, width: int) -> tuple[Vector, Vector]:
+def _statistics(frame: Pointer, x: Pointer, width: int) -> tuple[Vector, Vector]:
     total = squares = splat(0.0)
     for start in range(0, width, LANES):
         total = total + load_some(x, start, width - start)
@@ -46,7 +46,7 @@ def _statistics(x: Pointer, width: int) -> tuple[Vector, Vector]:
     for start in range(0, width, LANES):
         centred = only_some(load_some(x, start, width - start) - mean, width - start)
         squares = squares + centred * centred
-    return mean, inverse_std(_mean(squares, width))
+    return mean, inverse_std(frame, _mean(squares, width))
 
 
 def forward(frame: Pointer, task: int) -> None:
@@ -54,7 +54,7 @@ def forward(frame: Pointer, task: int) -> None:
     scale, bias = operand(frame, 1), operand(frame, 2)
     for row in range(max(task, 0) * per_task, min((task + 1) * per_task, rows)):
         x, y = at(operand(frame, 0), row * width), at(result(frame, 0), row * width)
-        mean, inverse = _statistics(x, width)
+        mean, inverse = _statistics(frame, x, width)
         for start in range(0, width, LANES):
             count = width - start
             scaled = (load_some(x, start, count) - mean) * inverse * load_some(scale, start, count)
@@ -67,7 +67,7 @@ def backward(frame: Pointer, task: int) -> None:
     dscale, dbias = at(result(frame, 1), task * width), at(result(frame, 2), task * width)
     for row in range(first, min((task + 1) * per_task, rows)):
         x, dy = at(operand(frame, 0), row * width), at(operand(frame, 2), row * width)
-        mean, inverse = _statistics(x, width)
+        mean, inverse = _statistics(frame, x, width)
         shift = tilt = splat(0.0)
         for start in range(0, width, LANES):
             count, kept = width - start, width - start if row > first else 0
@@ -93,20 +93,23 @@ def _plan(x: Array) -> tuple[int, Plan]:
     return -(-rows // rows_per_task), Plan(rows, width, rows_per_task)
 
 
-def _normalise(x: Array, scale: Array, bias: Array) -> Array:
-    return launch("layer_norm.forward", *_plan(x), [x, scale, bias], [x.shape])[0]
+def _normalise(epsilon: float, x: Array, scale: Array, bias: Array) -> Array:
+    return launch("layer_norm.forward", *_plan(x), [x, scale, bias], [x.shape], epsilon=epsilon)[0]
 
 
-def _gradients(operands: Any, _: Any, dy: Array) -> list[Array]:
+def _gradients(epsilon: float, operands: Any, _: Any, dy: Array) -> list[Array]:
     x, scale, _ = operands
     tasks, plan = _plan(x)
     shapes = [x.shape, *[(tasks, plan.width)] * 2]
-    return launch("layer_norm.backward", tasks, plan, [x, scale, dy], shapes, summed=2)
+    return launch(
+        "layer_norm.backward", tasks, plan, [x, scale, dy], shapes, summed=2, epsilon=epsilon
+    )
 
 
 normalise = Op(
     reference=reference.layer_norm,
-    fits=lambda x, scale, bias: x.ndim > 0 and scale.shape == bias.shape == x.shape[-1:],
+    settings=1,
+    fits=lambda _, x, scale, bias: x.ndim > 0 and scale.shape == bias.shape == x.shape[-1:],
     compute=_normalise,
     backward=_gradients,
 )

@@ -1,4 +1,4 @@
-"""BatchNorm in kernels. `models.layers.plain_norm` has the same three operations in plain JAX."""
+"""BatchNorm in kernels. `plain_norm` has the same three operations in plain JAX."""
 
 import functools
 import math
@@ -12,79 +12,87 @@ from uatr_jax.ops.cpu.launch import launch
 from uatr_jax.ops.cpu.norm_loops import DY, TERMS, Plan
 from uatr_jax.ops.cpu.simd import LANES
 from uatr_jax.ops.op import Op
+from uatr_jax.ops.reference import Norm
 
 MOST_TASKS, TASK_FLOATS = 32, 32_768
 
 
 def _launch(
-    name: str, x: Array, operands: Sequence[Array], whole: int, summed: int = 0, **fields: int
+    name: str,
+    settings: Norm,
+    x: Array,
+    operands: Sequence[Array],
+    *,
+    whole: int = 1,
+    summed: int = 0,
+    overwrites: int | None = None,
+    **fields: int,
 ) -> list[Array]:
     """Gives `whole` results of the shape of `x`, then `summed` with a value for each channel."""
-    channels, overwrites = x.shape[-1], fields.pop("overwrites", None)
+    channels = x.shape[-1]
     period = math.lcm(channels, LANES)
     floats_per_task = period * max(-(-x.size // period // MOST_TASKS), TASK_FLOATS // period, 8)
-    plan, tasks = (
-        Plan(x.size, channels, period, floats_per_task, **fields),
-        -(-x.size // floats_per_task),
-    )
+    activation = ACTIVATIONS.index(settings.activation)
+    plan = Plan(x.size, channels, period, floats_per_task, activation, **fields)
+    tasks = -(-x.size // floats_per_task)
     shapes = [
         x.shape if whole else (1,),
         (TERMS, period),
         *[(tasks * period // channels, channels)] * summed,
     ]
     results = launch(
-        *(f"norm_loops.{name}", tasks, plan, [x, *operands], shapes),
+        f"norm_loops.{name}",
+        tasks,
+        plan,
+        [x, *operands],
+        shapes,
         summed=summed,
         divisor=x.size // channels if name == "moments" else 1,
+        epsilon=settings.epsilon,
         overwrites=overwrites,
     )
     return [*results[:whole], *results[2:]]
 
 
 def _normalise(
-    activation: str, x: Array, terms: Sequence[Array], plus: Array | None, central: bool = False
+    settings: Norm, x: Array, terms: Sequence[Array], plus: Array | None, central: bool = False
 ) -> Array:
-    fields = dict(
-        activation=ACTIVATIONS.index(activation), adding=plus is not None, central=central
-    )
-    return _launch("normalise", x, [*terms, x if plus is None else plus], 1, **fields)[0]
+    operands = [*terms, x if plus is None else plus]
+    return _launch("normalise", settings, x, operands, adding=plus is not None, central=central)[0]
 
 
 def _gradient_sums(
-    activation: str, x: Array, dy: Array, terms: Sequence[Array], plus: Array | None
+    settings: Norm, x: Array, dy: Array, terms: Sequence[Array], plus: Array | None
 ) -> tuple[Array, Array, Array]:
-    kind = ACTIVATIONS.index(activation)
-    if plus is None or activation == "identity":
-        dbias, dscale = _launch("gradient_sums", x, [*terms, x, dy], 0, 2, activation=kind)
+    sum_up = functools.partial(_launch, "gradient_sums", settings, x, summed=2)
+    if plus is None or settings.activation == "identity":
+        dbias, dscale = sum_up([*terms, x, dy], whole=0)
     else:
-        fields = dict(activation=kind, adding=1, overwrites=DY)
-        dy, dbias, dscale = _launch("gradient_sums", x, [*terms, plus, dy], 1, 2, **fields)
+        dy, dbias, dscale = sum_up([*terms, plus, dy], adding=1, overwrites=DY)
     return dy, dbias, dscale
 
 
 def _input_gradient(
-    activation: str,
+    settings: Norm,
     x: Array,
     dy: Array,
     terms: Sequence[Array],
     sums: Sequence[Array],
     in_place: bool,
 ) -> Array:
-    fields = dict(activation=ACTIVATIONS.index(activation)) | (
-        dict(overwrites=DY) if in_place else {}
-    )
-    return _launch("input_gradient", x, [*terms, x, dy, *sums], 1, **fields)[0]
+    operands, overwrites = [*terms, x, dy, *sums], DY if in_place else None
+    return _launch("input_gradient", settings, x, operands, overwrites=overwrites)[0]
 
 
 moments = Op(
     reference=reference.moments,
     fits=lambda x: x.ndim > 0,
-    compute=lambda x: _launch("moments", x, [], 0, 2),
+    compute=lambda x: _launch("moments", Norm(), x, [], whole=0, summed=2),
 )
 normalise = Op(
     reference=reference.normalise,
     settings=1,
-    fits=lambda activation, x, terms, plus: batch_norm.fits(activation, x.shape, terms, plus),
+    fits=lambda settings, x, terms, plus: batch_norm.fits(settings, x.shape, terms, plus),
     compute=functools.partial(_normalise, central=True),
 )
 normalise_batch = batch_norm.in_training(

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uatr_jax.ops.batch_norm import ACTIVATIONS
-from uatr_jax.ops.cpu import EPSILON
-from uatr_jax.ops.cpu.ffi import operand, plan_start, result, widened
+from uatr_jax.ops.cpu.ffi import epsilon, operand, plan_start, result, widened
 from uatr_jax.ops.cpu.simd import (
     LANES,
     Pointer,
@@ -83,8 +82,8 @@ def _pulled_back(dy: Vector, u: Vector, activation: int) -> Vector:
 
 
 @kernel
-def inverse_std(variance: Vector) -> Vector:
-    return splat(1.0) / square_root(variance + splat(EPSILON))
+def inverse_std(frame: Pointer, variance: Vector) -> Vector:
+    return splat(1.0) / square_root(variance + splat(epsilon(frame)))
 
 
 @kernel
@@ -94,7 +93,8 @@ def _tabulate(frame: Pointer, plan: Plan, correcting: bool) -> None:
         count = plan.channels - channel
         mean = load_some(operand(frame, _MEANS), channel, count)
         spread = load_some(operand(frame, _SPREAD), channel, count)
-        inverse = inverse_std(spread if plan.central else clip(spread - mean * mean, 0.0, np.inf))
+        variance = spread if plan.central else clip(spread - mean * mean, 0.0, np.inf)
+        inverse = inverse_std(frame, variance)
         shift = tilt = mean
         if correcting:
             shift = share * load_some(operand(frame, _DU_SUM), channel, count)

@@ -44,14 +44,16 @@ def forward(frame: Pointer, task: int) -> None:
         for pixel in range(min(CHUNK, stop - chunk)):
             for channel in range(0, plan.outputs, LANES):
                 count, largest, winner = plan.outputs - channel, splat(-np.inf), splat(0.0)
-                spoilt = splat(0.0)  # Carries a NaN, which no comparison would.
+                spoilt = zero = splat(0.0)  # Carries a NaN, which no comparison would.
                 for tap in range(taps):
                     if address_of(sources[tap * CHUNK + pixel]) != zeros:
                         prefetch(sources[tap * CHUNK + pixel], channel + 1024)
                         value = load_some(sources[tap * CHUNK + pixel], channel, count)
                         winner = if_less(largest, value, splat(np.float64(tap)), winner)
                         largest = if_less(largest, value, value, largest)
-                        spoilt = spoilt + value * splat(0.0)
+                        spoilt = spoilt + if_less(
+                            value, zero, zero, if_less(zero, value, zero, value)
+                        )
                 store_some(targets[pixel], channel, count, largest + spoilt)
                 if plan.ending:
                     store_some(at(targets[pixel], gap), channel, count, winner)
@@ -125,7 +127,7 @@ def _gradient(geometry: Geometry, operands: Any, winners: Array, dy: Array) -> l
 max_pool = Op(
     reference=reference.max_pool,
     settings=1,
-    fits=lambda geometry, x: geometry.fits_kernels(x.shape),
+    fits=lambda geometry, x: geometry.covers(x.shape) and geometry.fits_kernels(x.shape),
     compute=lambda geometry, x: _launch("forward", geometry, x.shape, [x])[0],
     forward=noting_winners,
     backward=_gradient,

@@ -17,6 +17,8 @@ from uatr_jax.ops.geometry import MOST_TAPS, Geometry
 from uatr_jax.ops.op import Op
 
 TASKS, TASK_EXAMPLES = 16, 16
+# The gradient passes over an example for each output, so the example must stay in the cache.
+MOST_EXAMPLE_FLOATS = 8192
 _VECTORS = 12 if LANES == 16 else 4  # Of weights and of sums, all in registers.
 STRIP = _VECTORS * LANES
 
@@ -69,26 +71,26 @@ def backward(frame: Pointer, task: int) -> None:
 
 
 def _taps(kernel: Array) -> Geometry:
-    return Geometry((1, kernel.shape[1]), padded=False)
+    return Geometry((1, kernel.shape[1]))
 
 
-def _fits(size: int, x: Array, kernel: Array) -> bool:
+def fits(size: int, x: Array, kernel: Array) -> bool:
     _, rows, length, inputs = x.shape
     return (
         rows == 1
         and _taps(kernel).describes(x.shape, kernel.shape)
         and _taps(kernel).fits_kernels(x.shape)
         and size <= min(length - kernel.shape[1] + 1, MOST_TAPS)
-        # The gradient moves whole registers, and keeps positions in floats.
+        # The gradient moves whole registers.
         and kernel.shape[1] * inputs % STRIP == 0
         and length * inputs % LANES == 0
-        and length < 2**24
+        and length * inputs <= MOST_EXAMPLE_FLOATS
     )
 
 
 def _convolved(size: int, x: Array, kernel: Array) -> tuple[Geometry, Array]:
     [y] = conv.convolve(_taps(kernel), x, kernel)
-    return Geometry.tiles(size, y.shape), y
+    return Geometry.tiles((1, size)), y
 
 
 def _gradients(size: int, operands: Any, winners: Array, dy: Array) -> tuple[Array, Array]:
@@ -111,7 +113,7 @@ def _gradients(size: int, operands: Any, winners: Array, dy: Array) -> tuple[Arr
 convolve_and_pool = Op(
     reference=reference.convolve_and_pool,
     settings=1,
-    fits=_fits,
+    fits=fits,
     compute=lambda *given: pool.max_pool(*_convolved(*given)),
     forward=lambda *given: pool.noting_winners(*_convolved(*given)),
     backward=_gradients,

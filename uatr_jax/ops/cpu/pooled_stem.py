@@ -3,13 +3,14 @@
 There is so little arithmetic that the gradient repeats it, rather than read which tap won.
 """
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import jax
 from jax import Array
 
 from uatr_jax.ops import reference
+from uatr_jax.ops.conv import convolve_then_pool
 from uatr_jax.ops.cpu.ffi import operand, plan_start, result, widened
 from uatr_jax.ops.cpu.launch import launch
 from uatr_jax.ops.cpu.simd import (
@@ -81,10 +82,11 @@ def weight_gradient(frame: Pointer, task: int) -> None:
             store(result(frame, 0), (task * SIZE + tap) * outputs + output, sums[tap])
 
 
-def _fits(_: Any, x: Array, weights: Array) -> bool:
+def fits(size: int, x: Array, weights: Array) -> bool:
     _, rows, length, inputs = x.shape
     return (
         rows == inputs == 1
+        and size == SIZE
         and length >= 2 * SIZE - 1
         and weights.shape[:3] == (1, SIZE, 1)
         and weights.shape[3] % LANES == 0
@@ -97,27 +99,26 @@ def _plan(x: Array, weights: Array) -> tuple[int, list[int]]:
     return -(-batch // TASK_EXAMPLES), [batch, length, pooled, weights.shape[3]]
 
 
-def _convolve_and_pool(_: Any, x: Array, weights: Array) -> Array:
+def _convolve_and_pool(_: int, x: Array, weights: Array) -> Array:
     tasks, plan = _plan(x, weights)
     batch, _, pooled, outputs = plan
     shapes = [(batch, 1, pooled, outputs)]
     return launch("pooled_stem.forward", tasks, plan, [x, weights], shapes)[0]
 
 
-def _gradients(apart: Callable[..., Array], given: Any, _: Any, dy: Array) -> tuple[Array, Array]:
+def _gradients(size: int, given: Any, _: Any, dy: Array) -> tuple[Array, Array]:
     x, weights = given
     tasks, plan = _plan(x, weights)
     shapes = [(tasks, *weights.shape)]
     [dweights] = launch("pooled_stem.weight_gradient", tasks, plan, [*given, dy], shapes, summed=1)
+    apart = functools.partial(convolve_then_pool, size)  # Training never needs this gradient.
     return jax.vjp(apart, x, weights)[1](dy)[0], dweights
 
 
 convolve_and_pool = Op(
-    reference=lambda _, x, weights: reference.convolve_and_pool(SIZE, x, weights),
+    reference=reference.convolve_and_pool,
     settings=1,
-    fits=_fits,
+    fits=fits,
     compute=_convolve_and_pool,
     backward=_gradients,
 )
-"""Takes `(apart, x, weights)`. `apart` is the same function, made of other operations. It gives
-the input's gradient, which training never needs."""

@@ -11,11 +11,12 @@ import numpy as np
 from jax import Array
 from numpy.lib.stride_tricks import sliding_window_view
 
-from uatr_jax.ops.cpu import EPSILON
 from uatr_jax.ops.geometry import Geometry
+from uatr_jax.ops.reference import Norm
 
 # Enough work for several threads, and channels that leave a register part empty.
 _INPUT, _KERNEL = (2, 25, 21, 19), (3, 3, 19, 19)
+_NORM = Norm("silu", epsilon=0.1)
 _TOLERANCE = 1e-3
 
 
@@ -45,10 +46,10 @@ def run() -> None:
 def _by_kernels(x: Array, kernel: Array, terms: list[Array]) -> list[Array]:
     from uatr_jax.ops.cpu import conv, endings
 
-    geometry = Geometry((3, 3))
+    geometry = Geometry.centred((3, 3))
     return [
         *conv.unchecked(geometry, x, kernel, endings.MOMENTS),
-        *conv.unchecked(geometry, x, kernel, endings.NORMALISE, "silu", terms),
+        *conv.unchecked(geometry, x, kernel, endings.NORMALISE, _NORM, terms),
         *conv.unchecked(geometry, x, kernel, towards=x.shape),
     ]
 
@@ -59,6 +60,6 @@ def _by_numpy(x: np.ndarray, kernel: np.ndarray, terms: list[np.ndarray]) -> lis
     y = np.einsum("bhwyxi,yxio->bhwo", patches, kernel)
     transposed = np.einsum("bhwyxo,yxio->bhwi", patches, kernel[::-1, ::-1])
     mean, var, scale, bias = terms
-    u = (y - mean) * scale / np.sqrt(var + EPSILON) + bias
+    u = (y - mean) * scale / np.sqrt(var + _NORM.epsilon) + bias
     silu = u * (1 + np.tanh(u / 2)) / 2
     return [y, y.mean((0, 1, 2)), (y * y).mean((0, 1, 2)), silu, transposed]

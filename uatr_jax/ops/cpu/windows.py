@@ -49,20 +49,19 @@ def tables(
     geometry: Geometry, source: tuple[int, ...], target: tuple[int, ...], transposed: bool = False
 ) -> list[np.ndarray]:
     made = []
-    for axis, (taps, (before, _)) in enumerate(
-        zip(geometry.size, geometry.padding, strict=True), 1
-    ):
+    axes = zip(geometry.size, geometry.strides, geometry.dilations, geometry.padding, strict=True)
+    for axis, (taps, stride, dilation, (before, _)) in enumerate(axes, 1):
         outputs = np.arange(target[axis])[:, None]
-        shifts = geometry.dilation * np.arange(taps) - before
-        inputs, between = outputs * geometry.stride + shifts, np.array(0)
+        shifts = dilation * np.arange(taps) - before
+        inputs, between = outputs * stride + shifts, np.array(0)
         if transposed:
             if axis == 2:  # Columns that use the same taps go together, so a tile skips the rest.
-                outputs = outputs[np.argsort(outputs[:, 0] % geometry.stride, kind="stable")]
-            inputs, between = np.divmod(outputs - shifts, geometry.stride)
+                outputs = outputs[np.argsort(outputs[:, 0] % stride, kind="stable")]
+            inputs, between = np.divmod(outputs - shifts, stride)
         inside = (between == 0) & (inputs >= 0) & (inputs < source[axis])
         offsets = np.where(inside, inputs * math.prod(source[axis + 1 :]), -1)
         made.append(np.hstack([outputs * math.prod(target[axis + 1 :]), offsets]).astype(np.int32))
-    return [*made, np.zeros(source[3] * geometry.size[1], np.float32)]
+    return [*made, np.zeros(source[3], np.float32)]
 
 
 def plan_for(
