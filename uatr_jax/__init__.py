@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from uatr_jax import frontends, losses, models
     from uatr_jax.config import load_config
     from uatr_jax.inference.model import load
+    from uatr_jax.networks import build_network
+    from uatr_jax.ops.accelerate import accelerate
     from uatr_jax.recipe import register
     from uatr_jax.studies.audit import audit_dataset
     from uatr_jax.studies.summary import summarise
@@ -17,7 +19,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "UatrError",
+    "accelerate",
     "audit_dataset",
+    "build_network",
     "frontends",
     "load",
     "load_config",
@@ -30,7 +34,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "accelerate": "ops.accelerate",
     "audit_dataset": "studies.audit",
+    "build_network": "networks",
     "load": "inference.model",
     "load_config": "config",
     "register": "recipe",

@@ -17,10 +17,11 @@ from uatr_jax.models.baselines.vit import ViT
 from uatr_jax.models.cnn_lstm import CNNLSTM
 from uatr_jax.models.mgfgnet import MGFGNet
 from uatr_jax.models.mobilevit import MobileViT
-from uatr_jax.models.network import Network
+from uatr_jax.models.network import Network, as_network
+from uatr_jax.ops.accelerate import accelerate
 from uatr_jax.types import Outputs
 
-__all__ = ["NETWORKS", "Network", "Outputs", "build"]
+__all__ = ["NETWORKS", "Network", "Outputs", "as_network", "build"]
 
 NETWORKS = Registry[Network](
     "model",
@@ -57,9 +58,14 @@ NETWORKS = Registry[Network](
 
 
 def build(
-    name: str, input_shape: tuple[int, ...], num_classes: int, seed: int = 0, **options: Any
+    name: str,
+    input_shape: tuple[int, ...],
+    num_classes: int,
+    seed: int | nnx.Rngs = 0,
+    **options: Any,
 ) -> Network:
-    network = NETWORKS.bind(name, **options)(input_shape, num_classes, rngs=nnx.Rngs(seed))
+    rngs = seed if isinstance(seed, nnx.Rngs) else nnx.Rngs(seed)
+    network = NETWORKS.bind(name, **options)(input_shape, num_classes, rngs=rngs)
     # Flax's own dropout keeps a key, which a checkpoint can hold only as numbers.
     nnx.update(network, jax.tree.map(jax.random.key_data, nnx.state(network, nnx.RngKey)))
-    return network
+    return accelerate(network)

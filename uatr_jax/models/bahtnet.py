@@ -19,14 +19,13 @@ from uatr_jax.models.layers import (
     Dense,
     LayerNorm,
     ResidualBlock,
-    box_blur,
     gelu,
-    global_max,
-    max_pool,
     patches,
+    stem_pool,
 )
-from uatr_jax.models.layers.parameters import constant
+from uatr_jax.models.layers.initialisers import zeros
 from uatr_jax.models.network import Network
+from uatr_jax.ops.pool import global_max
 from uatr_jax.types import Keys, Outputs
 
 Map = Float[Array, "b h w c"]
@@ -54,15 +53,18 @@ class BoundaryGate(nnx.Module):
 
     def __call__(self, x: Map) -> Map:
         x = simam(x)
-        return simam(x + x * nnx.sigmoid(self.gate(x - box_blur(x))))
+        edges = x - nnx.avg_pool(x, (3, 3), padding="SAME")
+        return simam(x + x * nnx.sigmoid(self.gate(edges)))
 
 
 class ChannelPriorAttention(nnx.Module):
     """Weighs channels, then positions within each channel (CPCA, Eqs. 9-12)."""
 
     def __init__(self, channels: int, *, rngs: nnx.Rngs) -> None:
-        def depthwise(height: int, width: int) -> Conv:
-            return Conv(channels, channels, (height, width), groups=channels, rngs=rngs)
+        def depthwise(height: int, width: int) -> nnx.Conv:
+            return Conv(
+                channels, channels, (height, width), feature_group_count=channels, rngs=rngs
+            )
 
         self.squeeze = Dense(channels, channels // 4, rngs=rngs)
         self.excite = Dense(channels // 4, channels, rngs=rngs)
@@ -97,7 +99,7 @@ class CBCARM(nnx.Module):
         self.cpca = ChannelPriorAttention(self.channels, rngs=rngs) if cpca else None
 
     def __call__(self, x: Map) -> Map:
-        x = max_pool(self.stem(x))
+        x = stem_pool(self.stem(x))
         for index, block in enumerate(self.blocks):
             x = block(x)
             if self.cbm and index == 3:
@@ -115,9 +117,9 @@ class CrossCovarianceAttention(nnx.Module):
     """Attention among channels rather than positions (Eqs. 13-14)."""
 
     def __init__(self, channels: int, heads: int, *, rngs: nnx.Rngs) -> None:
-        self.norm = LayerNorm(channels)
+        self.norm = LayerNorm(channels, rngs=rngs)
         self.qkv = Dense(channels, 3 * channels, rngs=rngs)
-        self.log_temperature = nnx.Param(constant((heads, 1, 1), 0))  # So that it stays positive.
+        self.log_temperature = nnx.Param(zeros(None, (heads, 1, 1)))  # So that it stays positive.
         self.project = Dense(channels, channels, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
@@ -135,10 +137,10 @@ class LocalPatchInteraction(nnx.Module):
     """Lets neighbouring positions meet, which attention among channels does not (LPI)."""
 
     def __init__(self, channels: int, *, rngs: nnx.Rngs) -> None:
-        self.norm = LayerNorm(channels)
-        self.first = Conv(channels, channels, 3, groups=channels, rngs=rngs)
-        self.batch_norm = BatchNorm(channels)
-        self.second = Conv(channels, channels, 3, groups=channels, rngs=rngs)
+        self.norm = LayerNorm(channels, rngs=rngs)
+        self.first = Conv(channels, channels, (3, 3), feature_group_count=channels, rngs=rngs)
+        self.batch_norm = BatchNorm(channels, rngs=rngs)
+        self.second = Conv(channels, channels, (3, 3), feature_group_count=channels, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
         return self.second(self.batch_norm(gelu(self.first(self.norm(x)))))
@@ -146,7 +148,7 @@ class LocalPatchInteraction(nnx.Module):
 
 class MLP(nnx.Module):
     def __init__(self, *widths: int, rngs: nnx.Rngs) -> None:
-        self.norm = LayerNorm(widths[0])
+        self.norm = LayerNorm(widths[0], rngs=rngs)
         self.layers = nnx.List([Dense(*pair, rngs=rngs) for pair in itertools.pairwise(widths)])
 
     def __call__(self, x: Array) -> Array:

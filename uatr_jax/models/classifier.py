@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from uatr_jax import ops
 from uatr_jax.errors import UatrError
 from uatr_jax.models.network import Network
+from uatr_jax.ops.accelerate import accelerate
 from uatr_jax.ops.precision import full_float32, multiply_adds
 from uatr_jax.types import Keys, Outputs
 
@@ -23,11 +24,13 @@ class Scaling(nnx.Variable):
     """A statistic of the training part's features: stored with the weights, never trained."""
 
 
-def _set_flax_layers(network: Network, precision: str) -> None:
-    """Left without a `dtype`, Flax's own layers promote their input to their float32 weights.
+def compute_in(network: Network, precision: str) -> None:
+    """Sets the `dtype` of each layer that has none, and so would promote its input to float32.
 
     The head stays in float32, and so do recurrent cells, whose state must keep its type.
     """
+    if precision == "float32":
+        return
     layers = list(nnx.iter_modules(network))
     spared = [("head",), *(path for path, layer in layers if isinstance(layer, nnx.RNNCellBase))]
     for path, layer in layers:
@@ -47,9 +50,8 @@ class Classifier(nnx.Module):
         precision: str,
         resize: Callable[[Array], Array] = lambda features: features,
     ) -> None:
-        if precision != "float32":
-            _set_flax_layers(network, precision)
-        self.network = network
+        compute_in(network, precision)
+        self.network = accelerate(network)
         self.rescale(mean, std)
         self.precision = precision
         self.resize = resize
@@ -60,16 +62,18 @@ class Classifier(nnx.Module):
 
     def train(self, **attributes: Any) -> None:
         super().train(**attributes)
-        for path, layer in nnx.iter_modules(self.network) if self.network.frozen else ():
-            if isinstance(layer, nnx.BatchNorm) and path[0] != "head":
-                layer.use_running_average = True
+        self.network.train(**attributes)
 
-    def __call__(self, features: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
+    def prepare(self, features: Float[Array, "b *shape"]) -> Float[Array, "b *resized"]:
+        """What the network is given."""
         scaled = (features - self.mean[...]) / self.std[...]
         if self.precision == "float16":
             scaled = scaled.clip(-FLOAT16_REACH, FLOAT16_REACH)
+        return self.resize(scaled.astype(self.precision))
+
+    def __call__(self, features: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
         with full_float32():
-            outputs = self.network(self.resize(scaled.astype(self.precision)), keys)
+            outputs = self.network(self.prepare(features), keys)
         if not isinstance(outputs, Outputs) or {part.ndim for part in outputs} != {2}:
             raise UatrError(
                 f"{type(self.network).__name__} must return uatr_jax.models.Outputs(logits, "

@@ -8,9 +8,10 @@ from jax import lax
 from jaxtyping import Array, Float
 from pydantic import Field
 
-from uatr_jax.models.layers import ConvSiLU, Dense, LayerNorm, attend, average_pool
-from uatr_jax.models.layers.parameters import constant
+from uatr_jax.models.layers import ConvSiLU, Dense, LayerNorm, average_pool
+from uatr_jax.models.layers.initialisers import zeros
 from uatr_jax.models.network import Network
+from uatr_jax.ops.attention import attend
 from uatr_jax.types import Keys, Outputs
 
 Map = Float[Array, "b h w c"]
@@ -28,10 +29,10 @@ class PooledSelfAttention(nnx.Module):
 
     def __init__(self, channels: int, pool: int, *, rngs: nnx.Rngs) -> None:
         self.pool = pool
-        self.norm = LayerNorm(channels)
-        self.query = Dense(channels, channels, bias=False, rngs=rngs)
-        self.key_value = Dense(channels, 2 * channels, bias=False, rngs=rngs)
-        self.project = Dense(channels, channels, bias=False, rngs=rngs)
+        self.norm = LayerNorm(channels, rngs=rngs)
+        self.query = Dense(channels, channels, use_bias=False, rngs=rngs)
+        self.key_value = Dense(channels, 2 * channels, use_bias=False, rngs=rngs)
+        self.project = Dense(channels, channels, use_bias=False, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
         x = self.norm(x)
@@ -83,7 +84,7 @@ class CAFM(nnx.Module):
         )
         self.votes = nnx.List([Dense(channels, 1, rngs=rngs) for _ in DILATIONS])
         self.cascade = ConvSiLU(len(DILATIONS) * channels, channels, 1, rngs=rngs)
-        self.balance = nnx.Param(constant(1, 0))
+        self.balance = nnx.Param(zeros(None, (1,)))
 
     def __call__(self, x: Map) -> Map:
         views = [view(x) for view in self.views]

@@ -1,6 +1,6 @@
 """MobileViT (Mehta and Rastegari 2022), with the sonar paper's changes and section numbers."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,11 +71,11 @@ class MobileViTBlock(nnx.Module):
 
     def __init__(self, channels: int, width: int, depth: int, skips: bool, rngs: nnx.Rngs) -> None:
         self.local = ConvSiLU(channels, channels, 3, rngs=rngs)
-        self.embed = Conv(channels, width, 1, rngs=rngs)
+        self.embed = Conv(channels, width, (1, 1), rngs=rngs)
         self.layers = nnx.List(
             [TransformerLayer(width, HEADS, 2 * width, nnx.silu, rngs=rngs) for _ in range(depth)]
         )
-        self.norm = LayerNorm(width)
+        self.norm = LayerNorm(width, rngs=rngs)
         self.project = ConvSiLU((1 + skips) * width, channels, 1, rngs=rngs)
         self.fuse = ConvSiLU(2 * channels, channels, 3, rngs=rngs)
         self.skips = skips
@@ -107,7 +107,7 @@ def _start_gently(blocks: nnx.Module) -> None:
     Sixty random layers with few shortcuts are chaotic, and a few thousand steps do not tame them.
     """
 
-    def rescale(parameter: nnx.Variable, factor: float, plus: np.ndarray | float = 0) -> None:
+    def rescale(parameter: Any, factor: float, plus: np.ndarray | float = 0) -> None:
         parameter[...] = jax.device_put(np.float32(factor * np.asarray(parameter[...]) + plus))
 
     for _, layer in nnx.iter_modules(blocks):
@@ -145,7 +145,7 @@ class MobileViT(Network):
             wide = expansion * inputs
             expand = Res2NetSE(inputs, wide, rngs=rngs) if res2net else None
             return InvertedResidual(
-                inputs, wide, outputs, 3, stride, "silu", expand=expand, rngs=rngs
+                inputs, wide, outputs, 3, stride, nnx.silu, expand=expand, rngs=rngs
             )
 
         self.stem = ConvSiLU(input_shape[-1], STEM_WIDTH, 3, stride=2, rngs=rngs)

@@ -1,13 +1,18 @@
 """What training asks of a network."""
 
-from typing import ClassVar
+import inspect
+from typing import Any, ClassVar
 
+import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
 from uatr_jax.errors import UatrError
-from uatr_jax.models.layers.parameters import Frozen
 from uatr_jax.types import Keys, Outputs
+
+
+class Frozen(nnx.Variable):
+    """A parameter that is not trained."""
 
 
 class Network(nnx.Module):
@@ -17,8 +22,8 @@ class Network(nnx.Module):
     The attribute `head` is what starts afresh when the rest comes from another run.
     """
 
-    input_rank: ClassVar[int] = 3
-    """Axes of one example: 3 for `[height, width, channels]`, 1 for a vector."""
+    input_rank: ClassVar[int | None] = 3
+    """Axes of one example: 3 for a map, 2 for `[steps, channels]`, 1 for a vector, None for any."""
     hub_weights: ClassVar[str] = ""
     """The repository on the Hugging Face hub that `train.start_from=pretrained` means."""
     frozen = False
@@ -35,6 +40,17 @@ class Network(nnx.Module):
                     setattr(layer, name, Frozen(value[...]))
         if not nnx.state(self, nnx.Param):
             raise UatrError(f"train.frozen needs a `head`, which {type(self).__name__} lacks.")
+        self._hold_statistics()
+
+    def train(self, **attributes: Any) -> None:
+        super().train(**attributes)
+        if self.frozen:
+            self._hold_statistics()
+
+    def _hold_statistics(self) -> None:
+        for path, layer in nnx.iter_modules(self):
+            if isinstance(layer, nnx.BatchNorm) and path[0] != "head":
+                layer.use_running_average = True
 
     def penalty(self) -> Float[Array, ""] | float:
         """A regulariser, added to the mean loss of each batch."""
@@ -42,3 +58,32 @@ class Network(nnx.Module):
 
     def refit(self, embeddings: Float[Array, "n width"]) -> None:
         """Adapts to the embeddings of training examples, at the points in `train.refit_at`."""
+
+
+def as_network(kind: type[nnx.Module]) -> type[Network]:
+    """A plain NNX module as a `Network`. Its constructor must be like one's.
+
+    Its call need not take `keys`, and may return logits alone, which are then its embedding too.
+    """
+    if issubclass(kind, Network):
+        return kind
+    wanted = f"{kind.__name__}.__init__(self, input_shape, num_classes, *, rngs)"
+    try:
+        inspect.signature(kind.__init__).bind(None, (), 2, rngs=None)
+    except TypeError as error:
+        raise UatrError(f"A network is built as {wanted}, but: {error}.") from None
+    forward: Any = kind.__call__
+    takes_keys = "keys" in inspect.signature(forward).parameters
+
+    def call(self: Any, x: Array, keys: Keys = None) -> Any:
+        outputs = forward(self, x, keys=keys) if takes_keys else forward(self, x)
+        if isinstance(outputs, tuple) and len(outputs) == len(Outputs._fields):
+            return Outputs(*outputs)
+        return Outputs(outputs, outputs) if isinstance(outputs, jax.Array) else outputs
+
+    members = {
+        "__call__": call,
+        "__module__": kind.__module__,
+        "input_rank": getattr(kind, "input_rank", None),
+    }
+    return type(kind)(kind.__name__, (kind, Network), members)  # type: ignore[misc]

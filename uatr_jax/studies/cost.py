@@ -9,13 +9,15 @@ import numpy as np
 from flax import nnx
 
 from uatr_jax import models, ops
+from uatr_jax.models.classifier import compute_in
 from uatr_jax.ops import compiler, precision
 
 TIMINGS = 15
 
 
 def forward(network: models.Network) -> tuple[Any, Any]:
-    """A jitted function of weights and a batch, and the weights."""
+    """A jitted function of weights and a batch in the device's precision, and the weights."""
+    compute_in(network := nnx.clone(network), precision.choose("auto"))
     network.eval()
     graph, state = nnx.split(network)
     arrays, structure = jax.tree.flatten(state)

@@ -4,9 +4,10 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array, Float
 
 from uatr_jax.models.baselines.stack import Map, Stack
-from uatr_jax.models.layers import BatchNorm, Conv, ConvReLU, average_pool, max_pool
+from uatr_jax.models.layers import BatchNorm, Conv, ConvReLU, average_pool, stem_pool
 
 GROWTH = 32
 
@@ -16,31 +17,32 @@ class Stem(nnx.Module):
         self.conv = ConvReLU(inputs, 2 * GROWTH, 7, stride=2, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
-        return max_pool(self.conv(x))
+        return stem_pool(self.conv(x))
 
 
 class DenseLayer(nnx.Module):
     def __init__(self, inputs: int, rngs: nnx.Rngs) -> None:
-        self.norm = BatchNorm(inputs, "relu")
+        self.norm = BatchNorm(inputs, rngs=rngs)
         self.narrow = ConvReLU(inputs, 4 * GROWTH, 1, rngs=rngs)
-        self.grow = Conv(4 * GROWTH, GROWTH, 3, rngs=rngs)
+        self.grow = Conv(4 * GROWTH, GROWTH, (3, 3), rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
-        return jnp.concatenate([x, self.grow(self.narrow(self.norm(x)))], axis=-1)
+        grown = self.grow(self.narrow(nnx.relu(self.norm(x))))
+        return jnp.concatenate([x, grown], axis=-1)
 
 
 class Transition(nnx.Module):
     """Halves the channels. It pools before its 1x1 convolution: the same function, for less."""
 
     def __init__(self, inputs: int, pool: int, rngs: nnx.Rngs) -> None:
-        self.norm = BatchNorm(inputs, "relu")
-        self.conv = Conv(inputs, inputs // 2, 1, rngs=rngs)
+        self.norm = BatchNorm(inputs, rngs=rngs)
+        self.conv = Conv(inputs, inputs // 2, (1, 1), rngs=rngs)
         self.pool = pool
 
     def __call__(self, x: Map) -> Map:
         # The published pool drops an odd row or column. We keep one that is all there is.
         rows, columns = (max(side - side % self.pool, 1) for side in x.shape[1:3])
-        return self.conv(average_pool(self.norm(x)[:, :rows, :columns], self.pool))
+        return self.conv(average_pool(nnx.relu(self.norm(x))[:, :rows, :columns], self.pool))
 
 
 class DenseBlock(nnx.Module):
@@ -74,7 +76,10 @@ class DenseNet121(Stack):
                 channels //= 2
             layers.append(block := DenseBlock(channels, depth, self.partial, rngs))
             channels = block.outputs
-        super().__init__([*layers, BatchNorm(channels, "relu")], channels, num_classes, 0, rngs)
+        super().__init__([*layers, BatchNorm(channels, rngs=rngs)], channels, num_classes, 0, rngs)
+
+    def pool(self, x: Map) -> Float[Array, "b width"]:
+        return super().pool(nnx.relu(x))
 
 
 class CSPDenseNet(DenseNet121):

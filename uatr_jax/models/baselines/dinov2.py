@@ -10,17 +10,16 @@ from jaxtyping import Array, Float
 
 from uatr_jax.models.baselines.vit import WIDTHS, ViT
 from uatr_jax.models.layers import BatchNorm, Dense
-from uatr_jax.ops.cpu import EPSILON
+from uatr_jax.models.layers.initialisers import uniform
+from uatr_jax.models.weights import for_channels
 
 PATCH = 14
-# Its LayerNorm has an epsilon of 1e-6. Ours computes the same on a stream this much larger.
-STREAM_GAIN = (EPSILON / 1e-6) ** 0.5
 
 
 class StandardisingHead(nnx.Module):
     def __init__(self, width: int, classes: int, rngs: nnx.Rngs) -> None:
-        self.norm = BatchNorm(width)
-        self.dense = Dense(width, classes, bound=1e-3, rngs=rngs)
+        self.norm = BatchNorm(width, rngs=rngs)
+        self.dense = Dense(width, classes, kernel_init=uniform(1e-3), rngs=rngs)
 
     def __call__(self, x: Array) -> Array:
         return self.dense(self.norm(x))
@@ -28,6 +27,7 @@ class StandardisingHead(nnx.Module):
 
 class DINOv2(ViT):
     hub_weights = "facebook/dinov2-small"
+    epsilon = 1e-6
 
     def __init__(self, input_shape: tuple[int, ...], num_classes: int, *, rngs: nnx.Rngs) -> None:
         super().__init__(input_shape, num_classes, size="small", patch=PATCH, rngs=rngs)
@@ -53,15 +53,17 @@ class DINOv2(ViT):
             -1, len(first)
         )
         weights = {
-            "class_token": STREAM_GAIN * tensors["embeddings.cls_token"][0],
-            "positions": STREAM_GAIN * np.vstack([first, resized]),
-            **pair("embed", "embeddings.patch_embeddings.projection", STREAM_GAIN),
+            "class_token": tensors["embeddings.cls_token"][0],
+            "positions": np.vstack([first, resized]),
+            **pair("embed", "embeddings.patch_embeddings.projection"),
             **pair("norm", "layernorm"),
         }
-        weights["embed.kernel"] = weights["embed.kernel"].swapaxes(0, 1)
+        channels = self.embed.in_features // PATCH**2
+        patch = for_channels(weights["embed.kernel"].swapaxes(0, 1), channels)
+        weights["embed.kernel"] = patch.reshape(-1, len(first))
         for number in range(len(self.layers)):
             ours, theirs = f"layers.{number}.", f"encoder.layer.{number}."
-            gains = [STREAM_GAIN * tensors[f"{theirs}layer_scale{n}.lambda1"] for n in (1, 2)]
+            gains = [tensors[f"{theirs}layer_scale{n}.lambda1"] for n in (1, 2)]
             parts = [
                 pair(f"{ours}qkv", f"{theirs}attention.attention.{name}")
                 for name in ("query", "key", "value")

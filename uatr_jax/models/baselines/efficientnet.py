@@ -13,8 +13,13 @@ from uatr_jax.models.layers import ConvSiLU, InvertedResidual, SqueezeExcite
 class EfficientNetB0(Stack):
     # Expansion, kernel, channels, repeats and stride.
     stages: ClassVar = (
-        *((1, 3, 16, 1, 1), (6, 3, 24, 2, 2), (6, 5, 40, 2, 2), (6, 3, 80, 3, 2)),
-        *((6, 5, 112, 3, 1), (6, 5, 192, 4, 2), (6, 3, 320, 1, 1)),
+        (1, 3, 16, 1, 1),
+        (6, 3, 24, 2, 2),
+        (6, 5, 40, 2, 2),
+        (6, 3, 80, 3, 2),
+        (6, 5, 112, 3, 1),
+        (6, 5, 192, 4, 2),
+        (6, 3, 320, 1, 1),
     )
     scaling: ClassVar[tuple[float, float, float]] = (1.0, 1.0, 0.2)
     """Of width and of depth, and the rate of dropout."""
@@ -30,7 +35,7 @@ class EfficientNetB0(Stack):
                 gate = SqueezeExcite(wide, channels // 4, nnx.silu, rngs=rngs)
                 layers.append(
                     InvertedResidual(
-                        channels, wide, outputs, kernel, stride, "silu", gate, rngs=rngs
+                        channels, wide, outputs, kernel, stride, nnx.silu, gate, rngs=rngs
                     )
                 )
                 channels = outputs

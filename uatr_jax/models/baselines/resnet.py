@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from uatr_jax.models.baselines.stack import Map
-from uatr_jax.models.layers import ConvNorm, ConvReLU, Dense, ResidualBlock, max_pool
+from uatr_jax.models.layers import ConvNorm, ConvReLU, Dense, ResidualBlock, stem_pool
 from uatr_jax.models.network import Network
 from uatr_jax.types import Keys, Outputs
 
@@ -68,7 +68,7 @@ class ResNet18(Network):
         return [self.block(*shape, rngs=rngs) for shape in shapes]
 
     def __call__(self, x: Map, keys: Keys = None) -> Outputs:
-        x = max_pool(self.stem(x))
+        x = stem_pool(self.stem(x))
         for block in self.blocks:
             x = block(x)
         embedding = x.mean((1, 2), self.head.kernel.dtype)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from uatr_jax.models.baselines.stack import Map, Stack
 from uatr_jax.models.layers import Dense, LayerNorm, TransformerLayer, gelu, patches
-from uatr_jax.models.layers.parameters import uniform
+from uatr_jax.models.layers.initialisers import uniform
 
 PATCH, WINDOW, WIDTH, HEAD_WIDTH = 4, 7, 96, 32
 
@@ -17,7 +17,7 @@ PATCH, WINDOW, WIDTH, HEAD_WIDTH = 4, 7, 96, 32
 class Embedding(nnx.Module):
     def __init__(self, inputs: int, rngs: nnx.Rngs) -> None:
         self.project = Dense(PATCH * PATCH * inputs, WIDTH, rngs=rngs)
-        self.norm = LayerNorm(WIDTH)
+        self.norm = LayerNorm(WIDTH, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
         return self.norm(self.project(patches(x, PATCH)))
@@ -25,8 +25,8 @@ class Embedding(nnx.Module):
 
 class Merging(nnx.Module):
     def __init__(self, inputs: int, rngs: nnx.Rngs) -> None:
-        self.norm = LayerNorm(4 * inputs)
-        self.project = Dense(4 * inputs, 2 * inputs, bias=False, rngs=rngs)
+        self.norm = LayerNorm(4 * inputs, rngs=rngs)
+        self.project = Dense(4 * inputs, 2 * inputs, use_bias=False, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
         return self.project(self.norm(patches(x, 2)))
@@ -54,7 +54,7 @@ class WindowLayer(TransformerLayer):
 
     def __init__(self, width: int, shifted: bool, rngs: nnx.Rngs) -> None:
         super().__init__(width, width // HEAD_WIDTH, 4 * width, gelu, rngs=rngs)
-        self.offsets = uniform(((2 * WINDOW - 1) ** 2, self.heads), 0.035, rngs)
+        self.offsets = nnx.Param(uniform(0.035)(rngs.params(), ((2 * WINDOW - 1) ** 2, self.heads)))
         self.shifted = shifted
 
     def _bias(self, regions: np.ndarray, size: tuple[int, int]) -> Float[Array, "windows h t t"]:
@@ -88,4 +88,4 @@ class SwinT(Stack):
             width = WIDTH << stage
             layers += [Merging(width // 2, rngs)] if stage else []
             layers += [WindowLayer(width, bool(n % 2), rngs) for n in range(depth)]
-        super().__init__([*layers, LayerNorm(width)], width, num_classes, 0, rngs)
+        super().__init__([*layers, LayerNorm(width, rngs=rngs)], width, num_classes, 0, rngs)

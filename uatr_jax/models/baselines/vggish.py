@@ -8,23 +8,22 @@ from jaxtyping import Array, Float
 
 from uatr_jax.models.baselines.stack import Map, Stack
 from uatr_jax.models.layers import Conv, Dense, tile_max
-from uatr_jax.models.layers.parameters import constant
+from uatr_jax.models.layers.initialisers import fan_in
 
 # What its own input of 64 bands and 96 frames leaves. Any other is resized to this.
 GRID = (4, 6)
-# He's bound, as a multiple of our layers' usual one: nothing here normalises.
-GAIN = 6**0.5
+# He's initialiser, since nothing here normalises.
+HE = fan_in(6**0.5)
 
 
 class Layer(nnx.Module):
     def __init__(self, inputs: int, outputs: int, pooled: bool, rngs: nnx.Rngs) -> None:
-        self.conv = Conv(inputs, outputs, 3, gain=GAIN, rngs=rngs)
-        self.bias = nnx.Param(constant(outputs, 0))
+        self.conv = Conv(inputs, outputs, (3, 3), use_bias=True, kernel_init=HE, rngs=rngs)
         self.pooled = pooled
 
     def __call__(self, x: Map) -> Map:
-        x = tile_max(self.conv(x), 2) if self.pooled else self.conv(x)
-        return nnx.relu(x + self.bias[...].astype(x.dtype))
+        x = nnx.relu(self.conv(x))
+        return tile_max(x, 2) if self.pooled else x
 
 
 class VGGish(Stack):
@@ -38,9 +37,9 @@ class VGGish(Stack):
             for number in range(1, depth + 1):
                 layers.append(Layer(channels, outputs, number == depth, rngs))
                 channels = outputs
-        self.dense, width = nnx.List[Dense](), GRID[0] * GRID[1] * channels
+        self.dense, width = nnx.List[nnx.Linear](), GRID[0] * GRID[1] * channels
         for outputs in self.dense_widths:
-            self.dense.append(Dense(width, outputs, bound=GAIN * width**-0.5, rngs=rngs))
+            self.dense.append(Dense(width, outputs, kernel_init=HE, rngs=rngs))
             width = outputs
         super().__init__(layers, width, num_classes, 0, rngs)
 

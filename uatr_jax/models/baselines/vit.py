@@ -1,7 +1,7 @@
 """The vision transformer (Dosovitskiy et al. 2021)."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import jax.numpy as jnp
 from flax import nnx
@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 
 from uatr_jax.models.baselines.stack import Map
 from uatr_jax.models.layers import Dense, LayerNorm, TransformerLayer, gelu, patches
-from uatr_jax.models.layers.parameters import uniform
+from uatr_jax.models.layers.initialisers import uniform
 from uatr_jax.models.network import Network
 from uatr_jax.types import Keys, Outputs
 
@@ -20,6 +20,8 @@ HEAD_WIDTH = 64
 
 class ViT(Network):
     """ViT-B/16 by default. It learns a position for each patch of `input_shape`."""
+
+    epsilon: ClassVar[float] = 1e-5
 
     def __init__(
         self,
@@ -34,15 +36,17 @@ class ViT(Network):
         width, self.patch = WIDTHS[size], patch
         self.grid = tuple(-(-side // patch) for side in input_shape[:2])
         self.embed = Dense(patch * patch * input_shape[-1], width, rngs=rngs)
-        self.class_token = uniform((1, width), 0.035, rngs)
-        self.positions = uniform((1 + math.prod(self.grid), width), 0.035, rngs)
+        self.class_token = nnx.Param(uniform(0.035)(rngs.params(), (1, width)))
+        self.positions = nnx.Param(uniform(0.035)(rngs.params(), (1 + math.prod(self.grid), width)))
         self.layers = nnx.List(
             [
-                TransformerLayer(width, width // HEAD_WIDTH, 4 * width, gelu, rngs=rngs)
+                TransformerLayer(
+                    width, width // HEAD_WIDTH, 4 * width, gelu, epsilon=self.epsilon, rngs=rngs
+                )
                 for _ in range(depth)
             ]
         )
-        self.norm = LayerNorm(width)
+        self.norm = LayerNorm(width, epsilon=self.epsilon, dtype=jnp.float32, rngs=rngs)
         self.head: nnx.Module = Dense(width, num_classes, rngs=rngs)
 
     def pool(self, x: Float[Array, "b tokens width"]) -> Float[Array, "b width"]:
@@ -55,5 +59,5 @@ class ViT(Network):
         x = jnp.concatenate([first, x], axis=1) + self.positions[...].astype(x.dtype)
         for layer in self.layers:
             x = layer(x)
-        embedding = self.pool(x.astype(self.positions.dtype))
+        embedding = self.pool(x)
         return Outputs(self.head(embedding), embedding)

@@ -1,24 +1,13 @@
-"""Layers shared by the networks.
+"""Blocks that the networks share, all made of Flax's own layers. Tensors are channels last."""
 
-Tensors are channels last. Parameters are float32 and every layer computes in the type of its
-input, so casting a network's input to bfloat16 is all that mixed precision takes.
-"""
-
-from uatr_jax.models.layers.attention import TransformerLayer, attend, gelu
-from uatr_jax.models.layers.conv import Conv, ConvNorm, ConvReLU, ConvSiLU, Dense
+from uatr_jax.models.layers.attention import TransformerLayer, gelu
+from uatr_jax.models.layers.conv_norm import ConvNorm, ConvReLU, ConvSiLU
 from uatr_jax.models.layers.dropout import dropout
 from uatr_jax.models.layers.gates import SqueezeExcite
 from uatr_jax.models.layers.kan import KAN
-from uatr_jax.models.layers.norm import BatchNorm, LayerNorm
-from uatr_jax.models.layers.pooling import (
-    average_pool,
-    box_blur,
-    global_max,
-    max_pool,
-    patches,
-    tile_max,
-)
+from uatr_jax.models.layers.pooling import average_pool, patches, stem_pool, tile_max
 from uatr_jax.models.layers.residual import InvertedResidual, ResidualBlock
+from uatr_jax.models.layers.standard import BatchNorm, Conv, Dense, LayerNorm
 
 __all__ = [
     "KAN",
@@ -33,13 +22,10 @@ __all__ = [
     "ResidualBlock",
     "SqueezeExcite",
     "TransformerLayer",
-    "attend",
     "average_pool",
-    "box_blur",
     "dropout",
     "gelu",
-    "global_max",
-    "max_pool",
     "patches",
+    "stem_pool",
     "tile_max",
 ]

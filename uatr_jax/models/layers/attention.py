@@ -1,57 +1,17 @@
-"""Scaled dot-product attention."""
+"""The transformer's layer."""
 
-import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax.models.layers.conv import Dense
-from uatr_jax.models.layers.norm import LayerNorm
-from uatr_jax.ops import cpu, platform, reference
-
-Tokens = Float[Array, "b tokens width"]
-Heads = Float[Array, "b heads tokens d"]
-
-
-# Heads with fewer weights than this are not worth a turn of a loop, or computing twice.
-FEW_WEIGHTS = 10_000
-# An accelerator takes more than this in turns: MGFGNet's first block would need 4 GB of scratch.
-MOST_WEIGHTS = 100_000_000
+from uatr_jax.models.layers.standard import Dense, LayerNorm
+from uatr_jax.ops.attention import attend
 
 
 def gelu(x: Array) -> Array:
     return nnx.gelu(x, approximate=False)
-
-
-def _by_head(query: Heads, key: Heads, value: Heads, bias: Array | None) -> Heads:
-    if bias is not None or query.shape[2] * key.shape[2] < FEW_WEIGHTS:
-        return reference.attend_by_head(query, key, value, bias)
-    # The weights are the largest arrays of a network, and quick to compute again.
-    forgetful = jax.checkpoint(reference.attend_by_head)
-    heads = tuple(jax.lax.collapse(part, 0, 2) for part in (query, key, value))
-    if platform.name() == "cpu":  # One head of one example at a time stays in the cache.
-        return jax.lax.map(lambda head: forgetful(*head), heads).reshape(query.shape)
-    fitting = max(MOST_WEIGHTS // (query.shape[2] * key.shape[2]), 1)
-    if platform.name() == "portable" or len(heads[0]) <= fitting:
-        return forgetful(query, key, value)
-    together = math.gcd(len(heads[0]), 2 ** int(math.log2(fitting)))  # Leaves no remainder.
-    in_turns = jax.lax.map(lambda head: forgetful(*head), heads, batch_size=together)
-    return in_turns.reshape(query.shape)
-
-
-def attend(
-    heads: int, query: Tokens, key: Tokens, value: Tokens, bias: Array | None = None
-) -> Tokens:
-    """`bias`, of shape `[b, heads, queries, keys]`, is added to the logits."""
-    if bias is None and cpu.usable(query):
-        from uatr_jax.ops.cpu import attention
-
-        return attention.attend(heads, query, key, value)
-    query, key, value = (reference.split_heads(heads, part) for part in (query, key, value))
-    return reference.join_heads(_by_head(query, key, value, bias))
 
 
 class TransformerLayer(nnx.Module):
@@ -64,11 +24,15 @@ class TransformerLayer(nnx.Module):
         hidden: int,
         activation: Callable[[Array], Array],
         *,
+        epsilon: float = 1e-5,
         rngs: nnx.Rngs,
     ) -> None:
-        self.attention_norm, self.mlp_norm = LayerNorm(width), LayerNorm(width)
-        self.qkv, self.project = Dense(width, 3 * width, rngs=rngs), Dense(width, width, rngs=rngs)
-        self.widen, self.narrow = Dense(width, hidden, rngs=rngs), Dense(hidden, width, rngs=rngs)
+        self.attention_norm = LayerNorm(width, epsilon=epsilon, rngs=rngs)
+        self.qkv = Dense(width, 3 * width, rngs=rngs)
+        self.project = Dense(width, width, rngs=rngs)
+        self.mlp_norm = LayerNorm(width, epsilon=epsilon, rngs=rngs)
+        self.widen = Dense(width, hidden, rngs=rngs)
+        self.narrow = Dense(hidden, width, rngs=rngs)
         self.heads, self.activation = heads, activation
 
     def mix(self, x: Float[Array, "b tokens width"], bias: Array | None = None) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax.models.layers.conv import Dense
+from uatr_jax.models.layers.standard import Dense
 
 
 class SqueezeExcite(nnx.Module):

@@ -9,8 +9,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax.models.layers.norm import LayerNorm
-from uatr_jax.models.layers.parameters import uniform
+from uatr_jax.models.layers.initialisers import uniform
+from uatr_jax.models.layers.standard import LayerNorm
 
 DEGREE = 3
 INTERVALS = 5
@@ -36,9 +36,11 @@ class KANLayer(nnx.Module):
     def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
         knots = np.arange(-DEGREE, INTERVALS + DEGREE + 1, dtype=np.float32) * 2 / INTERVALS - 1
         self.knots = Knots(jax.device_put(np.tile(knots, (inputs, 1))))
-        self.norm = LayerNorm(inputs)  # The splines vanish beyond +-2.2.
-        self.base = uniform((inputs, outputs), inputs**-0.5, rngs)
-        self.spline = uniform((inputs, INTERVALS + DEGREE, outputs), 0.1 * inputs**-0.5, rngs)
+        self.norm = LayerNorm(inputs, rngs=rngs)  # The splines vanish beyond +-2.2.
+        self.base = nnx.Param(uniform(inputs**-0.5)(rngs.params(), (inputs, outputs)))
+        self.spline = nnx.Param(
+            uniform(0.1 * inputs**-0.5)(rngs.params(), (inputs, INTERVALS + DEGREE, outputs))
+        )
 
     def __call__(self, x: Float[Array, "b inputs"]) -> Float[Array, "b outputs"]:
         x = self.norm(x)

@@ -3,8 +3,7 @@
 from flax import nnx
 from jaxtyping import Array, Float
 
-from uatr_jax.models.layers.conv import ConvNorm, ConvReLU
-from uatr_jax.models.layers.norm import Activation
+from uatr_jax.models.layers.conv_norm import Activation, ConvNorm, ConvReLU
 
 
 class ResidualBlock(nnx.Module):
