@@ -59,7 +59,7 @@ def _share_this_process() -> None:
 
     from uatr_jax import runtime
 
-    runtime.reuse_freed_memory()  # The peers share this process, and gain from it too.
+    runtime.tune_process()  # The peers share this process, and gain from it too.
     peers = [
         next(importlib.metadata.distributions(name=name), None)
         for name in ("jax", "torch", "librosa")

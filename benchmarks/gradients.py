@@ -14,7 +14,7 @@ from benchmarks.papers import CLASSES
 from benchmarks.twins import bahtnet as bahtnet_twin
 from benchmarks.twins.weights import as_torch, copy_weights
 from uatr_jax import losses, models
-from uatr_jax.models.layers import Conv
+from uatr_jax.models.bahtnet import BAHTNet
 
 
 def _distance(ours: dict[str, torch.Tensor], theirs: dict[str, torch.Tensor]) -> float:
@@ -29,8 +29,7 @@ def gradients(_: argparse.Namespace) -> Iterator[Row]:
     copy_weights(network, twin)
     loss = losses.build("lmf", (1,) * CLASSES)
 
-    def of_network(native: bool) -> dict[str, torch.Tensor]:
-        network.set_attributes(Conv, native=native)
+    def of_network(network: models.Network) -> dict[str, torch.Tensor]:
         graph, *state = nnx.split(network, nnx.Param, ...)
 
         def objective(params: nnx.State, stats: nnx.State, x: jax.Array) -> jax.Array:
@@ -44,10 +43,10 @@ def gradients(_: argparse.Namespace) -> Iterator[Row]:
     batch = torch.from_numpy(x).double().permute(0, 3, 1, 2), torch.from_numpy(labels).long()
     bahtnet_twin.objective(twin.double(), *batch).backward()
     references = {
-        "lax.conv_general_dilated's": of_network(native=True),
+        "Flax's own": of_network(BAHTNet(x.shape[1:], CLASSES, rngs=nnx.Rngs(0))),
         "the PyTorch twin's": {name: param.grad for name, param in twin.named_parameters()},
     }
-    ours = of_network(native=False)
+    ours = of_network(network)
     for name, theirs in references.items():
         yield Row(
             "BAHTNet's gradient, relative distance",

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import socket
 import warnings
@@ -10,7 +11,10 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
-from uatr_jax import frontends, losses, media, models
+from uatr_jax import media, tune_process
+from uatr_jax.kinds import KINDS
+
+tune_process()
 
 settings.register_profile(
     "quick",
@@ -34,11 +38,9 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def registries_as_they_were():
-    with (
-        mock.patch.dict(models.NETWORKS.choices),
-        mock.patch.dict(losses.LOSSES.choices),
-        mock.patch.dict(frontends.FRONTENDS.choices),
-    ):
+    with contextlib.ExitStack() as stack:
+        for kind in KINDS:
+            stack.enter_context(mock.patch.dict(kind.registry.choices))
         yield
 
 
@@ -84,8 +86,11 @@ def ship_noise(request):
     if request.param == "real":
         root = request.getfixturevalue("real_data")
         paths = sorted([*root.glob("deepship/*/*.wav"), *root.glob("hydrophones/Sanct*.wav")])
-        clips = (next(media.read_clips(path, 22_050, 110_250), None) for path in paths)
-        return np.stack([clip for clip in clips if clip is not None])
+        clips = []
+        for path in paths:
+            with media.open_sound(path, 22_050) as sound:
+                clips += media.windows_at(sound.blocks, 110_250, [0])
+        return np.stack(clips)
     from tfds_builders import fleet
 
     rng = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import torch
 from flax import nnx
 
 from benchmarks.twins.weights import as_torch
-from uatr_jax.models import pretrained
+from uatr_jax.models import timm_layout, weights
 
 Tensors = dict[str, torch.Tensor]
 
@@ -75,5 +75,5 @@ def twin_of(name: str, network: nnx.Module) -> torch.nn.Module:
         twin.load_state_dict(carry(as_torch(nnx.state(network))))
     else:
         tensors = {key: own.numpy() for key, own in twin.state_dict().items()}
-        pretrained.load_timm(network, tensors, name, head=True)
+        weights.assign(network, timm_layout.renamed_for(network, tensors), head=True, whole=True)
     return twin

@@ -24,7 +24,7 @@ def as_torch(tree: Any) -> dict[str, torch.Tensor]:
         parent, _, leaf = name.rpartition(".")
         tensor = torch.tensor(np.asarray(array))
         if leaf == "kernel":
-            tensor = tensor.permute(3, 2, 0, 1) if tensor.ndim == 4 else tensor.T
+            tensor = tensor.movedim((-1, -2), (0, 1))
         tensors[f"{parent}.{_RENAMED.get(leaf, leaf)}".lstrip(".")] = tensor
     return tensors
 
@@ -39,9 +39,8 @@ def _for_cnn_lstm(ours: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         "head.1.bias": ours["head.bias"],
     }
     for index in (0, 1):
-        taps = ours[f"convs.{index}.taps.weight"].unflatten(1, (3, -1)).mT
-        weights[f"convs.{3 * index}.weight"] = taps
-        weights[f"convs.{3 * index}.bias"] = ours[f"convs.{index}.taps.bias"]
+        for name in ("weight", "bias"):
+            weights[f"convs.{3 * index}.{name}"] = ours[f"convs.{index}.{name}"]
     return weights
 
 

@@ -47,13 +47,6 @@ def calls_kernels(function, *arguments):
     return cpu.TARGET in jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()
 
 
-@pytest.fixture(params=[pytest.param("kernels", marks=needs_kernels), "off"])
-def switch(request, monkeypatch):
-    if request.param == "off":
-        monkeypatch.setattr(cpu, "signature", lambda: "")
-    return request.param
-
-
 class Layers(nnx.Module):
     """Named layers, and a function of the module and its inputs."""
 

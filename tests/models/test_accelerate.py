@@ -21,7 +21,6 @@ from tests.models.checks import (
     needs_kernels,
     noise,
     quick_jit,
-    switch,  # noqa: F401
 )
 from uatr_jax import UatrError, accelerate, ops
 
@@ -127,7 +126,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_only_what_may_be_joined_is_joined(name, switch):  # noqa: F811
+def test_only_what_may_be_joined_is_joined(name, switch):
     assert_as_flax(CASES[name], noise(2, 9, 8, 6))
 
 
@@ -198,7 +197,7 @@ def test_a_products_own_precision_is_kept_on_an_accelerator():
     ]
 
 
-def test_a_max_pool_ignores_minus_infinity_and_passes_nan_on(switch):  # noqa: F811
+def test_a_max_pool_ignores_minus_infinity_and_passes_nan_on(switch):
     pool = accelerate(Layers(lambda _, x: nnx.max_pool(x, (2,), (2,))))
     x = np.float32([-np.inf, 1, np.inf, 2, 3, np.nan, np.nan, 4]).reshape(1, -1, 1)
     np.testing.assert_array_equal(quick_jit(pool)(x).ravel(), [1, np.inf, np.nan, np.nan])
@@ -211,10 +210,10 @@ class Talkative(nnx.Module):
         self.conv, self.norm = conv(), norm()
         self.dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(1))
 
-    def __call__(self, x, *, sow=False, branch=False, rngs=None):
+    def __call__(self, x, *, record=False, branch=False, rngs=None):
         y = self.dropout(self.norm(self.conv(x)), rngs=rngs)
-        if sow:
-            self.sow(nnx.Intermediate, "seen", y)
+        if record:
+            self.seen = nnx.Intermediate(y)
         if branch and y.sum() > -1e9:
             y = 2 * y
         return {"y": y, "name": "talkative", "count": 3}
@@ -223,7 +222,7 @@ class Talkative(nnx.Module):
         return self.conv(x)
 
 
-@pytest.mark.parametrize("option", [{}, {"sow": True}, {"branch": True}], ids=str)
+@pytest.mark.parametrize("option", [{}, {"record": True}, {"branch": True}], ids=str)
 def test_a_module_keeps_its_side_effects_and_its_python(option):
     def run(module):
         def loss(module, rngs):

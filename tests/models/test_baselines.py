@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 from flax import nnx
-from safetensors.numpy import save_file
 
 from tests.models.checks import count_parameters, outputs_for
-from uatr_jax import UatrError, models
+from uatr_jax import models, networks
 from uatr_jax.models import pretrained
 
 # With ImageNet's 1,000 classes at 224x224, as torchvision and timm count them.
@@ -50,24 +49,6 @@ def test_a_partial_network_is_the_smaller_and_takes_a_tiny_input(whole):
     assert outputs_for(network, (5, 3, 1)).logits.shape == (2, 1000)
 
 
-def test_a_stem_for_other_channels_responds_to_grey_as_before():
-    kernel = np.random.default_rng(0).standard_normal((3, 3, 3, 4))
-    for channels in (1, 2, 5):
-        adapted = pretrained.for_channels(kernel, channels)
-        assert adapted.shape[2] == channels
-        np.testing.assert_allclose(adapted.sum(2), kernel.sum(2))
-
-
-def test_weights_of_another_network_and_a_file_of_another_kind_are_refused(tmp_path):
-    save_file({"conv1.weight": np.zeros((64, 3, 7, 7), np.float32)}, path := tmp_path / "w")
-    network = models.build("resnet18", (32, 32, 3), 2)
-    with pytest.raises(UatrError, match=r"do not fit this network, at bn1\.weight"):
-        pretrained.load_timm(network, pretrained.read(path), "w")
-    path.write_text("<html>Sign in</html>")
-    with pytest.raises(UatrError, match="not a safetensors file"):
-        pretrained.read(path)
-
-
 def assert_same_logits(network, theirs, shape):
     torch = pytest.importorskip("torch")
     x = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
@@ -94,7 +75,7 @@ def test_imagenet_weights_give_timms_logits(name):
     if not try_to_load_from_cache(network.hub_weights, "model.safetensors"):
         pytest.skip(f"{network.hub_weights} has not been downloaded")
     path = pretrained.download(network.hub_weights)
-    pretrained.load_timm(network, pretrained.read(path), name, head=True)
+    networks.set_weights(network, path, head=True)
     theirs = timm.create_model(network.hub_weights.removeprefix("timm/"), checkpoint_path=path)
     assert_same_logits(network, theirs, (97, 130, 3))
 
@@ -119,7 +100,7 @@ def test_dinov2s_weights_give_the_features_that_transformers_does():
     if not try_to_load_from_cache(network.hub_weights, "model.safetensors"):
         pytest.skip(f"{network.hub_weights} has not been downloaded")
     tensors = pretrained.read(pretrained.download(network.hub_weights))
-    pretrained.load(network, tensors, "dinov2")
+    networks.set_weights(network, pretrained.download(network.hub_weights))
     config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
     stored = {name: torch.tensor(own) for name, own in tensors.items()}
     theirs = transformers.Dinov2Model.from_pretrained(None, config=config, state_dict=stored)

@@ -32,7 +32,7 @@ def test_it_equals_its_equations_worked_in_numpy(activation, squash):
     x = vector[:, None]
     for conv in network.convs:
         y = np.maximum(
-            [np.ravel(x[i : i + 3]) @ conv.taps.kernel[...] for i in range(len(x) - 2)], 0
+            [np.ravel(x[i : i + 3]) @ np.vstack(conv.kernel[...]) for i in range(len(x) - 2)], 0
         )
         x = np.array([y[i : i + 3].max(0) for i in range(0, len(y) - 2, 3)])
     hidden = cell = np.zeros(32)

@@ -6,13 +6,12 @@ import optax
 import pytest
 from flax import nnx
 
+from tests.models.checks import quick_jit
+from tests.training.stepping import Stepping, batch_of
 from uatr_jax import files, losses, models
-from uatr_jax.models.classifier import Classifier
-from uatr_jax.ops import platform
+from uatr_jax.models.classifier import Classifier, compute_in
+from uatr_jax.ops import platform, precision
 from uatr_jax.runs.checkpoints import by_name
-from uatr_jax.training import parallel
-from uatr_jax.training.steps import Programs, Steps
-from uatr_jax.types import Batch
 
 # Odd sizes, and large enough that every attention layer has several keys.
 SHAPES = {3: (45, 70, 3), 1: (192,)}
@@ -55,24 +54,21 @@ def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_exampl
     )
     loss = losses.build(PAPER_LOSSES.get(name, "cross_entropy"), (2, 2, 2))
     rate = 3e-3 if len(shape) == 1 or SHORTENED.get(name) else 5e-4
-    steps = Steps(Programs(model, loss, lambda _: optax.adam(rate)), model, (2, 2, 2), 200)
-
-    def batch(x):
-        return jax.device_put(Batch(x, LABELS), parallel.by_example())
-
-    state, _ = steps.train(steps.initial_state(), batch(x), 1)
+    stepping, batch = Stepping(model, loss, optax.adam, rate), batch_of(x, LABELS)
+    state, _ = stepping.run(stepping.first_state(), batch)
     for parameter, gradient in by_name(state.optimizer[0].mu).items():  # A tenth of the first one.
         assert np.isfinite(gradient).all(), parameter
         assert np.abs(gradient).max() > 0, parameter
 
     for _ in range(200 if len(shape) == 1 else 50):
-        state, _ = steps.train(state, batch(x), 1)
-    evaluation = steps.evaluate(state.weights, batch(x))
+        state, _ = stepping.run(state, batch)
+    graph, weights = nnx.graphdef(model), state.weights.of_model
+    evaluate = quick_jit(lambda weights, x: nnx.merge(graph, *weights)(x))
+    evaluation = evaluate(weights, x[0])
     assert (evaluation.logits.shape, evaluation.embedding.ndim) == ((6, 3), 2)
-    np.testing.assert_array_equal(evaluation.predicted, LABELS[0])
+    np.testing.assert_array_equal(evaluation.logits.argmax(1), LABELS[0])
 
-    x = np.concatenate([x[:, :1], 50 * x[:, :0:-1]], axis=1)
-    beside_others = steps.evaluate(state.weights, batch(x))
+    beside_others = evaluate(weights, np.concatenate([x[0, :1], 50 * x[0, :0:-1]]))
     np.testing.assert_allclose(beside_others.embedding[0], evaluation.embedding[0], atol=1e-5)
     np.testing.assert_allclose(beside_others.logits[0], evaluation.logits[0], atol=1e-5)
 
@@ -115,7 +111,13 @@ def test_a_network_keeps_its_stored_names_and_takes_bfloat16(name):
     network, x = models.build(name, shape, 3), jax.ShapeDtypeStruct((2, *shape), jax.numpy.bfloat16)
     shapes = {key: leaf.shape for key, leaf in by_name(nnx.state(network)).items()}
     assert files.fingerprint(shapes) == STORED[name]
+    compute_in(network, "bfloat16")
+    network.eval()
     with platform.portable():
-        outputs = nnx.eval_shape(lambda network, x: network(x), network, x)
+        traced, outputs = jax.make_jaxpr(
+            lambda state, x: nnx.merge(nnx.graphdef(network), state)(x), return_shape=True
+        )(nnx.state(network), x)
     assert outputs.logits.dtype == outputs.embedding.dtype == np.float32
     assert outputs.logits.shape == (2, 3)
+    work = precision.multiply_adds(traced.jaxpr)
+    assert work["bfloat16"] > 0.75 * work.total()

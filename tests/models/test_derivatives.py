@@ -15,30 +15,19 @@ from tests.models.checks import (
     noise,
     quick_jit,
 )
+from uatr_jax import accelerate
 from uatr_jax.models import cnn_lstm
-from uatr_jax.models.layers import (
-    BatchNorm,
-    ConvNorm,
-    LayerNorm,
-    attend,
-    global_max,
-    lowerings,
-    max_pool,
-)
-from uatr_jax.ops import cpu, platform
+from uatr_jax.models.layers import BatchNorm, ConvSiLU
+from uatr_jax.ops import conv, cpu, norm, platform, pool
+from uatr_jax.ops.attention import attend
 from uatr_jax.ops.geometry import Geometry
 
 IMAGES = (3, 5, 4, 6)
 RNGS = nnx.Rngs(0)
 LSTM = cnn_lstm.LSTM(2, 16, "tanh", rngs=RNGS)
-CONV_NORM = ConvNorm(6, 6, 3, activation="silu", rngs=RNGS)
-
-
-@pytest.fixture(params=[pytest.param("kernels", marks=needs_kernels), "off"])
-def switch(request, monkeypatch):
-    if request.param == "off":
-        monkeypatch.setattr(cpu, "signature", lambda: "")
-    return request.param
+CONV_NORM = accelerate(ConvSiLU(6, 6, 3, rngs=RNGS))
+max_pool = functools.partial(pool.max_pool, Geometry.centred((3, 3), 2))
+pooled = functools.partial(conv.convolve_and_pool, Geometry((1, 3)), Geometry.tiles((1, 3)))
 
 
 def scaled(layer, x, scale):
@@ -47,9 +36,9 @@ def scaled(layer, x, scale):
 
 
 def our_batch_norm(x, scale, axis_name=None):
-    layer = BatchNorm(len(scale), "silu")
-    layer.axis_name = axis_name
-    return scaled(layer, x, scale)
+    layer = nnx.BatchNorm(len(scale), axis_name=axis_name, dtype=x.dtype, rngs=nnx.Rngs(0))
+    layer.scale = nnx.Param(scale)
+    return accelerate(nnx.Sequential(layer, nnx.silu))(x)
 
 
 def plain_batch_norm(x, scale):
@@ -65,9 +54,9 @@ def at_rest(x, kernel):
 
 
 def convolutions(groups):
-    geometry = Geometry((1, 3), groups=groups)
+    geometry = Geometry.centred((1, 3), groups=groups)
     return (
-        lambda x, kernel: lowerings.fastest(geometry, x, kernel, "cpu")(geometry, x, kernel),
+        functools.partial(conv.convolve, geometry),
         lambda x, kernel: jax.lax.conv_general_dilated(
             x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), groups
         ),
@@ -104,25 +93,25 @@ WITH_OWN_BACKWARD = {
     "grouped convolution": convolutions(2),
     "depthwise convolution": convolutions(6),
     "max pool": (max_pool, flaxs_max_pool, [IMAGES]),
-    "global max": (global_max, lambda x: x.max((1, 2)), [IMAGES]),
+    "global max": (pool.global_max, lambda x: x.max((1, 2)), [IMAGES]),
 }
 ONLY_IN_KERNELS = {
     "folded norm": (at_rest, plainly(at_rest), [IMAGES, (3, 3, 6, 6)]),
     "layer norm": (
-        lambda x, scale: scaled(LayerNorm(6), x, scale),
+        lambda x, scale: norm.layer_norm(1e-5, x, scale, 0 * scale),
         lambda x, scale: jax.nn.standardize(x, epsilon=1e-5) * scale,
         [(5, 6), (6,)],
     ),
     "attention": (lambda q, k: attend(1, q, k, k), plain_attention, [(2, 3, 4), (2, 5, 4)]),
     "lstm": (recurrence, plainly(recurrence), [(2, 3, 2), (16, 64)]),
     "pooled convolution": (
-        cnn_lstm._convolve_and_pool,
-        plainly(cnn_lstm._convolve_and_pool),
+        pooled,
+        plainly(pooled),
         [(2, 1, 8, 64), (1, 3, 64, 2)],
     ),
     "pooled stem": (
-        cnn_lstm._convolve_and_pool,
-        plainly(cnn_lstm._convolve_and_pool),
+        pooled,
+        plainly(pooled),
         [(2, 1, 8, 1), (1, 3, 1, 16)],
     ),
 }
@@ -186,7 +175,9 @@ def test_a_gradient_penalty_and_a_jvp_through_batch_norm_equal_flaxs(switch):
 
     flaxs = nnx.BatchNorm(6, epsilon=1e-5, rngs=nnx.Rngs(0))
     expected = quick_jit(lambda: derivatives(lambda: nnx.clone(flaxs)))()
-    assert_close(quick_jit(lambda: derivatives(lambda: BatchNorm(6)))(), expected, 1e-4)
+    assert_close(
+        quick_jit(lambda: derivatives(lambda: accelerate(nnx.clone(flaxs))))(), expected, 1e-4
+    )
 
 
 def test_a_third_derivative_through_batch_norm_equals_the_plain_one():
@@ -246,8 +237,9 @@ def test_a_first_gradient_runs_in_kernels_alone():
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 def test_half_precision_keeps_its_type_and_float32_statistics(dtype):
     x, scale = (30 + 4 * noise(300, 6)).astype(dtype), noise(6)
-    layer = BatchNorm(6)
-    assert layer(x).dtype == LayerNorm(6)(x).dtype == dtype
+    layer = accelerate(BatchNorm(6, rngs=RNGS))
+    layer.dtype = dtype
+    assert layer(x).dtype == norm.layer_norm(1e-5, x, scale, scale).dtype == dtype
     np.testing.assert_allclose(layer.var[...], np.float32(x).var(0), rtol=1e-3)
 
     def derivatives(function):

@@ -8,9 +8,10 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from jax import lax
 
 from tests.models.checks import (
+    Layers,
+    assert_as_flax,
     assert_close,
     calls_kernels,
     needs_kernels,
@@ -18,25 +19,16 @@ from tests.models.checks import (
     quick_jit,
     value_and_gradients,
 )
-from uatr_jax.models import cnn_lstm
-from uatr_jax.models.layers import (
-    BatchNorm,
-    Conv,
-    ConvNorm,
-    Dense,
-    LayerNorm,
-    ResidualBlock,
-    attend,
-    lowerings,
-    tile_max,
-)
-from uatr_jax.ops import cpu, platform
+from uatr_jax import accelerate
+from uatr_jax.models.layers import BatchNorm, Conv, ConvNorm, Dense, LayerNorm, ResidualBlock
+from uatr_jax.ops import conv, cpu, platform
+from uatr_jax.ops.attention import attend
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.op import Op
+from uatr_jax.ops.reference import Norm
 from uatr_jax.training import bundling
 
 RNGS = nnx.Rngs(0)
-CONV_NORM = ConvNorm(8, 8, 3, activation="silu", rngs=RNGS)
 
 
 def outcome(function, *arguments):
@@ -54,59 +46,27 @@ def assert_same_error(ours, plain, *arguments):
     assert outcome(ours, *arguments) == (expected.type, str(expected.value))
 
 
-@pytest.mark.parametrize("switched_off", [False, True])
 @pytest.mark.parametrize(
-    ("size", "groups", "shape"),
+    ("layer", "shape"),
     [
-        (3, 1, (2, 9, 9, 4)),
-        (3, 1, (2, 9, 9, 12)),
-        (3, 1, (9, 9, 8)),
-        (1, 1, (2, 9, 9, 12)),
-        (3, 4, (2, 9, 9, 12)),
-        (3, 8, (2, 9, 9, 1)),
+        (ConvNorm(8, 16, 3, rngs=RNGS), (2, 9, 9, 4)),
+        (ConvNorm(8, 16, 1, rngs=RNGS), (2, 9, 9, 12)),
+        (ConvNorm(8, 16, 3, groups=4, rngs=RNGS), (2, 9, 9, 12)),
+        (ConvNorm(8, 8, 3, groups=8, rngs=RNGS), (2, 9, 9, 1)),
+        (Dense(8, 16, rngs=RNGS), (60, 24)),
+        (LayerNorm(8, rngs=RNGS), (60, 24)),
+        (BatchNorm(8, rngs=RNGS), (60, 24)),
+        (ResidualBlock(16, 16, stride=2, rngs=RNGS), (2, 8, 8, 16)),  # Its shortcut is too large.
     ],
 )
-def test_a_convolution_of_the_wrong_input_raises_laxs_error(
-    size, groups, shape, switched_off, monkeypatch
-):
-    if switched_off:
-        monkeypatch.setattr(cpu, "signature", lambda: "")
-    layer = ConvNorm(8, 8 if groups == 8 else 16, size, groups=groups, rngs=RNGS)
-
-    def plain(x):
-        return lax.conv_general_dilated(
-            x,
-            layer.conv.kernel[...],
-            (1, 1),
-            [(size // 2, size // 2)] * 2,
-            rhs_dilation=(1, 1),
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            feature_group_count=groups,
-        )
-
-    assert_same_error(layer.conv, plain, noise(*shape))
-    assert_same_error(layer, plain, noise(*shape))
-
-
-def test_norms_and_dense_layers_of_the_wrong_width_raise_jaxs_error():
-    x, dense = noise(60, 24), Dense(8, 16, rngs=RNGS)
-    assert_same_error(dense, lambda x: x @ dense.kernel[...], x)
-    for layer in (LayerNorm(8), BatchNorm(8)):
-        with pytest.raises((TypeError, ValueError), match="ncompatible shapes for broadcasting"):
-            layer(x)
-
-
-@pytest.mark.parametrize("training", [True, False])
-def test_a_shortcut_of_the_wrong_size_raises_jaxs_error(training):
-    block = ResidualBlock(16, 16, stride=2, rngs=RNGS)
-    block.train() if training else block.eval()
+def test_a_layer_on_the_wrong_input_raises_flaxs_error(layer, shape):
     assert_same_error(
-        lambda x: nnx.clone(block)(x), lambda x: x[:, ::2, ::2] + x, noise(2, 8, 8, 16)
+        lambda x: accelerate(nnx.clone(layer))(x), lambda x: nnx.clone(layer)(x), noise(*shape)
     )
 
 
 def test_a_cotangent_of_the_wrong_shape_is_refused():
-    _, pull_back = jax.vjp(Conv(8, 16, 3, rngs=RNGS), noise(2, 9, 9, 8))
+    _, pull_back = jax.vjp(accelerate(Conv(8, 16, (3, 3), rngs=RNGS)), noise(2, 9, 9, 8))
     with pytest.raises(ValueError, match=r"2,\s?9,\s?9,\s?16"):
         pull_back(noise(2, 19, 19, 16))
 
@@ -124,7 +84,6 @@ def entry(name):
     """A way into the kernels, and operands that they take."""
     from uatr_jax.ops.cpu import (
         attention,
-        conv,
         join,
         layer_norm,
         lstm,
@@ -134,28 +93,29 @@ def entry(name):
         pooled_stem,
     )
 
-    square, image, terms = Geometry((3, 3)), (2, 6, 5, 8), [(8,)] * 4
+    kernels, relu = cpu.kernels("conv"), Norm("relu")
+    square, image, terms = Geometry.centred((3, 3)), (2, 6, 5, 8), [(8,)] * 4
     return {
-        "convolve": (functools.partial(conv.convolve, square), [image, (3, 3, 8, 4)]),
+        "convolve": (functools.partial(kernels.convolve, square), [image, (3, 3, 8, 4)]),
         "grouped": (
-            functools.partial(lowerings.compiled, Geometry((3, 3), groups=2)),
+            functools.partial(conv.convolve, Geometry.centred((3, 3), groups=2)),
             [(2, 6, 5, 6), (3, 3, 3, 4)],
         ),
         "folded": (
-            lambda x, kernel, plus, *terms: conv.convolve_and_normalise(
-                square, "relu", x, kernel, terms, plus
+            lambda x, kernel, plus, *terms: kernels.convolve_and_normalise(
+                square, relu, x, kernel, terms, plus
             ),
             [image, (3, 3, 8, 8), image, *terms],
         ),
         "normalise": (
-            lambda x, plus, *terms: norm.normalise("relu", x, terms, plus),
+            lambda x, plus, *terms: norm.normalise(relu, x, terms, plus),
             [image, image, *terms],
         ),
         "normalise_batch": (
-            lambda x, plus, *terms: norm.normalise_batch(None, "relu", x, list(terms), plus),
+            lambda x, plus, *terms: norm.normalise_batch(relu, x, list(terms), plus),
             [image, image, *terms],
         ),
-        "layer_norm": (layer_norm.normalise, [(5, 8), (8,), (8,)]),
+        "layer_norm": (functools.partial(layer_norm.normalise, 1e-5), [(5, 8), (8,), (8,)]),
         "attend": (functools.partial(attention.attend, 2), [(2, 5, 8), (2, 7, 8), (2, 7, 8)]),
         "max_pool": (functools.partial(pool.max_pool, square), [image]),
         "lstm": (functools.partial(lstm.last_output, True), [(2, 3, 64), (16, 64)]),
@@ -164,7 +124,7 @@ def entry(name):
             [(2, 1, 8, 64), (1, 3, 64, 5)],
         ),
         "pooled_stem": (
-            functools.partial(pooled_stem.convolve_and_pool, cnn_lstm._convolve_then_pool),
+            functools.partial(pooled_stem.convolve_and_pool, 3),
             [(2, 1, 8, 1), (1, 3, 1, 16)],
         ),
         "split": (functools.partial(join.split, ((2, 2), (3,))), [(7,)]),
@@ -214,23 +174,17 @@ def test_every_operand_of_every_entry_is_checked(name):
                 assert cpu.TARGET not in str(jax.make_jaxpr(function)(*operands)), (place, slip)
 
 
-def with_shortcut(x, plus):
-    layer = nnx.clone(CONV_NORM)
-    trained = layer(x, plus)
-    layer.eval()
-    return trained + layer(x, plus)
+POOLED = functools.partial(conv.convolve_and_pool, Geometry((1, 3)), Geometry.tiles((1, 3)))
 
 
 @needs_kernels
 @pytest.mark.parametrize(
     ("function", "shapes"),
     [
-        (with_shortcut, [(2, 6, 5, 8), (2, 1, 1, 8)]),
-        (lambda x: BatchNorm(8)(x) + LayerNorm(1)(x), [(9, 8)]),
         (functools.partial(attend, 2), [(3, 5, 8), (1, 7, 8), (1, 7, 4)]),
-        (cnn_lstm._convolve_and_pool, [(3, 1, 11, 5), (1, 3, 5, 7)]),  # No whole registers.
-        (cnn_lstm._convolve_and_pool, [(3, 1, 11, 1), (1, 3, 1, 7)]),
-        (cnn_lstm._convolve_and_pool, [(3, 4, 11, 1), (1, 3, 1, 16)]),  # More than one row.
+        (POOLED, [(3, 1, 11, 5), (1, 3, 5, 7)]),  # No whole registers.
+        (POOLED, [(3, 1, 11, 1), (1, 3, 1, 7)]),
+        (POOLED, [(3, 4, 11, 1), (1, 3, 1, 16)]),  # More than one row.
     ],
 )
 def test_what_plain_jax_takes_and_a_kernel_cannot_gives_plain_jaxs_result(function, shapes):
@@ -242,28 +196,28 @@ def test_what_plain_jax_takes_and_a_kernel_cannot_gives_plain_jaxs_result(functi
 
 
 @needs_kernels
-def test_a_pool_with_more_taps_than_the_tables_hold_equals_flaxs():
-    ours, flaxs = (
-        quick_jit(functools.partial(value_and_gradients, pool))(noise(2, 20, 9, 3))
-        for pool in (lambda x: tile_max(x, 9), lambda x: nnx.max_pool(x, (9, 9), (9, 9)))
-    )
-    assert_close(ours, flaxs)
+def test_a_shortcut_that_broadcasts_and_a_pool_too_large_for_the_tables_equal_flaxs():
+    def forward(m, x, plus):
+        return nnx.max_pool(m.layer(x, plus), (17, 17), (17, 17))
+
+    module = Layers(forward, layer=ConvNorm(8, 8, 3, activation=nnx.silu, rngs=RNGS))
+    assert_as_flax(module, noise(2, 18, 17, 8), noise(2, 1, 1, 8))
 
 
 def test_integer_pixels_are_convolved_as_floats():
-    layer, x = Conv(3, 4, 3, rngs=RNGS), np.arange(75, dtype=np.uint8).reshape(1, 5, 5, 3)
-    assert_close(layer(x), layer(np.float32(x)))
+    layer, x = Conv(3, 4, (3, 3), rngs=RNGS), np.arange(75, dtype=np.uint8).reshape(1, 5, 5, 3)
+    assert_close(accelerate(nnx.clone(layer))(x), layer(np.float32(x)))
 
 
 def test_bundling_hides_no_wrong_gradient_and_keeps_moments_of_another_type():
     params = {"a": noise(2, 3), "b": noise(4)}
     optimizer = optax.adam(0.1, mu_dtype=jnp.bfloat16)
-    update = functools.partial(bundling.update, optax.sgd(0.1))
+    update = functools.partial(bundling.update, optax.sgd(0.1), joins=lambda _: True)
     turned = params | {"a": params["a"].T}
     kind, message = outcome(update, turned, optax.sgd(0.1).init(params), params)
     assert kind is TypeError and "incompatible shapes" in message
     updates, state = jax.jit(optimizer.update)(params, optimizer.init(params), params)
-    actual = jax.jit(functools.partial(bundling.update, optimizer))(
+    actual = jax.jit(functools.partial(bundling.update, optimizer, joins=lambda _: True))(
         params, optimizer.init(params), params
     )
     assert_close(actual, (optax.apply_updates(params, updates), state))

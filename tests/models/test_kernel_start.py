@@ -15,8 +15,7 @@ from llvmlite import binding
 
 from tests.models.checks import assert_close, calls_kernels, needs_kernels, noise
 from uatr_jax import UatrError
-from uatr_jax.models.layers import LayerNorm
-from uatr_jax.ops import cpu
+from uatr_jax.ops import cpu, norm
 
 pytestmark = needs_kernels
 
@@ -29,10 +28,14 @@ def as_at_start(monkeypatch):
         monkeypatch.setattr(cpu, name, functools.cache(getattr(cpu, name).__wrapped__))
 
 
+def layer_norm(x):
+    return norm.layer_norm(1e-5, x, np.ones(8, np.float32), np.zeros(8, np.float32))
+
+
 def assert_falls_back(capsys, cause):
     x = noise(4, 8)
-    assert not calls_kernels(LayerNorm(8), x)
-    assert_close(LayerNorm(8)(x), jax.nn.standardize(x, epsilon=1e-5))
+    assert not calls_kernels(layer_norm, x)
+    assert_close(layer_norm(x), jax.nn.standardize(x, epsilon=1e-5))
     [notice] = capsys.readouterr().err.splitlines()
     assert cause in notice and "plain JAX" in notice and "UATR_JAX_KERNELS=off" in notice
 
@@ -45,18 +48,18 @@ def test_the_switch_caps_the_vectors(value, expected, monkeypatch, capsys, as_at
     monkeypatch.setattr(binding, "get_host_cpu_features", lambda: features)
     monkeypatch.setenv("UATR_JAX_KERNELS", value)
     assert cpu.signature() == expected
-    assert calls_kernels(LayerNorm(8), noise(4, 8)) == bool(expected)
+    assert calls_kernels(layer_norm, noise(4, 8)) == bool(expected)
     assert not capsys.readouterr().err
 
 
 def test_a_mistyped_switch_is_refused_with_the_choices(monkeypatch, as_at_start):
     monkeypatch.setenv("UATR_JAX_KERNELS", "of")
     with pytest.raises(UatrError, match=r"UATR_JAX_KERNELS value 'of'.*Choices: auto, avx2, off"):
-        LayerNorm(8)(noise(4, 8))
+        layer_norm(noise(4, 8))
 
 
 def test_the_self_test_passes_in_the_middle_of_a_trace(as_at_start, capsys):
-    assert calls_kernels(jax.vmap(jax.grad(lambda x: LayerNorm(8)(x).sum())), noise(2, 4, 8))
+    assert calls_kernels(jax.vmap(jax.grad(lambda x: layer_norm(x).sum())), noise(2, 4, 8))
     assert not capsys.readouterr().err
 
 
@@ -82,8 +85,8 @@ def test_a_kernel_that_computes_wrongly_is_not_used(monkeypatch, capsys, as_at_s
 
 def test_numba_without_its_compiler_takes_the_plain_path(tmp_path):
     program = (
-        "import numpy as np; from uatr_jax.models.layers import LayerNorm;"
-        "print(LayerNorm(2)(np.float32([[1, 3]])).round(3))"
+        "import numpy as np; from uatr_jax.ops.norm import layer_norm; x = np.float32([1, 3]);"
+        "print(layer_norm(0, x[None], x / x, 0 * x).round(3))"
     )
     settings = {"NUMBA_DISABLE_JIT": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(
@@ -100,7 +103,7 @@ def test_a_target_without_avx2_takes_the_plain_path(monkeypatch, capsys, as_at_s
 
 def call_frame():
     """The structures of a call of no tasks, with their sizes in bytes as c_api.h gives them."""
-    header = np.zeros(7, np.int32)
+    header = np.zeros(8, np.int32)
     buffer, api, frame = np.zeros(6, np.int64), np.zeros(24, np.int64), np.zeros(22, np.int64)
     operands = np.array([buffer.ctypes.data])
     buffer[[0, 3]] = 48, header.ctypes.data

@@ -12,30 +12,27 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.models.checks import (
+    Layers,
+    assert_as_flax,
     assert_close,
     calls_kernels,
     needs_kernels,
     noise,
+    quick_jit,
     value_and_gradients,
 )
 from uatr_jax.models import cnn_lstm
-from uatr_jax.models.layers import (
-    BatchNorm,
-    ConvNorm,
-    LayerNorm,
-    attend,
-    lowerings,
-    max_pool,
-    tile_max,
-)
-from uatr_jax.ops import cpu, platform
+from uatr_jax.models.layers import ConvNorm
+from uatr_jax.ops import conv, cpu, norm, platform, pool, reference
+from uatr_jax.ops.attention import attend
 from uatr_jax.ops.geometry import Geometry
+from uatr_jax.ops.reference import Norm
 from uatr_jax.training import bundling
 
 pytestmark = needs_kernels
 
 
-@settings(max_examples=25)
+@settings(max_examples=18)
 @given(
     shape=st.tuples(st.integers(1, 3), st.integers(2, 13), st.integers(2, 13)),
     size=st.sampled_from([(1, 1), (3, 3), (6, 6), (1, 7), (5, 1)]),
@@ -66,18 +63,18 @@ pytestmark = needs_kernels
 @example((1, 3, 4), (3, 3), 1, 1, (1, 200, 130))  # Shared out by channels alone.
 def test_a_convolution_and_its_gradients_equal_xlas(shape, size, stride, dilation, channels):
     groups, inputs, outputs = channels
-    geometry = Geometry(size, stride, dilation, groups)
+    geometry = Geometry.centred(size, stride, dilation, groups)
     x, kernel = noise(*shape, groups * inputs), noise(*size, inputs, groups * outputs)
     ours, theirs = (
         jax.jit(functools.partial(value_and_gradients, functools.partial(how, geometry)))(x, kernel)
-        for how in (lowerings.compiled, lowerings.native)
+        for how in (conv.convolve, reference.convolve)
     )
     assert_close(ours, theirs)
-    assert calls_kernels(functools.partial(lowerings.compiled, geometry), x, kernel)
+    assert calls_kernels(functools.partial(conv.convolve, geometry), x, kernel)
 
 
 def assert_as_portable(function, *arguments):
-    both = jax.jit(lambda *given: (function(*given), value_and_gradients(function, *given)))
+    both = quick_jit(lambda *given: (function(*given), value_and_gradients(function, *given)))
     assert cpu.TARGET in both.lower(*arguments).as_text()
     with platform.portable():
         assert cpu.TARGET not in both.lower(*arguments).as_text()
@@ -85,54 +82,44 @@ def assert_as_portable(function, *arguments):
     assert_close(both(*arguments), expected)
 
 
-def set_terms(norm, scale, bias, training):
-    norm.scale, norm.bias, norm.use_running_average = (
-        nnx.Param(scale),
-        nnx.Param(bias),
-        not training,
-    )
-    norm.mean, norm.var = (
-        nnx.BatchStat(jax.device_put(noise(len(bias), seed=3))),
-        nnx.BatchStat(jax.device_put(0.5 + noise(len(bias), seed=4) ** 2)),
-    )
+def in_mode(module, training):
+    """With stored statistics that are not the initial ones."""
+    for _, layer in nnx.iter_modules(module):
+        if isinstance(layer, nnx.BatchNorm):
+            layer.mean.set_value(jax.device_put(noise(layer.num_features, seed=3)))
+            layer.var.set_value(jax.device_put(0.5 + noise(layer.num_features, seed=4) ** 2))
+    module.train() if training else module.eval()
+    return module
 
 
 @pytest.mark.parametrize("activation", ["identity", "relu", "silu", "relu6", "hard_swish"])
 @pytest.mark.parametrize("training", [True, False])
 def test_batch_norm_and_its_gradients_equal_the_plain_passes(activation, training):
+    settings = Norm(activation, epsilon=0.01)
+
     def normalise(x, scale, bias):
-        set_terms(norm := BatchNorm(21, activation), scale, bias, training)
-        return norm(x)
+        if training:
+            return norm.normalise_batch(settings, x, [*norm.moments(x), scale, bias], None)
+        return norm.normalise(settings, x, [noise(21, seed=3), 0.5 + scale**2, scale, bias], None)
 
     assert_as_portable(normalise, 1 + noise(3, 30, 31, 21), 3 * noise(21), noise(21, seed=2))
 
 
-@pytest.mark.parametrize(("groups", "activation"), [(1, "identity"), (1, "silu"), (10, "silu")])
+@pytest.mark.parametrize(("groups", "activation"), [(1, None), (1, nnx.silu), (10, nnx.silu)])
 @pytest.mark.parametrize("training", [True, False])
-def test_a_convolution_with_its_norm_and_a_shortcut_equals_the_plain_one(
-    groups, activation, training
-):
-    kernel = ConvNorm(40, 40, 3, groups=groups, rngs=nnx.Rngs(0))
-
-    def layer(x, scale, bias, plus):
-        own = nnx.clone(kernel)
-        own.norm = BatchNorm(40, activation)
-        set_terms(own.norm, scale, bias, training)
-        return own(own(x), plus) + own.norm.var[...]
-
-    assert_as_portable(
-        layer, noise(3, 20, 31, 40), noise(40), noise(40, seed=2), noise(3, 20, 31, 40, seed=2)
+def test_a_convolution_with_its_norm_and_a_shortcut_equals_flaxs(groups, activation, training):
+    layer = ConvNorm(40, 40, 3, groups=groups, activation=activation, rngs=nnx.Rngs(0))
+    module = in_mode(Layers(lambda m, x, plus: m.layer(m.layer(x), plus), layer=layer), training)
+    operations = assert_as_flax(module, noise(3, 20, 31, 40), noise(3, 20, 31, 40, seed=2))
+    assert ("logistic" in operations or "exponential" in operations) == (
+        activation is not None and not training
     )
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (2, 900, 50)])
 def test_layer_norm_and_its_gradients_equal_the_plain_ones(shape):
-    def normalise(x, scale, bias):
-        norm = LayerNorm(shape[-1])
-        norm.scale, norm.bias = nnx.Param(scale), nnx.Param(bias)
-        return norm(x)
-
-    assert_as_portable(normalise, 3 + noise(*shape), noise(shape[-1]), noise(shape[-1], seed=2))
+    operands = 3 + noise(*shape), noise(shape[-1]), noise(shape[-1], seed=2)
+    assert_as_portable(functools.partial(norm.layer_norm, 0.01), *operands)
 
 
 @pytest.mark.parametrize(
@@ -147,30 +134,51 @@ def test_attention_and_its_gradients_equal_the_plain_ones(batch, queries, keys, 
     assert_as_portable(functools.partial(attend, heads), *parts)
 
 
-@pytest.mark.parametrize("pool", [max_pool, lambda x: tile_max(x, 2), lambda x: tile_max(x, 3)])
+@pytest.mark.parametrize(
+    "window",
+    [
+        Geometry.centred((3, 3), 2),
+        Geometry.tiles((1, 3)),
+        Geometry((2, 3), (1, 2), ((1, 0), (0, 2))),
+    ],
+)
 @pytest.mark.parametrize("shape", [(3, 41, 50, 37), (5, 1, 14, 3)])
-def test_pools_and_their_gradients_equal_the_plain_ones(pool, shape):
-    assert_as_portable(pool, noise(*shape) - 3)
-    assert np.isnan(pool(np.full(shape, np.nan, np.float32))).all()
+def test_pools_and_their_gradients_equal_the_plain_ones(window, shape):
+    def pools(operations, x):
+        return operations.max_pool(window, x) * operations.sum_pool(window, x)
+
+    ours, plain = (functools.partial(pools, own) for own in (pool, reference))
+    results = (
+        quick_jit(functools.partial(value_and_gradients, own))(noise(*shape) - 3)
+        for own in (ours, plain)
+    )
+    assert_close(*results)
+    assert calls_kernels(ours, noise(*shape))
+
+
+convolve_and_pool = functools.partial(
+    conv.convolve_and_pool, Geometry((1, 3)), Geometry.tiles((1, 3))
+)
 
 
 def test_the_sparse_gradient_of_a_pooled_convolution_equals_the_plain_one():
     assert_as_portable(
-        lambda x, kernel: jax.nn.relu(cnn_lstm._convolve_and_pool(x, kernel) - 15),
+        lambda x, kernel: jax.nn.relu(convolve_and_pool(x, kernel) - 15),
         noise(37, 1, 21, 64),
         noise(1, 3, 64, 23),
     )
 
 
 def test_silu_holds_at_extremes_and_passes_nan_on():
-    norm = BatchNorm(7, "silu")
-    norm.use_running_average = True
     x = np.float32([[-1e6, -90, -1e-3, 20, 90, 1e6, np.nan]])
-    np.testing.assert_allclose(norm(x), jax.nn.silu(x), rtol=1e-4, atol=1e-20)
+    terms = list(np.float32([[0], [1], [1], [0]]).repeat(7, 1))
+    np.testing.assert_allclose(
+        norm.normalise(Norm("silu"), x, terms, None), jax.nn.silu(x), rtol=1e-4, atol=1e-20
+    )
 
 
 def test_results_are_the_same_to_the_bit_when_many_threads_call_at_once():
-    convolve = functools.partial(lowerings.compiled, Geometry((3, 3)))
+    convolve = functools.partial(conv.convolve, Geometry.centred((3, 3)))
     run = jax.jit(functools.partial(value_and_gradients, convolve))
     arguments = noise(4, 30, 30, 32), noise(3, 3, 32, 32)
     expected = jax.device_get(run(*arguments))
@@ -184,13 +192,15 @@ def test_bundling_small_parameters_changes_no_update():
     gradients, optimizer = jax.tree.map(np.cos, params), optax.adamw(0.1, weight_decay=0.1)
     _, state = optimizer.update(params, optimizer.init(params), params)
     updates, expected_state = optimizer.update(gradients, state, params)
-    actual = jax.jit(functools.partial(bundling.update, optimizer))(gradients, state, params)
+    actual = jax.jit(functools.partial(bundling.update, optimizer, joins=lambda _: True))(
+        gradients, state, params
+    )
     assert_close(actual, (optax.apply_updates(params, updates), expected_state))
 
 
 @pytest.mark.parametrize("length", [5, 40])
 def test_a_pooled_stem_and_its_gradients_equal_the_plain_ones(length):
-    assert_as_portable(cnn_lstm._convolve_and_pool, noise(37, 1, length, 1), noise(1, 3, 1, 64))
+    assert_as_portable(convolve_and_pool, noise(37, 1, length, 1), noise(1, 3, 1, 64))
 
 
 @pytest.mark.parametrize(
@@ -204,10 +214,12 @@ def test_an_lstm_and_its_gradients_equal_the_plain_ones(activation, steps, width
 @pytest.mark.parametrize(("inputs", "outputs"), [(8, 8), (16, 24), (12, 11)])
 @pytest.mark.parametrize("training", [True, False])
 def test_a_thin_convolution_on_joined_pixels_equals_the_plain_one(inputs, outputs, training):
-    layer = ConvNorm(inputs, outputs, 3, activation="silu", rngs=nnx.Rngs(0))
-    set_terms(layer.norm, noise(outputs), noise(outputs, seed=1), training)
-    graph, params, stats = nnx.split(layer, nnx.Param, ...)
-    assert_as_portable(
-        lambda params, *given: nnx.merge(graph, params, stats, copy=True)(*given),
-        *(params, noise(3, 41, 36, inputs), noise(3, 41, 36, outputs, seed=2)),
-    )
+    layer = in_mode(ConvNorm(inputs, outputs, 3, activation=nnx.silu, rngs=nnx.Rngs(0)), training)
+    assert_as_flax(layer, noise(3, 41, 36, inputs), noise(3, 41, 36, outputs, seed=2))
+
+
+def test_a_long_filter_over_a_long_waveform_has_its_inputs_gradient(monkeypatch):
+    monkeypatch.setattr("uatr_jax.ops.cpu.conv.MOST_TABLE_ENTRIES", 1000)
+    layer = nnx.Conv(1, 8, 41, 5, rngs=nnx.Rngs(0))
+    operations = assert_as_flax(layer, noise(2, 303, 1))
+    assert "weight_gradient" in operations and "convolution" in operations

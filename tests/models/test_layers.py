@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,8 +7,11 @@ import pytest
 from flax import nnx
 from scipy.interpolate import BSpline
 
-from uatr_jax.models.layers import KAN, BatchNorm, LayerNorm, box_blur, kan, lowerings, max_pool
-from uatr_jax.ops import platform
+from tests.models.checks import kernels_in, quick_jit
+from uatr_jax import accelerate
+from uatr_jax.models.layers import KAN, BatchNorm, kan
+from uatr_jax.ops import conv, cpu, platform, pool, reference
+from uatr_jax.ops.geometry import Geometry
 
 
 def normal(*shape, seed=0):
@@ -21,46 +26,36 @@ def assert_same_function(ours, reference, *inputs):
             y, backward = jax.vjp(function, *inputs)
             return y, *backward(normal(*y.shape, seed=9))
 
-        return jax.jit(run)(*inputs)
+        return quick_jit(run)(*inputs)
 
     for actual, expected in zip(with_gradients(ours), with_gradients(reference), strict=True):
         np.testing.assert_allclose(actual, expected, atol=2e-5 * np.abs(expected).max())
 
 
+@pytest.fixture(autouse=True)
+def without_kernels(monkeypatch):
+    monkeypatch.setattr(cpu, "signature", lambda: "")
+
+
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "size", "stride", "dilation", "groups", "lowering"),
+    ("inputs", "outputs", "geometry", "convolves"),
     [
-        (64, 128, (3, 3), 1, 1, 32, "packed"),
-        (32, 64, (3, 3), 2, 1, 8, "packed"),
-        (64, 64, (3, 3), 1, 1, 2, "packed"),
-        (18, 30, (5, 3), 2, 2, 6, "packed"),
-        (32, 32, (3, 3), 2, 1, 32, "packed"),
-        (3, 8, (7, 7), 2, 1, 1, "packed"),
-        (3, 8, (6, 6), 2, 1, 1, "packed"),
-        (8, 8, (5, 5), 1, 1, 8, "depthwise"),
-        (8, 8, (1, 21), 1, 1, 8, "depthwise"),
-        (8, 8, (3, 3), 1, 5, 8, "depthwise"),
-        (8, 12, (1, 1), 2, 1, 1, "pointwise"),
+        (64, 128, Geometry.centred((3, 3), groups=32), True),
+        (18, 30, Geometry((5, 2), (2, 1), ((0, 3), (2, 1)), (1, 2), 6), True),
+        (32, 32, Geometry.centred((3, 3), stride=2, groups=32), True),
+        (8, 8, Geometry((2, 2), padding=((0, 1), (0, 1)), groups=8), True),
+        (3, 8, Geometry.centred((6, 6), stride=2), True),
+        (8, 8, Geometry.centred((1, 21), groups=8), False),
+        (8, 8, Geometry.centred((3, 3), dilation=5, groups=8), False),
+        (8, 12, Geometry((1, 1), (2, 3)), False),
     ],
 )
-def test_each_cpu_lowering_equals_xlas_convolution(
-    inputs, outputs, size, stride, dilation, groups, lowering
-):
-    x, kernel = normal(2, 8, 7, inputs), normal(*size, inputs // groups, outputs, seed=1)
-    geometry = lowerings.Geometry(size, stride, dilation, groups)
-    with platform.portable():  # What a processor without our kernels runs.
-        ours = lowerings.fastest(geometry, x, kernel, "cpu")
-    assert ours is getattr(lowerings, lowering)
-
-    def reference(x, kernel):
-        return jax.lax.conv_general_dilated(
-            *(x, kernel, (stride, stride), [(dilation * (taps - 1) // 2,) * 2 for taps in size]),
-            rhs_dilation=(dilation, dilation),
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            feature_group_count=groups,
-        )
-
-    assert_same_function(lambda x, kernel: ours(geometry, x, kernel), reference, x, kernel)
+def test_each_cpu_lowering_equals_xlas_convolution(inputs, outputs, geometry, convolves):
+    x = normal(2, 8, 7, inputs)
+    kernel = normal(*geometry.size, inputs // geometry.groups, outputs, seed=1)
+    ours, xlas = (functools.partial(own.convolve, geometry) for own in (conv, reference))
+    assert_same_function(ours, xlas, x, kernel)
+    assert ("convolution" in kernels_in(ours, x, kernel)) == convolves
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 7, 16), (2, 5, 12, 3)])
@@ -73,36 +68,14 @@ def test_max_pool_equals_flaxs(shape, before):
     def reference(x):
         return nnx.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
 
-    x = normal(*shape)
+    x, max_pool = normal(*shape), functools.partial(pool.max_pool, Geometry.centred((3, 3), 2))
     assert_same_function(max_pool, reference, before(x))
     assert_same_function(lambda x: max_pool(before(x)), lambda x: reference(before(x)), x)
 
 
-def test_box_blur_equals_flaxs_average_pool():
-    assert_same_function(
-        box_blur, lambda x: nnx.avg_pool(x, (3, 3), padding="SAME"), normal(2, 4, 5, 3)
-    )
-
-
-@pytest.mark.parametrize(
-    ("ours", "flaxs"), [(BatchNorm, nnx.BatchNorm), (LayerNorm, nnx.LayerNorm)]
-)
-def test_normalisation_equals_flaxs(ours, flaxs):
-    def through(make):
-        def apply(x, scale, bias):
-            layer = make()
-            layer.scale[...], layer.bias[...] = scale, bias
-            return layer(x)
-
-        return apply
-
-    reference = through(lambda: flaxs(6, epsilon=1e-5, rngs=nnx.Rngs(0)))
-    inputs = 2 * normal(4, 3, 5, 6) + 1, normal(6, seed=1), normal(6, seed=2)
-    assert_same_function(through(lambda: ours(6)), reference, *inputs)
-
-
-def test_batch_norm_evaluates_with_the_mean_of_ten_batches_then_a_moving_one():
-    layer, batches = BatchNorm(3), 3 * normal(11, 8, 3) + 2
+@pytest.mark.parametrize("prepare", [accelerate, lambda layer: layer], ids=["fast", "plain"])
+def test_batch_norm_evaluates_with_the_mean_of_ten_batches_then_a_moving_one(prepare):
+    layer, batches = prepare(BatchNorm(3, rngs=nnx.Rngs(0))), 3 * normal(11, 8, 3) + 2
     for batch in batches:
         layer(batch)
     layer.eval()
@@ -141,6 +114,8 @@ def test_a_grid_update_follows_the_data_and_keeps_the_function(examples):
 
 
 def test_a_strided_pointwise_convolution_is_left_to_xla_on_a_gpu():
-    geometry = lowerings.Geometry((1, 1), stride=2)
-    x = np.zeros((1, 1, 8, 8), np.float16)
-    assert lowerings.fastest(geometry, x, x, "gpu") is lowerings.native
+    x, convolve = np.zeros((1, 1, 8, 8), np.float16), conv.convolve
+    with platform.tracing_for("gpu"):
+        assert "convolution" in kernels_in(
+            functools.partial(convolve, Geometry((1, 1), (2, 2))), x, x
+        )

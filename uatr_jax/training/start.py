@@ -1,20 +1,17 @@
 """Initial weights that are published, or from another run: `train.start_from`."""
 
-
-
 from uatr_jax import models, networks
 from uatr_jax.console import count
 from uatr_jax.data import seen
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError
-from uatr_jax.inference.evaluation import seen_by
 from uatr_jax.runs import RunDir
 
 
 def refuse_leak(other: RunDir, source: Source, split: Split) -> seen.Seen:
     """A run may build on `other` only if its test part is new to it. Gives what `other` saw."""
-    known, test = seen_by(other), split.table.loc[split.rows("test")]
+    known, test = other.arrays("seen", seen.Seen), split.table.loc[split.rows("test")]
     # Within one dataset the split has already kept look-alikes apart, as far as it could.
     same = other.manifest().get("contents_fingerprint") in (None, source.contents_fingerprint)
     reasons = seen.overlap(known, source, test, look_alikes=not (same or source.has_boxes))
