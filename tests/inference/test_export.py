@@ -38,6 +38,7 @@ def test_the_file_alone_gives_what_predict_does_at_any_batch_size(model, audio_r
         np.testing.assert_allclose(scores, expected, atol=1e-4)
         assert (novelty < 1).all()
     assert session.run(["novelty"], {"waveform": 0 * clips})[0].min() > 1
+    assert jax.numpy.cumsum(np.ones(2), 0)[-1] == 2  # jax2onnx leaves one without this argument.
 
 
 def test_a_file_that_disagrees_is_not_written(audio_run, tmp_path, monkeypatch):

@@ -1,5 +1,8 @@
 """The trained model inside JAX: `model(batch)`, `model.features` and `model.network`."""
 
+import re
+from pathlib import Path
+
 import jax
 import numpy as np
 import optax
@@ -8,7 +11,7 @@ import soundfile
 from flax import nnx
 
 import uatr_jax
-from tests.support import RATE, texture
+from tests.support import RATE, texture, write_noise
 from uatr_jax import UatrError
 
 
@@ -75,6 +78,18 @@ def test_the_network_is_the_trained_one_and_trains_on_in_a_loop_of_ones_own(audi
     losses = [step(network, optimizer) for _ in range(20)]
     assert losses[-1] < losses[0] / 2
     np.testing.assert_array_equal(model(clips).logits, before.logits)
+
+
+def test_the_examples_in_the_manual_run(model, tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", Path("docs/prediction.md").read_text(), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(uatr_jax, "load", lambda run: model)  # It is compiled already.
+    write_noise(tmp_path / "recordings/ship.wav", 3, tone_hz=630)
+    names = {}
+    exec("\n".join(block for block in blocks if "onnxruntime" not in block), names)
+    assert names["saliency"].shape == names["clips"].shape
+    assert list(names["by_file"]) == ["recordings/ship.wav"]
+    assert names["optimizer"].step[...] == 1
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,21 @@ def _load(model: "Model", changes: Mapping[str, Any], given: Source | None) -> S
     return load(data)
 
 
+def _refuse_other_shapes(model: "Model", source: Source, given: Source) -> None:
+    if given.sample_rate and model.sample_rate:
+        theirs = given.input_shape[0] / given.sample_rate
+        ours = model.input_shape[0] / model.sample_rate
+        if abs(theirs - ours) > 1 / min(given.sample_rate, model.sample_rate):
+            raise UatrError(
+                f"This run takes clips of {ours:g} s, and these are of {theirs:g} s. Cut them to "
+                "its length, or use `predict`, which takes any."
+            )
+    if source.input_shape != model.input_shape:
+        raise UatrError(
+            f"This run takes examples of shape {model.input_shape}, not {source.input_shape}."
+        )
+
+
 def evaluate(model: "Model", changes: Mapping[str, Any], given: Source | None) -> dict[str, Any]:
     """`changes` are `data.*` keys, and `given` is a dataset of arrays."""
     run = model.run
@@ -75,6 +90,8 @@ def evaluate(model: "Model", changes: Mapping[str, Any], given: Source | None) -
             raise UatrError(f"Give data or {min(named)}, not both.")
         changes = {**changes, "name": ARRAYS}
     source = _load(model, changes, given)
+    if given is not None:
+        _refuse_other_shapes(model, source, given)
     own = run.was_trained_on(source)
     if not own and not changes:
         path = run.config()["data"]["path"]
@@ -94,7 +111,7 @@ def evaluate(model: "Model", changes: Mapping[str, Any], given: Source | None) -
     # In its own data the groups hold the look-alikes, and the protocol counts any that they do not.
     overlap = seen.overlap(known, source, table, look_alikes=not own)
     return {
-        "dataset": source.title,
+        "dataset": source.title if own or "title" in changes else source.name,
         "simulated": source.simulated,
         **scope,
         "example": source.example,
