@@ -26,7 +26,7 @@ class Perceptron(models.Network):
         self.head = nnx.Linear(8, num_classes, rngs=rngs)
 
     def __call__(self, x, keys=None):
-        embedding = abs(self.hidden(x))
+        embedding = nnx.relu(self.hidden(x))
         return models.Outputs(self.head(embedding), embedding)
 
 
@@ -106,9 +106,8 @@ def test_a_run_on_features_resumes_reports_predicts_evaluates_and_exports(tmp_pa
 
 
 def test_a_run_on_waveforms_takes_its_window_from_them_and_reads_files(tmp_path):
-    pitches = np.where(LABELS == "tug", 300, 2000)[:, None]
     waves = np.random.default_rng(0).normal(0.3, 0.1, (80, 1600))
-    waves += np.sin(2 * np.pi * pitches * np.arange(1600) / RATE)
+    waves[LABELS == "tug"] += np.roll(waves, 1, 1)[LABELS == "tug"]
     data = dataset(waves, sample_rate=RATE)
     result = uatr_jax.train_and_evaluate(config(), tmp_path / "run", data=data)
     assert json.loads((tmp_path / "run/manifest.json").read_text())["input_shape"] == [1600]

@@ -74,7 +74,7 @@ def _keep(path: Path, built: bytes) -> None:
 def _stored(run: RunDir, batch_size: int) -> dict[str, np.ndarray]:
     path = files.cache_dir("scorers") / f"{_key(run, batch_size)}.npz"
     # The key knows nothing of the code of a part of the user's own.
-    reusable = not run.manifest().get("own_parts")
+    reusable = not run.manifest()["own_parts"]
     if reusable and (stored := _cached(path)):
         return stored
     built = _build(run, batch_size)
