@@ -5,7 +5,7 @@ The defaults of `cm3f`, `bahtnet` and `lmf` are the paper's; docs/configs.md lis
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config import by_dataset, data_section
+from uatr_jax.config import by_dataset, data_section, only_for
 from uatr_jax.sweeps import Protocol, Sweep, Variant, beyond_the_papers, networks
 
 SHIPSEAR = Protocol("shipsear", classes=5, recordings=90, clip_s=5, test_share=0.2)
@@ -43,9 +43,8 @@ def get_config() -> ConfigDict:
     config.frontend = dict(name="cm3f")
     config.model = dict(name="bahtnet")
     config.loss = dict(name="lmf")
-    config.optimizer = dict(
-        name="lion", learning_rate=4e-4, momentum=0.9, schedule="cosine", weight_decay=0.0
-    )
+    config.optimizer = dict(name="lion", learning_rate=4e-4, schedule="cosine", weight_decay=0.0)
+    config.optimizer.momentum = only_for(config.optimizer, 0.9, "lion", "adam", "adamw", "sgd")
     config.train = dict(
         epochs=by_dataset(config, 300, simulated=8),
         batch_size=16,

@@ -76,7 +76,7 @@ def _under(section: str, key: str = "name") -> Callable[[Config], list[str]]:
 KINDS = (
     Kind(
         "transform",
-        "a function (key, example) marked @on_waveforms or @on_features of uatr_jax.transforms",
+        "a function (key, example), @on_waveforms or @on_features of uatr_jax.transforms",
         transforms.TRANSFORMS,
         transforms.is_transform,
         lambda config: [one["name"] for one in config.get("augment", {}).get("transforms", ())],
@@ -98,10 +98,11 @@ KINDS = (
     ),
     Kind(
         "network",
-        "a subclass of uatr_jax.models.Network",
+        "an NNX module, built as Mine(input_shape, num_classes, *, rngs)",
         models.NETWORKS,
         lambda thing: _extends(thing, nnx.Module) and not _is_objective(thing),
         _under("model"),
+        models.as_network,
         predicts=True,
     ),
     Kind(
@@ -143,7 +144,7 @@ def kind_of(thing: Any) -> Kind:
     if _required(thing)[:1] in [[key] for key in _KEYS]:
         raise UatrError(
             f"{thing.__name__} looks like a transform. Say what it acts on: mark it "
-            "@uatr_jax.transforms.on_waveforms or @uatr_jax.transforms.on_features."
+            "@on_waveforms or @on_features, from uatr_jax.transforms."
         )
     raise UatrError(
         f"Cannot tell what kind of part {getattr(thing, '__name__', type(thing).__name__)} is. "

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Int, Key
 from uatr_jax.config.registry import Registry, parameters_of
 from uatr_jax.data import transforms
 from uatr_jax.losses import Loss
+from uatr_jax.ops.accelerate import accelerate
 from uatr_jax.types import Batch, Outputs
 
 if TYPE_CHECKING:
@@ -154,6 +155,9 @@ def build(settings: Mapping[str, Any], context: "Context", mixup: float = 0.0) -
     if takes(name, "rngs"):
         options["rngs"] = context.rngs
     objective = part(context, **options)
+    for path, layer in list(nnx.iter_modules(objective)):
+        if path:  # Its own call is no layer's: it takes the model, which is accelerated already.
+            accelerate(layer)
     # As a step will return them. A checkpoint can hold a key of Flax's dropout only as numbers.
     nnx.update(objective, jax.tree.map(jax.random.key_data, nnx.state(objective, nnx.RngKey)))
     nnx.update(objective, jax.device_put(nnx.state(objective)))

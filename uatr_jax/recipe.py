@@ -15,7 +15,6 @@ from uatr_jax.runs import RunDir
 
 IDENTITY = "identity"
 MODEL_REGISTRIES: tuple[Registry[Any], ...] = (frontends.FRONTENDS, models.NETWORKS, losses.LOSSES)
-REGISTRIES = dict(enumerate(MODEL_REGISTRIES))  # GOING
 
 
 def register(name: str, thing: Any) -> None:
@@ -163,17 +162,21 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> RunSettings:
 
 
 def _check_pairing(frontend: str, network: str) -> None:
-    """`identity` takes its rank from the network, and checks that itself."""
+    """None stands for any rank. `identity` takes its own from the network, and checks it itself."""
     gives = {name: kind.rank for name, kind in frontends.FRONTENDS.choices.items()}
     takes = {name: kind.input_rank for name, kind in models.NETWORKS.choices.items()}
-    gives[IDENTITY] = takes[network]
-    if gives[frontend] != takes[network]:
+    gives[IDENTITY] = None
+
+    def fit(frontend: str, network: str) -> bool:
+        return None in (gives[frontend], takes[network]) or gives[frontend] == takes[network]
+
+    if not fit(frontend, network):
         kinds = {1: "a vector", 2: "a sequence", 3: "a map"}
         raise UatrError(
             f"{network} takes {kinds[takes[network]]}, "
             f"but {frontend} gives {kinds[gives[frontend]]}.\n"
             f"  Front ends that fit {network}: "
-            f"{', '.join(name for name in gives if gives[name] == takes[network])}\n"
+            f"{', '.join(name for name in gives if fit(name, network))}\n"
             f"  Networks that fit {frontend}: "
-            f"{', '.join(name for name in takes if takes[name] == gives[frontend])}"
+            f"{', '.join(name for name in takes if fit(frontend, name))}"
         )

@@ -13,20 +13,22 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from uatr_jax.config import OptimizerSettings
 from uatr_jax.errors import UatrError, unknown_choice
-from uatr_jax.optimizers.factories import Factories, Factory, arguments_of
+from uatr_jax.optimizers.factories import Factories, Factory, arguments_of, is_of_optax
 from uatr_jax.optimizers.schedules import SCHEDULES
 
-__all__ = ["OPTIMIZERS", "SCHEDULES", "Optimizer", "build", "resolve", "unheeded"]
+__all__ = ["OPTIMIZERS", "SCHEDULES", "Optimizer", "build", "resolve", "try_a_step", "unheeded"]
 
-# The arguments of a factory that each shared key may stand for.
-_ARGUMENTS = {
-    "momentum": ("momentum", "b1", "beta"),
-    "epsilon": ("eps", "epsilon"),
-    "weight_decay": ("weight_decay", "weight_decay_rate"),
-    "mask": ("weight_decay_mask", "mask"),
+# What some of Optax's functions call the arguments that the shared keys stand for.
+_IN_OPTAX = {
+    "momentum": "b1",
+    "epsilon": "eps",
+    "weight_decay": "weight_decay_rate",
+    "mask": "weight_decay_mask",
 }
-# At these values the keys are accepted by an optimiser that lacks them.
-_USUAL = {"momentum": 0.9, "epsilon": 1e-8}
+# With None, these keys take the optimiser's own default.
+_OPTIONAL_KEYS = ("momentum", "epsilon")
+# Lion has no epsilon. Its configs hold Adam's, which does nothing.
+_IDLE = {("lion", "epsilon"): 1e-8}
 # Their state holds a schedule's count of steps, which is part of a checkpoint.
 _COUNTING = ("adam", "adamw", "lion")
 # These treat every number alike, and their state starts from zeros.
@@ -43,7 +45,8 @@ _UNUSABLE = {
 
 
 def _argument_for(factory: Factory, key: str) -> str | None:
-    return next((name for name in _ARGUMENTS[key] if name in arguments_of(factory)), None)
+    names = (key, _IN_OPTAX[key]) if is_of_optax(factory) else (key,)
+    return next((name for name in names if name in arguments_of(factory)), None)
 
 
 def _rate_of(factory: Factory) -> str:
@@ -68,7 +71,7 @@ class _Optimizers(Factories):
         return super().lookup(name)
 
     def is_supplied(self, factory: Factory, argument: str) -> bool:
-        shared = [_argument_for(factory, key) for key in _ARGUMENTS]
+        shared = [_argument_for(factory, key) for key in _IN_OPTAX]
         return argument in (_rate_of(factory), *shared, *OptimizerSettings.model_fields)
 
 
@@ -95,7 +98,7 @@ class Optimizer:
         shapes = jax.eval_shape(init, params)
         return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
 
-    def at(self, rate: Array, loss: Array) -> optax.GradientTransformation:
+    def at(self, rate: Array, loss: Array | float) -> optax.GradientTransformation:
         """For one step. Some optimisers size it by that step's loss."""
         optimizer = optax.with_extra_args_support(self.at_rate(rate))
 
@@ -163,21 +166,23 @@ def unheeded(settings: OptimizerSettings) -> list[str]:
     factory, own = OPTIMIZERS.lookup(settings.name), OPTIMIZERS.options(settings.name)
     shared = [
         key
-        for key, usual in _USUAL.items()
-        if getattr(settings, key) not in (None, usual) and not _argument_for(factory, key)
+        for key in _OPTIONAL_KEYS
+        if getattr(settings, key) not in (None, _IDLE.get((settings.name, key)))
+        if not _argument_for(factory, key)
     ]
     return shared + [
         key
         for key in settings.own_options
         if key not in arguments_of(factory) and key not in own
-        if any(key in OPTIMIZERS.options(other) for other in OPTIMIZERS.choices)
+        if key in _IN_OPTAX.values()
+        or any(key in OPTIMIZERS.options(other) for other in OPTIMIZERS.choices)
     ]
 
 
 def _own_options(settings: OptimizerSettings) -> dict[str, Any]:
     """Optax's defaults are not spelt out, since they differ between its versions."""
     factory, known = OPTIMIZERS.lookup(settings.name), OPTIMIZERS.options(settings.name)
-    stands_for = {_argument_for(factory, key): key for key in _USUAL}
+    stands_for = {_argument_for(factory, key): key for key in _OPTIONAL_KEYS}
     for key in settings.own_options.keys() - known.keys():
         if key in stands_for:
             raise UatrError(f"config.optimizer.{key} is called optimizer.{stands_for[key]} here.")
@@ -189,16 +194,18 @@ def _own_options(settings: OptimizerSettings) -> dict[str, Any]:
     return options
 
 
-def _try_a_step(settings: OptimizerSettings) -> None:
-    """Traces one, so that an optimiser that cannot take it is refused before data are read."""
-    optimizer, params = build(settings), {"kernel": np.ones((2, 2), np.float32)}
+def try_a_step(settings: OptimizerSettings, params: Any) -> None:
+    """Traces one, so that an optimiser that cannot take it is refused before a run begins."""
+    optimizer = build(settings)
 
-    def step(rate: Array, state: optax.OptState) -> Any:
-        return optimizer.at(rate, np.float32(1)).update(params, state, params)  # type: ignore[arg-type]
+    def init(params: Any) -> optax.OptState:
+        return _keys_as_numbers(optimizer.at_rate(optimizer.peak_rate).init(params))
+
+    def step(rate: Array, state: optax.OptState, params: Any) -> Any:
+        return optimizer.at(rate, 1.0).update(params, state, params)
 
     try:
-        state = jax.eval_shape(lambda: _keys_as_numbers(optimizer.at_rate(1.0).init(params)))
-        traced = jax.make_jaxpr(step)(np.float32(1), state).jaxpr
+        traced = jax.make_jaxpr(step)(np.float32(1), jax.eval_shape(init, params), params).jaxpr
     except (TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise UatrError(f"optimizer.name={settings.name} cannot take a step: {cause}") from error
@@ -214,10 +221,11 @@ def resolve(settings: OptimizerSettings) -> OptimizerSettings:
     """Checks the optimiser's and the schedule's own keys, and fills in the shared ones."""
     factory = OPTIMIZERS.lookup(settings.name)
     values = {key: getattr(settings, key) for key in OptimizerSettings.model_fields}
-    for key, usual in _USUAL.items():
+    for key in _OPTIONAL_KEYS:
         argument = _argument_for(factory, key)
-        default = arguments_of(factory)[argument].default if argument else usual
-        if values[key] is None and isinstance(default, int | float) and default:
+        idle = _IDLE.get((settings.name, key))
+        default = arguments_of(factory)[argument].default if argument else idle
+        if values[key] is None and isinstance(default, float) and 0 < default < 1:
             values[key] = default
     SCHEDULES.complete(settings.schedule, **settings.schedule_options)
     has_own_decay = _argument_for(factory, "weight_decay")
@@ -227,6 +235,8 @@ def resolve(settings: OptimizerSettings) -> OptimizerSettings:
             f"`weight_decay_mask` argument, which {settings.name} lacks."
         )
     resolved = OptimizerSettings(**values, **_own_options(settings))
-    if resolved.name not in _ELEMENTWISE or resolved.own_options:
-        _try_a_step(resolved)
+    # A user's own may go by the network's layers, so it is tried once that is built.
+    is_usual = resolved.name in _ELEMENTWISE and not resolved.own_options
+    if resolved.name in OPTIMIZERS.shipped and not is_usual:
+        try_a_step(resolved, {"kernel": np.ones((2, 2), np.float32)})
     return resolved

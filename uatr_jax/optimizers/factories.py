@@ -19,6 +19,10 @@ def arguments_of(factory: Factory) -> dict[str, inspect.Parameter]:
     }
 
 
+def is_of_optax(factory: Factory) -> bool:
+    return getattr(factory, "func", factory).__module__.startswith("optax.")
+
+
 def _type_of(parameter: inspect.Parameter, of_optax: bool) -> Any:
     """Optax's annotations allow any array, so there the default tells the type."""
     if not of_optax and parameter.annotation is not parameter.empty:
@@ -34,7 +38,7 @@ class Factories(Registry[Any]):
     def options(self, name: str) -> dict[str, Any]:
         """Those that a config can hold, which a function or a number type is not."""
         factory = self.lookup(name)
-        of_optax = getattr(factory, "func", factory).__module__.startswith("optax.")
+        of_optax = is_of_optax(factory)
         return {
             key: (_type_of(one, of_optax), ... if one.default is one.empty else one.default)
             for key, one in arguments_of(factory).items()

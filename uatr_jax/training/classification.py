@@ -1,5 +1,6 @@
 """Sets a classifier's run up for the loop, and then has it tested."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +36,7 @@ from uatr_jax.training.state import Constants, Weights
 from uatr_jax.training.step import Step
 
 REFIT_SAMPLE = 512
+MOST_INITIAL_STATISTICS = 0.02
 
 
 def _merit(row: Metrics) -> tuple[float, float]:
@@ -48,6 +50,19 @@ def _class_counts(source: Source, rows: np.ndarray, balance: float) -> tuple[int
         drawn = counts ** (1 - balance)
         counts = np.ceil(drawn * counts.sum() / drawn.sum()).astype(int)
     return tuple(counts.tolist())
+
+
+def _advice_on_batch_norm(model: Classifier, steps: int) -> str | None:
+    """Flax's default momentum suits long runs. Our own layers start faster, and keep none."""
+    layers = [layer for _, layer in nnx.iter_modules(model) if isinstance(layer, nnx.BatchNorm)]
+    slowest = max((vars(layer).get("momentum", 0.0) for layer in layers), default=0.0)
+    if (left := slowest**steps) <= MOST_INITIAL_STATISTICS:
+        return None
+    return (
+        f"After this run's {count(steps, 'step')}, a BatchNorm with momentum={slowest} still holds "
+        f"{left:.0%} of its initial statistics, which spoils validation and test. Give it a lower "
+        "one, such as momentum=0.9, or train for longer."
+    )
 
 
 def _together(known: Sequence[Seen | None]) -> Seen | None:
@@ -95,6 +110,9 @@ class Classification:
         self.objective = hosts.on_each(
             lambda: objectives.build(settings.objective, context, settings.augment.mixup)
         )
+        if settings.optimizer.name not in optimizers.OPTIMIZERS.shipped:
+            weights = Weights.of(self.model).with_objective(Weights.of(self.objective))
+            optimizers.try_a_step(settings.optimizer, weights.params)
         compact = self.frontend.compact_shape(source.input_shape)
         self.batches = Batches(
             rows=rows,
@@ -107,12 +125,10 @@ class Classification:
             weights=sampling.weights(split.table.loc[rows], train.balance, train.group_balance),
         )
         self.total_steps = train.epochs * self.batches.steps_per_epoch
+        if not train.start_from and (advice := _advice_on_batch_norm(self.model, self.total_steps)):
+            say(advice)
         self.rates = schedules.build(settings.optimizer, self.total_steps)
         return _together([inherited, self.backgrounds.seen, *context.seen])
-
-    @staticmethod
-    def headline(result: Any) -> str:  # GOING
-        return "Test accuracy {accuracy:.3f}, macro-F1 {macro_f1:.3f}".format(**result["test"])
 
     def _build_model(self) -> Classifier:
         settings, inputs = self.settings, self.source.input_shape
@@ -139,7 +155,9 @@ class Classification:
 
         def make() -> tuple[Step, Evaluator]:
             optimizer = optimizers.build(settings.optimizer)
-            scoring = Scoring(self.model, self.loss, settings.augment)
+            # As in `predict`, whose scores owe nothing to the sizes of the classes.
+            even = dataclasses.replace(self.loss, class_counts=(1,) * len(self.source.classes))
+            scoring = Scoring(self.model, even, settings.augment)
             return (
                 Step(
                     self.model, self.objective, optimizer, self.loss, self.pipeline, deterministic

@@ -14,19 +14,19 @@ from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError
 from uatr_jax.models.classifier import Classifier
-from uatr_jax.runs import RunDir
+from uatr_jax.runs import RunDir, identity
 from uatr_jax.training import start
 
 
 def _differences(other: RunDir, settings: Settings, source: Source) -> list[str]:
     """What keeps `other`'s head and scaling from meaning the same here."""
-    classes, manifest, theirs = other.finished()["classes"], other.manifest(), other.config()
-    ours = settings.model_dump(mode="json")
+    theirs, ours = identity(other.config()), identity(settings.model_dump(mode="json"))
+    changed = {key.partition(".")[0] for key in theirs | ours if theirs.get(key) != ours.get(key)}
     same = {
-        "classes": classes == source.classes,
-        "frontend.* keys": theirs.get("frontend") == ours["frontend"],
-        "size of an example": tuple(manifest["input_shape"]) == source.input_shape,
-        "model.* keys": theirs["model"] == ours["model"],
+        "classes": other.finished()["classes"] == source.classes,
+        "frontend.* keys": "frontend" not in changed,
+        "size of an example": tuple(other.manifest()["input_shape"]) == source.input_shape,
+        "model.* keys": "model" not in changed,
     }
     return [what for what, is_same in same.items() if not is_same]
 
@@ -40,6 +40,7 @@ def _run_to_continue(settings: Settings, source: Source) -> RunDir | None:
     if not (wanted and is_run):
         return None
     other = RunDir(origin)
+    other.finished()
     differences = _differences(other, settings, source)
     if wanted == "auto":
         same_data = other.manifest()["contents_fingerprint"] == source.contents_fingerprint
@@ -59,9 +60,7 @@ def load(
 
     def read() -> tuple[Seen | None, bool, list[np.ndarray]]:
         other, origin = _run_to_continue(settings, source), settings.train.start_from
-        known = start.load(
-            model.network, origin, source, split, **({"head": True} if other else {})
-        )
+        known = start.load(model.network, origin, source, split, head=other is not None)
         if other:
             arrays = other.best_arrays()
             model.rescale(arrays["stats.mean"], arrays["stats.std"])
