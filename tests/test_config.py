@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import pytest
 
@@ -71,7 +72,7 @@ def test_values_are_read_as_people_type_them():
         ({"train__epochs": "ten"}, "config.train.epochs: .*integer.*'ten'"),
         ({"train__batch_size": "0"}, "greater than 0"),
         ({"optimizer__learning_rate": "nan"}, "finite"),
-        ({"optimizer__name": "sgd"}, "'adam' or 'adamw'"),
+        ({"optimizer__name": "sdg"}, "Did you mean 'sgd'.*Choices: .*adamw"),
         ({"model__name": "BAHT"}, "Unknown model.name 'BAHT'.*Choices: bahtnet"),
         ({"model__cmb": "False"}, "config.model: Unknown key 'cmb'. Did you mean 'cbm'"),
         ({"loss__name": "focal", "loss__scale": "3"}, "Unknown key 'scale'. Choices: gamma"),
@@ -97,8 +98,9 @@ def test_a_wrong_key_or_value_is_refused_with_the_choices(overrides, message):
 def test_a_recipes_epsilon_is_left_behind_with_adam(recipe):
     config = load_config(f"configs/{recipe}.py")
     assert resolve(config).optimizer.epsilon == 1e-7
-    config.optimizer.name = "lion"
-    assert resolve(config).optimizer.name == "lion"
+    for name in ("lion", "sgd"):
+        config.optimizer.name = name
+        assert resolve(config).optimizer.name == name
 
 
 def test_a_key_of_another_part_is_left_out_by_its_recipe_or_by_none():
@@ -140,8 +142,14 @@ def test_the_other_papers_recipes():
     assert (cnn_lstm.train.epochs, cnn_lstm.train.batch_size, cnn_lstm.data.clip_s) == (100, 64, 3)
 
 
-@pytest.mark.parametrize("frontend", frontends.FRONTENDS.choices)
-@pytest.mark.parametrize("network", models.NETWORKS.choices)
+def pairings():
+    """Each front end with a network of either rank, and each network with two such front ends."""
+    frontend_names = frontends.FRONTENDS.shipped - {"identity"}
+    pairs = set(itertools.product(frontend_names, ("mgfgnet", "cnn_lstm")))
+    return sorted(pairs | set(itertools.product(("fbank", "mel_vector"), models.NETWORKS.shipped)))
+
+
+@pytest.mark.parametrize(("frontend", "network"), pairings())
 def test_a_front_end_pairs_with_any_network_that_it_fits(frontend, network):
     config = load_config("configs/mgfgnet.py", {"frontend.name": frontend, "model.name": network})
     if frontend.endswith("vector") == (network == "cnn_lstm"):
@@ -149,6 +157,6 @@ def test_a_front_end_pairs_with_any_network_that_it_fits(frontend, network):
         shape = built.output_shape(built.input_shape(DataSettings(clip_s=1)))
         assert len(shape) == models.NETWORKS.choices[network].input_rank
     else:
-        fitting = "fused_vector, mel_vector, mfcc_vector" if network == "cnn_lstm" else "cm3f, cqt"
+        fitting = "fused_vector, identity, mel_vector" if network == "cnn_lstm" else "cm3f, cqt"
         with pytest.raises(UatrError, match=f"Front ends that fit {network}: {fitting}"):
             resolve(config)

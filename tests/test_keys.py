@@ -14,11 +14,11 @@ import pytest
 from flax import nnx
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from uatr_jax import UatrError, frontends, load_config, losses, models
+from uatr_jax import UatrError, frontends, load_config, losses, models, optimizers
 from uatr_jax.config import DataSettings, OptimizerSettings
 from uatr_jax.ops import platform
+from uatr_jax.optimizers import schedules
 from uatr_jax.recipe import resolve
-from uatr_jax.training import optimizers
 from uatr_jax.training.switches import SWITCHES, idle_keys
 from uatr_jax.types import Outputs
 
@@ -113,7 +113,7 @@ PARTS = [
         (losses.LOSSES, loss_outcome),
     )
     for name in registry.choices
-    if registry.options(name)
+    if registry.options(name) and name != "identity"  # Its keys choose between two front ends.
 ]
 
 
@@ -136,27 +136,30 @@ def test_a_key_that_reaches_no_output_would_be_found():
     assert [other == first for other in others] == [True, False]
 
 
-@pytest.mark.parametrize("name", ["lion", "adam", "adamw"])
+@pytest.mark.parametrize("name", ["lion", "adam", "adamw", "sgd"])
 def test_every_key_of_an_optimiser_changes_its_steps_or_is_refused(name):
-    def trained(options):
+    def outcome(options):
         overrides = {f"optimizer.{key}": value for key, value in options.items()}
         try:
             settings = resolve(load_config("configs/bahtnet.py", overrides)).optimizer
         except UatrError:
             return "refused"
-        optimizer, weights = optimizers.build(settings, 4), np.ones(20, np.float32)
-        state = optimizer.init(weights)
-        for gradients in np.random.default_rng(0).standard_normal((3, 20), np.float32):
-            updates, state = optimizer.update(gradients, state, weights)
-            weights = weights + updates
-        return weights.tolist()
+        optimizer, weights = optimizers.build(settings), {"bias": np.ones(2, np.float32)}
 
-    options = OptimizerSettings(name=name).model_dump()
-    usual = trained(options)
-    outcomes = {key: trained(changed(name, options, key)) for key in options if key != "name"}
+        def step(state, weights, rate):
+            return optimizer.at(rate, 1.0).update(weights, state, weights)
+
+        rates = schedules.build(settings, 4)(np.arange(4)).tolist()
+        return rates, program(step, optimizer.init(weights), weights, 0.1)
+
+    given = dict(name=name, momentum=0.9, weight_decay=0.1, clip_norm=1.0)
+    options = OptimizerSettings(**given).model_dump(exclude={"schedule_options"})
+    usual = outcome(options)
+    outcomes = {key: outcome(changed(name, options, key)) for key in options if key != "name"}
+    assert usual == outcome(options)
     assert usual not in outcomes.values()
     refused = [key for key, outcome in outcomes.items() if outcome == "refused"]
-    assert refused == (["epsilon"] if name == "lion" else [])
+    assert refused == (["epsilon"] if name in ("lion", "sgd") else [])
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,28 @@
+import functools
 import linecache
 import runpy
 
+import jax
+import numpy as np
+import optax
 import pytest
+from flax import nnx
 
-from tests.support import small_overrides
-from uatr_jax import UatrError, load, load_config, own_code, train_and_evaluate
+from tests.support import small_config, small_overrides
+from uatr_jax import (
+    UatrError,
+    frontends,
+    load,
+    load_config,
+    losses,
+    objectives,
+    optimizers,
+    own_code,
+    register,
+    train_and_evaluate,
+)
+from uatr_jax.data import transforms
+from uatr_jax.kinds import kind_of
 
 FILE = '''
 from flax import nnx
@@ -63,6 +81,72 @@ def fingerprint_of(text, file):
 def test_only_edits_to_what_the_network_runs_count(tmp_path, old, new, counts):
     before = fingerprint_of(FILE, tmp_path / "before.py")
     assert (fingerprint_of(FILE.replace(old, new), tmp_path / "after.py") != before) == counts
+
+
+def descent(learning_rate, *, decay: float = 0.9):
+    return optax.chain(optax.trace(decay), optax.scale(-learning_rate))
+
+
+def smoothed(logits, labels, *, share: float = 0.2):
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), share)
+    return optax.softmax_cross_entropy(logits, targets)
+
+
+@pytest.mark.parametrize(
+    ("thing", "noun"),
+    [
+        (descent, "optimiser"),
+        (functools.partial(optax.lamb, b2=0.9), "optimiser"),
+        (optax.cosine_decay_schedule, "schedule"),
+        (lambda learning_rate, total_steps: None, "schedule"),
+        (smoothed, "loss"),
+        (type("Mine", (losses.Focal,), {}), "loss"),
+        (lambda net, examples, rng, done: None, "objective"),
+        (type("Mine", (objectives.Objective,), {}), "objective"),
+        (nnx.Linear, "network"),
+        (type("Mine", (frontends.AudioFrontEnd,), {}), "front end"),
+        (transforms.on_features(lambda key, features: features), "transform"),
+    ],
+)
+def test_a_part_is_told_by_its_base_class_or_its_arguments(thing, noun):
+    assert kind_of(thing).noun == noun
+
+
+@pytest.mark.parametrize(
+    ("name", "thing", "message"),
+    [
+        ("mine", dict, "(?s)what kind of part dict is.*optimiser: a function"),
+        ("mine", optax.sgd(0.1), "Register the class or function itself"),
+        ("mine", lambda a, b: a, "Cannot tell what kind"),
+        ("mine", lambda key, wave: wave, "mark it @on_waveforms or @on_features"),
+        ("mine", nnx.Dropout, "A network is built as"),
+        ("sgd", descent, "'sgd' is taken"),
+        (descent, "mine", "takes a name, and then the part"),
+    ],
+)
+def test_what_cannot_be_registered_is_explained(name, thing, message):
+    with pytest.raises(UatrError, match=message):
+        register(name, thing)
+
+
+def test_a_plain_function_is_a_loss_with_keys():
+    register("smoothed", smoothed)
+    loss = losses.build("smoothed", (1, 1), share="0.5")
+    logits = np.log(np.float32([[0.8, 0.2]]))
+    expected = -0.75 * np.log(0.8) - 0.25 * np.log(0.2)
+    np.testing.assert_allclose(loss(logits, np.array([0])), [expected], rtol=1e-6)
+
+
+def test_a_run_resumes_only_with_its_own_optimiser_and_predicts_without_it(audio_run, tmp_path):
+    register("descent", descent)
+    config = small_config(audio_run.parent / "data", optimizer__name="descent", train__epochs=1)
+    result = train_and_evaluate(config, tmp_path)
+    register("descent", lambda learning_rate, *, decay=0.9: optax.sgd(learning_rate, decay))
+    with pytest.raises(UatrError, match="code of 'optimiser:descent' has changed"):
+        train_and_evaluate(config, tmp_path)
+    assert load(tmp_path).classes == result["classes"]
+    del optimizers.OPTIMIZERS.choices["descent"]
+    assert load(tmp_path).evaluate()["test"]["confusion"] == result["test"]["confusion"]
 
 
 def test_an_edited_network_is_refused_unless_its_run_has_no_weights_yet(audio_run, tmp_path):

@@ -236,13 +236,9 @@ def test_bahtnet_runs_in_bfloat16_on_simulated_data_with_grid_updates(tmp_path, 
 
 
 def test_pictures_are_cached_small_and_scored_by_sigmoids(data, tmp_path, capsys):
-    changes = {
-        "frontend__name": "fefm",
-        "frontend__hop_length": 128,
-        "frontend__image_size": "(48, 80)",
-    }
-    # The maps take 0.4 MB and the pictures would take 2.8 MB.
-    config = small_config(data, loss__name="taylor_mce", train__feature_memory_gb=0.001, **changes)
+    # The maps take 0.06 MB and the pictures would take 0.9 MB.
+    changes = {"frontend__image_size": "(48, 80)", "train__feature_memory_gb": 0.0002}
+    config = small_config(data, loss__name="taylor_mce", **changes)
     train_and_evaluate(config, tmp_path)
     assert "features are kept in memory" in capsys.readouterr().err
     assert stored_arrays(tmp_path)["best/params.network.head.kernel"].shape == (48 // 4 * 16, 2)

@@ -5,20 +5,15 @@ import os
 import socket
 import subprocess
 import sys
-import time
 
 import numpy as np
+import pytest
 
 from tests.support import small_config, small_overrides, stored_arrays
 from uatr_jax import train_and_evaluate
 
-# With so large an epsilon Adam is nearly SGD, which does not hide a gradient of the wrong scale.
-RECIPE = dict(
-    optimizer__name="adam",
-    optimizer__epsilon=1.0,
-    optimizer__learning_rate=0.05,
-    augment__mixup=0.4,
-)
+# SGD does not hide a gradient of the wrong scale, as Adam and Lion would.
+RECIPE = dict(optimizer__name="sgd", optimizer__learning_rate=0.01, augment__mixup=0.4)
 
 
 def start_two(data, workdirs, second=(), **changes):
@@ -54,43 +49,29 @@ def assert_alike(first, second):
     assert results[0]["test"]["confusion"] == results[1]["test"]["confusion"]
 
 
-def test_two_processes_with_features_in_files_match_one_and_only_the_first_writes(
-    audio_run, tmp_path, monkeypatch
+def test_a_run_moves_to_two_processes_and_back_and_only_the_first_writes(
+    audio_run, tmp_path, monkeypatch, capsys
 ):
     data, changes = audio_run.parent / "data", RECIPE | {"train__feature_memory_gb": 0}
+    config, run = small_config(data, **changes), tmp_path / "run"
+    with pytest.raises(ZeroDivisionError):
+        train_and_evaluate(config, run, callbacks=[lambda _: 1 / 0])
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    for process in start_two(data, [tmp_path / "first", tmp_path / "second"], **changes):
+    for process in start_two(data, [run, tmp_path / "second"], **changes):
         said = process.communicate(timeout=200)[1]
         assert process.returncode == 0, said
         assert "on 4 CPUs" in said
+        assert "Resuming after 1 epoch" in said
     assert not (tmp_path / "second").exists()
     # A program that only one of them could load would hang their next run.
     assert not list(tmp_path.glob("compiled/*"))
-    train_and_evaluate(small_config(data, **changes), tmp_path / "alone")
-    assert_alike(tmp_path / "first", tmp_path / "alone")
-
-
-def test_a_run_moves_from_two_processes_to_one_and_back(audio_run, tmp_path, capsys):
-    data, run, changes = audio_run.parent / "data", tmp_path / "run", RECIPE | {"train__epochs": 60}
-    processes = start_two(data, [run, run], **changes)
-    deadline = time.monotonic() + 200
-    while not any(step.name.isdigit() for step in run.glob("checkpoints/*")):
-        assert processes[0].poll() is None, processes[0].stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    for process in processes:
-        process.kill()
-        process.communicate()
-    assert not (run / "result.json").exists()
-    train_and_evaluate(small_config(data, **changes), run)
-    assert "Resuming after" in capsys.readouterr().err
-    train_and_evaluate(small_config(data, **changes), tmp_path / "alone")
+    train_and_evaluate(config, tmp_path / "alone")
     assert_alike(run, tmp_path / "alone")
 
     (run / "result.json").unlink()
-    for process in start_two(data, [run, tmp_path / "elsewhere"], **changes):
-        assert "Resuming after 60 epochs" in process.communicate(timeout=200)[1]
+    train_and_evaluate(config, run)
+    assert "Resuming after 4 epochs" in capsys.readouterr().err
     assert_alike(run, tmp_path / "alone")
 
 

@@ -4,20 +4,19 @@ import types
 
 import jax
 import numpy as np
-import optax
 import pytest
 from flax import nnx
 
 import uatr_jax
 from tests.support import assert_same_run, small_config
-from tests.training.test_experiment import interrupt, spoil_epoch
+from tests.training.stepping import Stepping, batch_of, interrupt, spoil_epoch
 from uatr_jax import UatrError, losses, models, train_and_evaluate
 from uatr_jax.models.classifier import Classifier, runs_in
-from uatr_jax.models.layers import attention
-from uatr_jax.ops import compiler, platform, precision
-from uatr_jax.training import parallel
-from uatr_jax.training.steps import Programs, Steps, loss_scale
-from uatr_jax.types import Batch, Outputs
+from uatr_jax.ops import attention, compiler, platform, precision
+from uatr_jax.training import classification, parallel
+from uatr_jax.training.batches import Batches
+from uatr_jax.training.state import loss_scale
+from uatr_jax.types import Outputs
 
 SHAPE = (8, 8, 1)
 X = np.random.default_rng(0).standard_normal((1, 4, *SHAPE), np.float32)
@@ -55,13 +54,16 @@ def steps_of(kind, loss=losses.CrossEntropy, rate=0.1, frozen=False):
     if frozen:
         network.freeze()
     model = Classifier(network, np.float32(0), np.float32(1), kind)
-    return Steps(Programs(model, loss((1, 1)), lambda _: optax.sgd(rate)), model, (1, 1), 9)
+    return Stepping(model, loss((1, 1)), rate=rate)
+
+
+def batches():
+    return batch_of(X, [[0, 1, 1, 1]])
 
 
 def one_step(steps, state):
     before = jax.tree.map(np.array, state.weights)
-    batches = Batch(jax.device_put(X, parallel.by_example()), np.array([[0, 1, 1, 1]], np.int32))
-    after, _ = steps.train(state, batches, 1)
+    after, _ = steps.run(state, batches())
     return jax.tree.map(np.subtract, jax.device_get(after.weights), before), after
 
 
@@ -98,7 +100,7 @@ def test_gpus_autotune_unless_asked_to_repeat_and_the_users_flags_win(monkeypatc
 
 def test_flaxs_own_layers_compute_in_the_named_precision_and_the_head_in_float32():
     with platform.portable():
-        traced = steps_of("bfloat16").programs.trace(X.shape)
+        traced = steps_of("bfloat16").trace(batches())
     work = precision.multiply_adds(traced.jaxpr.jaxpr)
     assert work["float32"] == 3 * 4 * 8 * 2  # The head, and its two gradients.
     assert work["bfloat16"] == 4 * 64 * 9 * (2 * 8 + 3 * 64)
@@ -106,10 +108,17 @@ def test_flaxs_own_layers_compute_in_the_named_precision_and_the_head_in_float32
 
 def test_float32_is_not_rounded_on_an_accelerator_in_either_direction():
     with platform.tracing_for("tpu"):
-        text = steps_of("float32").programs.trace(X.shape).lower().as_text()
+        text = steps_of("float32").trace(batches()).lower().as_text()
     products = [line for line in text.splitlines() if ".convolution" in line or ".dot_" in line]
     assert len(products) == 8
     assert all("HIGHEST" in line for line in products)
+
+
+def test_a_run_too_short_for_flaxs_batch_norm_is_told_so():
+    own, ours = PlainFlax(SHAPE, 2, rngs=nnx.Rngs(0)), models.build("small_cnn", SHAPE, 2)
+    assert "still holds 37% of its initial" in classification._advice_on_batch_norm(own, 100)
+    assert not classification._advice_on_batch_norm(own, 400)
+    assert not classification._advice_on_batch_norm(ours, 1)
 
 
 def test_a_network_that_promotes_its_input_is_recorded_as_float32(audio_run, tmp_path):
@@ -125,7 +134,7 @@ def test_loss_scaling_saves_faint_gradients_and_skips_a_step_that_overflows():
     exact, half = (steps_of(kind, Faint, rate=1e5) for kind in ("float32", "float16"))
 
     def change(steps, scale=None):
-        state = steps.initial_state()
+        state = steps.first_state()
         if scale:
             state = state._replace(loss_scale=parallel.replicate(loss_scale(scale)))
         moved, after = one_step(steps, state)
@@ -142,7 +151,7 @@ def test_loss_scaling_saves_faint_gradients_and_skips_a_step_that_overflows():
 def test_frozen_statistics_of_flaxs_batch_norm_stay_as_they_are():
     for frozen in (False, True):
         steps = steps_of("float32", frozen=frozen)
-        moved, _ = one_step(steps, steps.initial_state())
+        moved, _ = one_step(steps, steps.first_state())
         assert moved.stats["network"]["norm"]["mean"].get_value().any() != frozen
 
 
@@ -152,7 +161,7 @@ def test_float16_learns_and_resumes_with_its_loss_scale_or_in_another_precision(
     config = small_config(audio_run.parent / "data")
     with monkeypatch.context() as t4:
         t4.setattr(precision, "native", lambda _: "float16")
-        t4.setattr("uatr_jax.training.steps.STEPS_TO_DOUBLE_LOSS_SCALE", 3)
+        t4.setattr("uatr_jax.training.state.STEPS_TO_DOUBLE_LOSS_SCALE", 3)
         assert train_and_evaluate(config, tmp_path / "unbroken")["test"]["accuracy"] > 0.9
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             spoil_epoch(patch, 2, interrupt)
@@ -190,12 +199,17 @@ def test_attention_in_turns_gives_what_it_gives_at_once(monkeypatch):
 
 
 def test_the_step_that_was_compiled_to_measure_its_memory_is_the_one_that_runs(caplog):
-    steps = steps_of("float16", rate=0.123)
-    steps.programs.compile(X.shape)
-    state = steps.initial_state()
+    def compiled(kind):
+        steps, rows = steps_of(kind), np.arange(4, dtype=np.int32)
+        first = steps.step.first_state(steps.model, steps.objective)
+        steps.step.compile(first, Batches(rows, rows, rows, SHAPE, 4).outline(), steps.constants)
+        return steps
+
+    steps = compiled("float16")
+    state = steps.first_state()
     with jax.log_compiles():
         one_step(steps, one_step(steps, state)[1])
-    assert "<lambda>" not in caplog.text
+    assert "train_steps" not in caplog.text
     with jax.log_compiles():
-        steps_of("float32", rate=0.123).programs.compile(X.shape)
-    assert "<lambda>" in caplog.text
+        compiled("float32")
+    assert "train_steps" in caplog.text
