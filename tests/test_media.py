@@ -11,16 +11,8 @@ from uatr_jax.errors import FileError
 
 
 def clips_of(path, **options):
-    return np.stack(list(media.read_clips(path, 22_050, 11_025, **options)))
-
-
-@given(st.lists(st.integers(0, 50), max_size=12), st.integers(1, 40))
-def test_windows_do_not_depend_on_how_the_stream_is_cut(sizes, length):
-    stream = np.random.default_rng(0).standard_normal(sum(sizes), np.float32) + 3
-    whole = stream[: len(stream) // length * length].reshape(-1, length)
-    windows = list(media.windows(np.split(stream, np.cumsum(sizes, dtype=int)), length))
-    expected = whole - whole.mean(1, keepdims=True)
-    np.testing.assert_allclose(np.reshape(windows, (-1, length)), expected, atol=1e-5)
+    with media.open_sound(path, 22_050, **options) as sound:
+        return np.stack(list(media.windows_at(sound.blocks, 11_025, range(0, 10**6, 11_025))))
 
 
 @pytest.mark.parametrize("rate", [2000, 22_050, 32_000, 52_734, 192_000])

@@ -83,7 +83,8 @@ def test_a_run_on_a_download_evaluates_from_the_cache_and_never_downloads_unaske
     body = zipped(tmp_path / "DeepShip-main")
     server.replies = [(200, body, len(body))] * 2
     result = uatr_jax.train_and_evaluate(
-        small_config("", data__name="deepship", data__download=True), tmp_path / "run"
+        small_config("", data__name="deepship", data__download=True, train__epochs=1),
+        tmp_path / "run",
     )
     model = uatr_jax.load(tmp_path / "run")
     assert model.evaluate()["test"]["confusion"] == result["test"]["confusion"]

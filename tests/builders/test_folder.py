@@ -43,8 +43,9 @@ def test_it_is_a_tfds_dataset_whose_examples_agree_with_the_index(tmp_path):
         )
         assert builder.info.features["label"].int2str(example["label"]) == row["label"]
         assert example["start_sample"] == row["start_s"] * RATE
-    expected = list(media.read_clips(root / "low/ship9/b.wav", RATE, 4000))
-    np.testing.assert_array_equal(data.read([239, 237]), [expected[2], expected[0]])
+    expected = soundfile.read(root / "low/ship9/b.wav")[0].reshape(3, -1)[[2, 0]]
+    expected -= expected.mean(1, keepdims=True)
+    np.testing.assert_allclose(data.read([239, 237]), expected, atol=1e-7)
     assert data.unit == "subfolder"
     assert data.examples["group"].nunique() == 40
 

@@ -161,18 +161,3 @@ def test_the_wrong_kind_of_config_is_told_which_to_use(tmp_path):
             loading.load(DataSettings(name=name, path=tmp_path), "audio")
     with pytest.raises(UatrError, match="needs boxes"):
         load(tmp_path, scenes=True)
-
-
-@pytest.mark.real_data
-def test_the_public_sets_have_their_published_counts(real_data):
-    sctd = load(real_data / "sctd", name="sctd").examples
-    assert (len(sctd), sctd["source"].nunique(), sctd["content"].nunique()) == (514, 497, 451)
-    assert sctd["group"].nunique() <= 376
-    debris = load(real_data / "marine_debris", name="marine_debris").examples
-    tires = debris[debris["label"] == "tire"]
-    assert (len(debris), len(tires)) == (2364, 331)
-    assert tires["group"].value_counts().max() < 50
-    frames = load(real_data / "marine_debris", True, "marine_debris").examples.set_index("source")
-    assert frames["boxes"]["watertank-segmentation/Images/marine-debris-aris3k-15.png"] == [
-        [88, 293, 130, 352]
-    ]

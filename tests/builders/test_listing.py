@@ -9,6 +9,7 @@ from tfds_builders.catalog import Catalog, Span
 from tfds_builders.listing import read_listing
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
+from uatr_jax.config import DataSettings
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def test_times_become_spans(listed, headings, cells):
 def test_a_file_may_have_several_spans_labels_and_vessels(listed):
     rows = ["a.wav,ferry,20,30,B", "a.wav,tug,0,8,A", "a.wav,tug,6,12,A", "a.wav,tug,40,,A"]
     catalog = listed("path,label,start,end,vessel", *rows, "b.wav,tug,,,A")
-    catalog.rename({"tug": "workboat"})
+    catalog.choose_classes(DataSettings(rename={"tug": "workboat"}))
     timed, whole = catalog.recordings
     assert timed.spans == (
         Span(0, 12, "workboat"),

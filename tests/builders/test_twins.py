@@ -110,7 +110,7 @@ def test_files_with_no_sound_at_all_have_no_twins(tmp_path):
     for number in range(2):
         write_sound(tmp_path, f"a/{number}.wav", np.zeros(RATE + number))
     builder = Folder(path=tmp_path, clip_s=1)
-    assert not len(builder.twins_across({"a/0.wav"}, {"a/1.wav"}))
+    assert not len(builder.search.across([np.array([0]), np.array([1])]))
 
 
 def test_an_excerpt_is_found_late_in_a_long_recording(tmp_path):

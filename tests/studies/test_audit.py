@@ -3,6 +3,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,13 +11,15 @@ from hypothesis import strategies as st
 from tests.leaky import load_images, write_pieces, write_turned
 from tests.support import small_config, texture, write_image, write_noise, write_voc
 from uatr_jax import UatrError, audit_dataset, load_config
-from uatr_jax.config import check
-from uatr_jax.data import splits
+from uatr_jax.config import DataSettings, check
+from uatr_jax.data import loading, splits
+from uatr_jax.data.source import Source
+from uatr_jax.studies import baseline
 from uatr_jax.studies.lists import read_list
 
 
-def audit(config, workdir, *lists):
-    audit_dataset(config, workdir, lists)
+def audit(config, workdir, *lists, data=None):
+    audit_dataset(config, workdir, lists, data=data)
     return {row["check"]: row for row in json.loads((workdir / "audit.json").read_text())}
 
 
@@ -108,10 +111,22 @@ def test_a_detectors_frames_are_audited_where_the_set_has_no_crops(tmp_path):
     assert found["groups in each class"]["figures"]["fewest_groups"] == 9
 
 
-def test_a_list_that_does_not_name_its_part_is_refused(audio_run, tmp_path):
+def test_arrays_are_audited_and_a_vessels_own_offset_shows_as_a_fall(tmp_path):
+    rng, vessels = np.random.default_rng(0), np.repeat(np.arange(24), 5)
+    inputs = rng.standard_normal((24, 8))[vessels] + 0.1 * rng.standard_normal((120, 8))
+    inputs[1] = inputs[0]
+    config = load_config("configs/cnn_lstm.py", {"frontend.name": "identity"})
+    data = Source.from_arrays(inputs, vessels % 2, groups=vessels)
+    found = audit(config, tmp_path, data=data)
+    assert found["duplicates"]["figures"]["distinct_files"] == 119
+    assert found["groups shared between parts"]["verdict"] == "fine"
+    assert found["clip split against grouped"]["verdict"] == "caution"
+
+
+def test_a_list_that_does_not_name_its_part_is_refused(tmp_path):
     (tmp_path / "files.txt").write_text("high/ship0/a.wav\n")
     with pytest.raises(UatrError, match="must say which part"):
-        audit(small_config(audio_run.parent / "data"), tmp_path, tmp_path / "files.txt")
+        audit(small_config(tmp_path), tmp_path, tmp_path / "files.txt")
 
 
 @given(
@@ -130,23 +145,47 @@ def test_a_list_gives_its_paths_however_it_was_saved(paths, line, heading, endin
         assert read_list(file) == paths
 
 
-@pytest.mark.real_data
-def test_the_known_faults_of_the_public_data_are_discovered(real_data, tmp_path):
-    def real(config, name, *lists):
-        overrides = {"data.name": name, "data.path": str(real_data / name)}
-        return audit(load_config(f"configs/{config}.py", overrides), tmp_path, *lists)
+def audit_public(real_data, workdir, config, name, *lists):
+    overrides = {"data.name": name, "data.path": str(real_data / name)}
+    return audit(load_config(f"configs/{config}.py", overrides), workdir, *lists)
 
-    deepship = real("bahtnet", "deepship", *real_data.glob("lists/deepship_zhu_*.txt"))
-    assert deepship["groups shared in the lists"]["figures"]["shared"] == pytest.approx(
-        0.72, abs=0.03
-    )
-    assert (
-        "Cargo and Tug from Passengership and Tanker"
-        in deepship["shortcut: date, in the whole dataset"]["text"]
-    )
-    assert real("sonar_mobilevit", "sctd")["duplicates"]["figures"] == {
-        "files": 497,
-        "distinct_files": 451,
-        "groups": 314,
-    }
-    assert real("sonar_mobilevit", "marine_debris")["shortcut: image size"]["verdict"] == "problem"
+
+def audited_examples(real_data, name, **reading):
+    """At the audit's size, so that they are prepared once."""
+    data = DataSettings(name=name, path=real_data / name)
+    return loading.load(data, "image", image_size=baseline.IMAGE_SIZE, **reading).examples
+
+
+@pytest.mark.real_data
+def test_deepships_published_split_shares_ships_and_its_dates_give_classes_away(
+    real_data, tmp_path
+):
+    lists = real_data.glob("lists/deepship_zhu_*.txt")
+    found = audit_public(real_data, tmp_path, "bahtnet", "deepship", *lists)
+    shared = found["groups shared in the lists"]["figures"]["shared"]
+    assert shared == pytest.approx(0.72, abs=0.03)
+    by_date = found["shortcut: date, in the whole dataset"]["text"]
+    assert "Cargo and Tug from Passengership and Tanker" in by_date
+
+
+@pytest.mark.real_data
+def test_sctd_has_its_published_counts_and_its_copies(real_data):
+    crops = audited_examples(real_data, "sctd")
+    assert len(crops) == 514
+    assert crops[["source", "content", "group"]].nunique().tolist() == [497, 451, 314]
+
+
+@pytest.mark.real_data
+def test_marine_debris_has_its_published_counts_and_its_sizes_give_classes_away(
+    real_data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("uatr_jax.studies.audit.MOST_EXAMPLES", 400)
+    found = audit_public(real_data, tmp_path, "sonar_mobilevit", "marine_debris")
+    assert found["shortcut: image size"]["verdict"] == "problem"
+    crops = audited_examples(real_data, "marine_debris")
+    tires = crops[crops["label"] == "tire"]
+    assert (len(crops), len(tires)) == (2364, 331)
+    assert tires["group"].value_counts().max() < 50
+    frames = audited_examples(real_data, "marine_debris", scenes=True).set_index("source")
+    frame = "watertank-segmentation/Images/marine-debris-aris3k-15.png"
+    assert frames["boxes"][frame] == [[88, 293, 130, 352]]

@@ -202,8 +202,9 @@ def audit_dataset(
     settings = resolve(loading.configured(config, data))
     splits.check_choice(settings.data)
     listed = [Path(file).expanduser() for file in split_lists]
-    for file in listed:
-        lists.read_list(file)  # Refused before the data are prepared.
+    for file in listed:  # Refused before the data are prepared.
+        lists.read_list(file)
+        lists.part_of(file)
     source = _load(settings, data)
     say("Auditing: the split, and twins.")
     doubts = leakage.doubts(source, source.examples)

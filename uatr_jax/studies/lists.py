@@ -15,7 +15,7 @@ from uatr_jax.errors import UatrError
 from uatr_jax.types import PARTS
 
 
-def _part_of(file: Path) -> str:
+def part_of(file: Path) -> str:
     words = re.findall("train|val|test", file.stem.casefold())
     if len(named := {SYNONYMS.get(word, word) for word in words} & set(PARTS)) != 1:
         raise UatrError(f"The name of {file} must say which part it lists: train, val or test.")
@@ -69,7 +69,7 @@ def read_lists(files: Sequence[Path], source: Source) -> tuple[pd.DataFrame, lis
             if all(a == b for a, b in zip(_key(own)[-2::-1], folders[::-1], strict=False))
         ]
 
-    listed = [(name, _part_of(file)) for file in files for name in read_list(file)]
+    listed = [(name, part_of(file)) for file in files for name in read_list(file)]
     absent = [Path(name) for name, _ in listed if len(present(name)) != 1]
     by_name = {row["source"]: row for row in source.files_by_name(absent).to_dict("records")}
     rows, unknown = [], []
