@@ -15,11 +15,10 @@ def clips(recordings: Path | None, count: int, seconds: float) -> np.ndarray:
     samples = round(seconds * SAMPLE_RATE)
     if recordings is None:
         return 0.01 * np.random.default_rng(0).standard_normal((count, samples), np.float32)
-    firsts = [
-        clip
-        for path in sorted(recordings.rglob("*.wav"))[:count]
-        if (clip := next(media.read_clips(path, SAMPLE_RATE, samples), None)) is not None
-    ]
+    firsts = []
+    for path in sorted(recordings.rglob("*.wav"))[:count]:
+        with media.open_sound(path, SAMPLE_RATE) as sound:
+            firsts += media.windows_at(sound.blocks, samples, [0])
     if not firsts:
         raise SystemExit(f"{recordings} has no WAV file of {seconds} s or more.")
     return np.resize(np.stack(firsts), (count, samples))

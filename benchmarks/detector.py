@@ -16,9 +16,10 @@ from PIL import Image
 
 import uatr_jax
 from benchmarks.measure import OURS, Row, race
-from tfds_builders import copies, flips, seabed, turns
+from tfds_builders import seabed
 from uatr_jax.detection import blobs, cues, fitting
 from uatr_jax.detection.swarm import Swarm
+from uatr_jax.duplicates import copies, flips, turns
 
 
 def _rastrigin(x: Any, xp: Any = jnp) -> Any:

@@ -19,7 +19,6 @@ from unittest import mock
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
-from scipy.io import wavfile
 from tensorflow_datasets.core.features import audio_feature
 
 from tfds_builders import memos
@@ -27,10 +26,13 @@ from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
 from tfds_builders.listing import GROUP, LABEL, MORE_GROUPS
 from tfds_builders.pictures import ImageSet
-from uatr_jax import files, images, media, tables
+from uatr_jax import files, images, media, side_effects, tables
 from uatr_jax.config import DataSettings
 from uatr_jax.console import progress
 from uatr_jax.errors import UatrError
+
+with side_effects.undone():
+    from scipy.io import wavfile
 
 INPUTS = {"audio": ("audio", "waveform", "wave", "sound"), "image": ("image", "img")}
 GROUPS = (*GROUP, *MORE_GROUPS, "scene")

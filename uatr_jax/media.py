@@ -197,13 +197,6 @@ def _centred(window: Samples) -> Samples:
     return window - np.float32(window.mean(dtype=np.float64))
 
 
-def windows(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:
-    """Back-to-back windows. A shorter tail is not one."""
-    for start, stop, window in covering_windows(blocks, length, length):
-        if start % length == 0 and stop - start == length:
-            yield window
-
-
 def windows_at(blocks: Iterable[Samples], length: int, starts: Sequence[int]) -> Iterator[Samples]:
     """The whole windows that begin at `starts`, which must ascend. It reads no further."""
     held, first, blocks = np.empty(0, np.float32), 0, iter(blocks)
@@ -262,14 +255,3 @@ def sound_of(
     blocks = (to_full_scale(samples[start : start + BLOCK_FRAMES]) for start in starts)
     mono = _mono(blocks, name, rate, samples.shape[1], channel)
     return Sound(_resampled(mono, rate, sample_rate), rate, len(samples) / rate, [])
-
-
-def read_clips(
-    path: Path,
-    sample_rate: int,
-    clip_samples: int,
-    channel: int | None = None,
-    block_frames: int = BLOCK_FRAMES,
-) -> Iterator[Samples]:
-    with open_sound(path, sample_rate, channel, block_frames) as sound:
-        yield from windows(sound.blocks, clip_samples)

@@ -8,8 +8,8 @@ from tfds_builders import ImageFolder, annotations
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading
+from uatr_jax.detection import scenes
 from uatr_jax.detection.detector import Found
-from uatr_jax.inference import scenes
 
 
 def write_files(root, files):
@@ -51,7 +51,7 @@ def test_a_difficult_object_is_no_crop_no_miss_and_no_false_alarm(tmp_path, monk
 
     monkeypatch.setattr(scenes, "measure_cues", lambda *_: [None])
     [found] = scenes.find_boxes(whole, whole.examples, [Fixed()])
-    figures, _ = scenes.score_boxes(Fixed(), whole.examples, found)
+    figures, _ = scenes.score_boxes(Fixed.least_score, whole.examples, found)
     assert (figures["precision"], figures["recall"], figures["ap50"]) == (0.5, 1, 1)
 
 

@@ -38,10 +38,6 @@ _REMEDIES = {
 class _Built(Source):
     _builder: Prepared
 
-    @property
-    def builder(self) -> Any:  # TEMPORARY
-        return self._builder
-
     def fingerprint_with(self, groups: Mapping[str, Any]) -> str:
         return self._builder.fingerprint_with(lambda entry: groups[entry.recording.source])
 

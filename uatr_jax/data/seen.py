@@ -83,12 +83,6 @@ def record(source: Source, used: pd.DataFrame, inherited: Seen | None = None) ->
     return Seen._make(map(np.concatenate, zip(own, inherited, strict=True))) if inherited else own
 
 
-def from_names(used: pd.DataFrame) -> Seen:
-    """The most that a `split.csv` alone can tell. A joined group is named after its first three."""
-    groups = used["group"].drop_duplicates().str.split(" + ", regex=False).explode().map(group_key)
-    return Seen(_NO_NAMES, groups.to_numpy(str), used["source"].to_numpy(str))
-
-
 def overlap(
     seen: Seen, source: Source, examples: pd.DataFrame, look_alikes: bool = True
 ) -> pd.Series:

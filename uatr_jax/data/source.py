@@ -175,15 +175,3 @@ class Source:
         The columns are `source`, `labels`, `given` and `date`.
         """
         return pd.DataFrame(columns=NAMED_COLUMNS)
-
-
-def load(data: Any, medium: str, **reading: Any) -> Source:  # TEMPORARY
-    from uatr_jax.data import loading
-
-    return loading.load(data, medium, **reading)
-
-
-def load_checked(data: Any, medium: str, **reading: Any) -> Source:  # TEMPORARY
-    from uatr_jax.data import loading
-
-    return loading.load_checked(data, medium, **reading)

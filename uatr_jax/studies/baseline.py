@@ -19,6 +19,7 @@ with side_effects.undone():
     from sklearn.neighbors import KNeighborsClassifier
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
+    from threadpoolctl import threadpool_limits
 
 FOLDS = 5
 IMAGE_SIZE = (64, 64)
@@ -69,7 +70,10 @@ def cross_validate(
     for fold in progress(title, np.unique(folds), unit="fold"):
         known = labels[folds != fold]
         if len(set(known)) > 1:
-            predicted[folds == fold] = model.fit(x[folds != fold], known).predict(x[folds == fold])
+            # On a busy machine, threads that wait for each other make these small fits crawl.
+            with threadpool_limits(1):
+                model.fit(x[folds != fold], known)
+                predicted[folds == fold] = model.predict(x[folds == fold])
         elif len(known):
             predicted[folds == fold] = known[0]
     return table.assign(predicted=np.append(classes, "")[predicted])
