@@ -21,6 +21,7 @@ from tests.support import small_config, small_overrides, snapshot, texture, writ
 from uatr_jax import models
 from uatr_jax.inference.extras import Extras
 from uatr_jax.inference.scan import scan
+from uatr_jax.reporting import run_report
 from uatr_jax.runs import RunDir
 from uatr_jax.runs.checkpoints import by_name
 from uatr_jax.runs.migration import weights
@@ -44,7 +45,13 @@ def assert_as_released(table, name, atol=0.001):
 
 
 @pytest.fixture
-def released(tmp_path, monkeypatch):
+def without_run_reports(monkeypatch):
+    """Drawing one takes longer than these runs train."""
+    monkeypatch.setattr(run_report, "render", lambda *_: "")
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch, without_run_reports):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True))
     write_tones(Path("tones"))
     return tmp_path
@@ -217,7 +224,7 @@ def test_it_knows_its_vessels_in_another_folder_but_not_once_they_are_regrouped(
 
 
 @pytest.fixture
-def on_pieces(tmp_path, monkeypatch):
+def on_pieces(tmp_path, monkeypatch, without_run_reports):
     monkeypatch.chdir(tmp_path)
     write_pieces(Path("pieces"))
     return shutil.copytree(ON_PIECES, Path("runs", ON_PIECES.name))

@@ -23,6 +23,7 @@ from uatr_jax.config import Settings
 from uatr_jax.data.features import Features
 from uatr_jax.ops import platform
 from uatr_jax.recipe import resolve
+from uatr_jax.reporting import run_report
 from uatr_jax.studies.planning import plan
 from uatr_jax.sweeps import load_sweeps
 
@@ -55,6 +56,12 @@ def get_sweeps():
 def file(tmp_path):
     (tmp_path / "mine.py").write_text(FILE)
     return tmp_path / "mine.py"
+
+
+@pytest.fixture(autouse=True)
+def without_run_reports(monkeypatch):
+    """Drawing one takes longer than these runs train."""
+    monkeypatch.setattr(run_report, "render", lambda *_: "")
 
 
 @pytest.fixture(scope="module")

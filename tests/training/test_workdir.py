@@ -125,6 +125,13 @@ def test_keys_at_their_defaults_never_rename_a_default_folder_or_make_another_co
     assert default_workdir(spelt_out) == Path("runs/mine-simulated-56ab6d")
 
 
+def test_a_finished_run_says_how_to_go_on_for_more_epochs(audio_run):
+    config = RunDir(audio_run).config()
+    config["train"]["epochs"] += 1
+    with pytest.raises(UatrError, match=f"--config.train.start_from={audio_run}"):
+        settings_and_folder(config, audio_run)
+
+
 def test_a_key_from_a_later_version_asks_for_an_upgrade():
     Path("later").mkdir()
     Path("later/config.json").write_text(json.dumps(SPARSE | {"data": {"sharpen": 2}}))
