@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from uatr_jax.runs.migration import configs, records
+from uatr_jax.runs.migration import configs, records, weights
 from uatr_jax.runs.reading import Arrays, Reader, Rows, read_json
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class FormatOne(Reader):
     def weights(self, arrays: Arrays, progress: Mapping[str, Any]) -> Arrays:
         if "format_version" in progress:  # Saved since the run was resumed.
             return arrays
-        return arrays
+        return weights.upgraded(self._stored("config")["model"]["name"], arrays)
 
     def was_trained_on(self, source: "Source") -> bool:
         if super().was_trained_on(source):
