@@ -111,7 +111,7 @@ def uses(file, data, scratch):
     yield "run_sweep"
     uatr_jax.summarise([scratch / "one"], latency=False)
     yield "summarise"
-    importlib.import_module("uatr_jax.runtime").tune_process()
+    uatr_jax.tune_process()
     yield "tune_process"
 
 

@@ -14,6 +14,7 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from uatr_jax import files, side_effects
+from uatr_jax.console import say
 from uatr_jax.errors import UatrError
 from uatr_jax.ops import tuning
 
@@ -21,6 +22,9 @@ from uatr_jax.ops import tuning
 MOST_REUSED_BYTES = 1.5e9
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _USUAL_MMAP_MAX = 65_536
+# Left to itself, glibc hands a larger block back at once, and each step faults it in again.
+_LARGEST_KEPT_BYTES = 2**25
+_ON_GLIBC = platform.libc_ver()[0] == "glibc"
 
 
 @dataclasses.dataclass
@@ -46,7 +50,7 @@ def tune_process() -> None:
         >>> uatr_jax.tune_process()
         >>> result = uatr_jax.train_and_evaluate(config, "runs/first")
     """
-    if platform.libc_ver()[0] == "glibc":
+    if _ON_GLIBC:
         # glibc keeps large blocks only for the main thread, so steps must run there.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
@@ -59,6 +63,8 @@ def fit_allocator(scratch_bytes: int) -> None:
     if _PROCESS.tuned:
         mappings = 0 if scratch_bytes <= MOST_REUSED_BYTES else _USUAL_MMAP_MAX
         ctypes.CDLL(None).mallopt(_M_MMAP_MAX, mappings)
+    elif _ON_GLIBC and _LARGEST_KEPT_BYTES < scratch_bytes <= MOST_REUSED_BYTES:
+        say("Steps this large are faster if a program starts with uatr_jax.tune_process().")
 
 
 def _cache_flags() -> dict[str, object]:
