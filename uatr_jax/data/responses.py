@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -12,8 +13,8 @@ Response = Callable[[np.ndarray], np.ndarray]
 """The gain in amplitude at each frequency in hertz."""
 
 
-def tilt(db_an_octave: float, hertz: np.ndarray) -> np.ndarray:
-    """A slope that starts at 1 Hz, the lowest that a front end sees by default."""
+def tilt(db_an_octave: Any, hertz: np.ndarray) -> Any:
+    """A slope that starts at 1 Hz, the lowest that a front end sees by default. It may be traced."""
     return 10 ** (db_an_octave * np.log2(np.maximum(hertz, 1)) / 20)
 
 

@@ -21,7 +21,7 @@ def on_waveforms(function: Function) -> Function:
         The same function, which `uatr_jax.register` now accepts.
 
     Example:
-        >>> @on_waveforms
+        >>> @uatr_jax.transforms.on_waveforms
         ... def hum(key, wave, sample_rate, *, hertz: float = 50.0):
         ...     phase = jnp.arange(len(wave)) * hertz / sample_rate + jax.random.uniform(key)
         ...     return wave + 0.1 * wave.std() * jnp.sin(2 * jnp.pi * phase)
@@ -43,7 +43,7 @@ def on_features(function: Function) -> Function:
         The same function, which `uatr_jax.register` now accepts.
 
     Example:
-        >>> @on_features
+        >>> @uatr_jax.transforms.on_features
         ... def speckle(key, image, *, deviation: float = 0.1):
         ...     return image * (1 + deviation * jax.random.normal(key, (*image.shape[:2], 1)))
         >>> uatr_jax.register("speckle", speckle)
