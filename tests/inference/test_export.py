@@ -13,10 +13,21 @@ import uatr_jax
 from uatr_jax import frontends, models
 from uatr_jax.inference import exporting
 from uatr_jax.inference.card import Card
+from uatr_jax.models import mobilevit
+from uatr_jax.models.baselines import vit
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime", reason="comes with the onnx extra")
 pytest.importorskip("jax2onnx", reason="comes with the onnx extra")
+
+# One block of each kind converts as many do.
+SHORTENED = {
+    "mgfgnet.STAGES": ((64, 1, 8),),
+    "mobilevit.SIZES": {"xxs": mobilevit.Size(2, (16, 24, 48), (64,))},
+    "mobilevit.DEPTHS": (1,),
+    "baselines.mobilenet.MobileNetV3Small.blocks": ((3, 16, 16, True, 2), (5, 72, 16, False, 1)),
+    "baselines.mobilenet.MobileNetV3Small.relu_blocks": 1,
+}
 
 
 def test_the_file_alone_gives_what_predict_does_at_any_batch_size(model, audio_run, tmp_path):
@@ -64,7 +75,7 @@ def test_a_detector_is_refused(detector_run, tmp_path):
     ("front", "shape", "name", "sizes"),
     [
         ("cm3f", (11_025,), "bahtnet", {"width": 8, "groups": 4, "xcat_width": 16}),
-        ("fefm", (11_025,), "mgfgnet", {}),
+        ("fefm", (11_025,), "mgfgnet", {"cafm_after": 3}),
         ("fused_vector", (11_025,), "cnn_lstm", {}),
         ("image", (40, 40, 3), "mobilevit", {"size": "xxs"}),
         ("lofar", (11_025,), "mobilenet_v3_small", {}),
@@ -72,7 +83,10 @@ def test_a_detector_is_refused(detector_run, tmp_path):
         ("image", (40, 40, 3), "dinov2", {}),
     ],
 )
-def test_front_ends_and_networks_convert(front, shape, name, sizes):
+def test_front_ends_and_networks_convert(front, shape, name, sizes, monkeypatch):
+    for table, shorter in SHORTENED.items():
+        monkeypatch.setattr(f"uatr_jax.models.{table}", shorter)
+    monkeypatch.setitem(vit.ViT.__init__.__kwdefaults__, "depth", 1)
     options = {} if front.endswith("vector") else {"image_size": 40}
     if front != "image":
         options["absolute_level"] = False

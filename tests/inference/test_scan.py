@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -19,12 +20,20 @@ from PIL import Image
 
 from tests.support import RATE, snapshot, write_noise
 from uatr_jax import UatrError, predict
-from uatr_jax.inference import timestamps
+from uatr_jax.inference import classifiers, timestamps
+from uatr_jax.inference.scorer import Scorer
+from uatr_jax.runs import RunDir
+
+
+@functools.cache
+def scorer_of(path):
+    return Scorer(RunDir(path))
 
 
 @pytest.fixture
 def command(audio_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(classifiers, "Scorer", lambda run: scorer_of(run.path))
 
     def run(*arguments, model=audio_run):
         monkeypatch.setattr(
@@ -36,25 +45,30 @@ def command(audio_run, tmp_path, monkeypatch):
     return run
 
 
-def test_a_killed_scan_resumes_to_the_same_bytes(audio_run, tmp_path, command):
-    for number in range(150):
+def test_a_scan_starts_lightly_and_after_a_kill_resumes_to_the_same_bytes(
+    audio_run, tmp_path, command
+):
+    for number in range(80):
         write_noise(tmp_path / f"in/{number:03}.wav", 5, tone_hz=630)
     arguments = ["in", "--hop=0.05"]
-    start = [sys.executable, "-m", "uatr_jax.predict", f"--run={audio_run}", "--output=out.csv"]
-    process, output = (
-        subprocess.Popen([*start, *arguments], stderr=subprocess.DEVNULL),
-        tmp_path / "out.csv",
-    )
+    scorer_of(audio_run)  # Its program is in the cache from here on.
+    start = [sys.executable, "-X", "importtime", "-m", "uatr_jax.predict", f"--run={audio_run}"]
+    output = tmp_path / "out.csv"
+    with (tmp_path / "imports").open("w") as log:
+        process = subprocess.Popen([*start, "--output=out.csv", *arguments], stderr=log)
     while not (output.exists() and output.stat().st_size > 50_000):
         assert process.poll() is None
         time.sleep(0.002)
     process.kill()
     assert process.wait() == -signal.SIGKILL
     assert not (tmp_path / "out.files.csv").exists()
+    imported = set((tmp_path / "imports").read_text().split())
+    assert "jax" in imported
+    assert not imported & {"flax", "optax", "orbax.checkpoint", "librosa", "pandas"}
     output.write_bytes(output.read_bytes()[:-20].rstrip())  # Torn, like the journal's last line.
     with (tmp_path / ".out.csv.journal").open("a") as file:
         file.write('["in/1')
-    assert len(command(*arguments)) == 150 * 91
+    assert len(command(*arguments)) == 80 * 91
     resumed = output.read_bytes(), (tmp_path / "out.files.csv").read_bytes()
     command(*arguments, "--overwrite")
     assert resumed == (output.read_bytes(), (tmp_path / "out.files.csv").read_bytes())

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from sklearn import metrics
 
 from uatr_jax import UatrError, models, summarise
@@ -15,7 +17,14 @@ PROTOCOL = dict(dataset="folder", classes=2, recordings=40, clip_s=0.5, test_sha
 
 
 @pytest.fixture
-def made_up(audio_run, tmp_path):
+def made_up(audio_run, tmp_path, monkeypatch):
+    def leave_undrawn(figure, target, **options):
+        """Drawing takes most of the time, and the test of real runs does it."""
+        if isinstance(target, Path):
+            target.touch()
+
+    monkeypatch.setattr(Figure, "savefig", leave_undrawn)
+
     def write(
         name, wrong, *, groups=range(40), clips=10, place=None, seed=0, contents="same", **changes
     ):
@@ -174,6 +183,7 @@ def test_real_runs_report_what_their_results_say(audio_run, detector_run, tmp_pa
             (results[0]["macro_f1"], results[1]["f1"])
         )
     assert audio["latency_ms"] > 0
+    assert (tmp_path / "scores-2.png").stat().st_size > 1000
     assert audio["multiply_adds"] == 8 * 8 * 9 * 8 + 4 * 4 * 9 * 8 * 16 + 4 * 16 * 2
 
 

@@ -24,10 +24,6 @@ _UNSEARCHED = (
 )
 
 
-def seen_by(run: Any) -> seen.Seen:  # GOING: once training/start.py reads it itself.
-    return run.arrays("seen", seen.Seen)
-
-
 def _data_settings(model: "Model", changes: Mapping[str, Any]) -> DataSettings:
     if fixed := changes.keys() & {"clip_s", *SPLIT_KEYS}:
         raise UatrError(

@@ -102,7 +102,8 @@ class Restored:
 
     def network(self) -> models.Network:
         """A copy of the trained network, in evaluation mode. None of it is frozen."""
-        weights = self._structure.unflatten(jax.device_put(self.arrays))["weights"]
+        # Arrays of its own too, since a train step may donate them.
+        weights = self._structure.unflatten(jax.device_put(self.arrays, may_alias=False))["weights"]
         trained = nnx.state(self._scoring.model(weights).network)
         network = nnx.clone(self._network)
         nnx.update(network, nnx.to_pure_dict(trained))
