@@ -7,15 +7,9 @@ from tfds_builders import Annotation, AudioClips, Catalog, ImageSet, Recording
 from uatr_jax import UatrError, load_config, register
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading, splits
-from uatr_jax.data.registry import DATASETS
 
 CLASSES = ["ferry", "tug"]
 LABEL = tfds.features.ClassLabel(names=CLASSES)
-
-
-@pytest.fixture(autouse=True)
-def nothing_stays_registered(monkeypatch):
-    monkeypatch.setattr(DATASETS, "choices", {})
 
 
 def load(medium="audio", reading=None, **data):

@@ -47,8 +47,13 @@ class ReadyFeatures(FrontEnd):
 
     shape: tuple[int, ...]
     rank: int  # type: ignore[misc]
+    decibels: bool = False
 
     medium = "features"
+
+    @property
+    def in_decibels(self) -> bool:
+        return self.decibels and self.rank == 3
 
     @property
     def scaled_over(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -82,6 +87,8 @@ class Identity:
     sample_rate: SampleRate = 22_050
     absolute_level: bool = True
     image_size: ImageSize = None
+    decibels: bool = False
+    """Whether ready features are sound levels, `[bins, frames]`, as some transforms need."""
     shape: Shape | None = None
     """Of one example of ready features. A run takes it from its arrays; waveforms have none."""
     rank: Literal[1, 2, 3] | None = None
@@ -102,5 +109,7 @@ class Identity:
                 f"fits, such as {remedy}, or set `input_rank` in a network of your own."
             )
         if self.shape:
-            return ReadyFeatures(shape=self.shape, rank=rank, image_size=self.image_size)
+            return ReadyFeatures(
+                shape=self.shape, rank=rank, image_size=self.image_size, decibels=self.decibels
+            )
         return Waveform(sample_rate=self.sample_rate, absolute_level=self.absolute_level, rank=rank)
