@@ -14,7 +14,6 @@ from uatr_jax import (
     load_config,
     models,
     run_sweep,
-    runtime,
     summarise,
     sweep,
     train_and_evaluate,
@@ -149,7 +148,6 @@ def test_the_command_outlives_a_killed_variant_and_a_mistaken_one(
         monkeypatch.setattr(sys, "argv", ["sweep", f"--config={file}", *options])
         sweep.main()
 
-    monkeypatch.setattr(runtime, "tune_process", lambda: None)  # This process runs other tests.
     command("--list")
     assert "plain; half the labels" in capsys.readouterr().out
     overrides = small_overrides(audio_run.parent / "data")
