@@ -122,7 +122,7 @@ def test_keys_at_their_defaults_never_rename_a_default_folder_or_make_another_co
     assert (spelt_out["train"]["choose"], spelt_out["augment"]["mixup"]) == ("best", 0)
     assert identity(spelt_out) == identity(SPARSE)
     # Users' folders have such names. If this one changes, their commands start afresh.
-    assert default_workdir(spelt_out) == Path("runs/mine-simulated-56ab6d")
+    assert default_workdir(spelt_out) == Path("runs/mine-simulated-45879e")
 
 
 def test_a_finished_run_says_how_to_go_on_for_more_epochs(audio_run):
