@@ -14,7 +14,7 @@ Response = Callable[[np.ndarray], np.ndarray]
 
 
 def tilt(db_an_octave: Any, hertz: np.ndarray) -> Any:
-    """A slope that starts at 1 Hz, the lowest that a front end sees by default. It may be traced."""
+    """A slope that starts at 1 Hz, the lowest that a front end sees by default."""
     return 10 ** (db_an_octave * np.log2(np.maximum(hertz, 1)) / 20)
 
 
