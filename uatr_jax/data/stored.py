@@ -12,7 +12,7 @@ from uatr_jax.data.source import Source
 def restore_split(
     source: Source, data: DataSettings, rows: Sequence[Mapping[str, str]]
 ) -> splits.Split:
-    """The parts and groups in the `rows` of a run's `split.csv`, judged by the groups that are found now."""
+    """The parts and groups in the `rows` of a run's `split.csv`, judged by today's groups."""
     listed = {(row["source"], round(float(row["start_s"]), 3)): row for row in rows}
     examples = source.examples
     places = zip(examples["source"].str.strip(), examples["start_s"].tolist(), strict=True)

@@ -81,7 +81,7 @@ class RunDir:
             return Reader(self.path)
         version = read_json(self.path / "manifest.json").get("format_version")
         if not isinstance(version, int) or version < min(_READERS):
-            raise UatrError(f"{self.path} is not a run folder: its manifest.json is another's.")
+            raise UatrError(f"{self.path} is not a run folder: its manifest names no format.")
         if version > FORMAT_VERSION:
             raise UatrError(
                 f"{self.path} has run format {version}, and this version of uatr-jax reads formats "
@@ -174,8 +174,8 @@ class RunDir:
             return check(stored).model_dump(mode="json")
         except UatrError as error:
             raise UatrError(
-                f"{self.path / 'config.json'} is another config than this version of uatr-jax can "
-                f"read. If a later one wrote it, upgrade.\n  {error}"
+                f"{self.path} holds another config than this version of uatr-jax can read. "
+                f"If a later one wrote it, upgrade.\n  {error}"
             ) from None
 
     def manifest(self) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def _refuse_early(jobs: list[Job], config: Any) -> bool:
         except UatrError:
             continue  # It fails in its turn, and the others go on.
         job.run.check(stored)
-    return frontends.FRONTENDS.choices[dict(settings.frontend)["name"]].rank == 1
+    return frontends.FRONTENDS.choices[settings.model_dump()["frontend"]["name"]].rank == 1
 
 
 @runtime.library_call()

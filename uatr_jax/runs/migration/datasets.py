@@ -76,6 +76,7 @@ def _with_prints(known: seen.Seen, run: Reader) -> seen.Seen:
     config, manifest = run.config(), run.manifest()
     download = "earlier" if config["data"].get("download") else False
     data = validate(DataSettings, config["data"] | {"download": download})
+    reading: dict[str, Any]
     if manifest["task"] == "detection":
         reading = {"image_size": tuple(config["frontend"]["image_size"]), "scenes": True}
     else:
