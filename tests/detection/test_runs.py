@@ -8,6 +8,8 @@ from PIL import Image
 
 import uatr_jax
 from tests.support import sonar_config, write_image
+from uatr_jax.detection.training import replay
+from uatr_jax.runs import RunDir
 
 
 def result_of(run):
@@ -53,6 +55,13 @@ def test_a_classifier_that_trained_on_the_test_scenes_is_refused(crop_run, tmp_p
     with pytest.raises(uatr_jax.UatrError, match=r"was trained on .* test part"):
         uatr_jax.train_and_evaluate(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_callbacks_get_the_swarms_rows_and_are_told_that_it_cannot_stop(detector_run, capsys):
+    rows = []
+    replay(RunDir(detector_run).metrics(), [lambda row: row["epoch"] == 3, rows.append])
+    assert [row["epoch"] for row in rows] == [1, 2, 3]
+    assert "already finished" in "".join(capsys.readouterr())
 
 
 def test_a_crop_classifier_chooses_an_epoch_of_the_ib_phase(crop_run):

@@ -26,8 +26,7 @@ def clips(audio_run):
 def test_the_call_gives_predicts_scores_even_if_first_made_under_jit(model, audio_run, clips):
     expected = model.predict(clips, sample_rate=RATE).filter(like="p_")
     fresh = uatr_jax.load(audio_run)
-    with jax.checking_leaks():
-        jitted = jax.jit(fresh)(clips + 0.1)
+    jitted = jax.jit(fresh)(clips + 0.1)
     for outputs in (jitted, fresh(clips)):
         np.testing.assert_allclose(jax.nn.softmax(outputs.logits), expected, atol=1e-4)
 

@@ -28,13 +28,21 @@ from uatr_jax.detection.scenes import (
 from uatr_jax.detection.settings import DetectorSettings
 from uatr_jax.detection.swarm import Minimum, Swarm
 from uatr_jax.errors import UatrError
-from uatr_jax.runs import RunDir
+from uatr_jax.runs import Metrics, RunDir
 from uatr_jax.task import CLASSIFICATION, Callback
 from uatr_jax.training.start import refuse_leak
 
 # The comparisons have at most six numbers to find.
 SMALL_SWARM = Swarm(particles=16, iterations=15, inertia=(0.7, 0.4))
 PICTURED_SCENES = 12
+
+
+def replay(history: Sequence[Metrics], callbacks: Sequence[Callback]) -> None:
+    """The search is one compiled call, so callbacks are given its rows once it is over."""
+    for row in history:
+        if True in [callback(dict(row)) for callback in callbacks]:
+            say("A callback asked to stop, but the swarm's search has already finished.")
+            return
 
 
 class SwarmTraining:
@@ -116,11 +124,7 @@ class SwarmTraining:
         ]
         with run.metrics_log(history):
             pass
-        # The search is one compiled call, so its rows come once it is over.
-        for row in history:
-            if True in [callback(dict(row)) for callback in callbacks]:
-                say("A callback asked to stop, but the swarm's search has already finished.")
-                break
+        replay(history, callbacks)
 
         rivals = {}
         if model.compare:

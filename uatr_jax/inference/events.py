@@ -7,8 +7,16 @@ from uatr_jax import tables
 from uatr_jax.inference.findings import Finding
 
 RAVEN_COLUMNS = (
-    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
-    *("Low Freq (Hz)", "High Freq (Hz)", "Begin File", "Annotation", "Confidence"),
+    "Selection",
+    "View",
+    "Channel",
+    "Begin Time (s)",
+    "End Time (s)",
+    "Low Freq (Hz)",
+    "High Freq (Hz)",
+    "Begin File",
+    "Annotation",
+    "Confidence",
 )
 
 

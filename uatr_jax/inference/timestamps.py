@@ -15,9 +15,12 @@ from uatr_jax.headers.harp import Stretch, read_stretches
 # HARP's clock counts milliseconds.
 _LEAST_PAUSE_S = 0.002
 
-_FIELDS = {
-    **dict.fromkeys("ymdHMS", r"\d{2}"),
-    **{"Y": r"\d{4}", "j": r"\d{3}", "f": r"\d{1,6}", "b": "[A-Za-z]{3}", "%": "%"},
+_FIELDS = dict.fromkeys("ymdHMS", r"\d{2}") | {
+    "Y": r"\d{4}",
+    "j": r"\d{3}",
+    "f": r"\d{1,6}",
+    "b": "[A-Za-z]{3}",
+    "%": "%",
     "z": r"(?:Z|[+-]\d{2}:?\d{2})",
 }
 
