@@ -15,6 +15,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy import linalg
 
+from uatr_jax import side_effects
 from uatr_jax.console import progress
 from uatr_jax.duplicates import neighbours
 from uatr_jax.duplicates.soundprints import (
@@ -26,6 +27,9 @@ from uatr_jax.duplicates.soundprints import (
     STEPS_A_DB,
 )
 from uatr_jax.duplicates.twins import NO_TWINS, Bond, Grouping, Kind, as_twins, join
+
+with side_effects.undone():
+    from threadpoolctl import threadpool_limits
 
 Pairs = Int[np.ndarray, "pairs 2"]
 Sides = Sequence[Int[np.ndarray, " files"]]
@@ -161,8 +165,9 @@ def _seams(prints: np.ndarray, pairs: Pairs) -> Float[np.ndarray, " pairs"]:
     before, after = np.vstack([pairs, pairs[:, ::-1]]).T
     odds = np.zeros(len(before))
     by_file = pd.Series(before).groupby(before).indices
-    for file, rows in progress("Comparing", by_file.items(), total=len(by_file)):
-        odds[rows] = _runs_on(prints[file], prints["head"][after[rows]])
+    with threadpool_limits(1):  # Sharing such small systems among threads only makes them wait.
+        for file, rows in progress("Comparing", by_file.items(), total=len(by_file)):
+            odds[rows] = _runs_on(prints[file], prints["head"][after[rows]])
     odds[prints["sample_rate"][before] != prints["sample_rate"][after]] = 0
     forwards, backwards = odds.clip(min=0).reshape(2, -1)
     # A synthetic tone that starts every file at one phase runs on in both directions.
