@@ -21,13 +21,13 @@ CLASSES = {
 }
 # Table 2 of the CNN-LSTM paper, row by row. Classes still come from ShipsEar's own types: the
 # table has the ferry 13 among the work boats, and the motorboat 52 in two rows.
-CNN_LSTM_SELECTION = {
-    *(13, 15, 28, *range(46, 50), 66, *range(73, 77), 80, *range(93, 97)),
-    *(26, 27, 29, 30, 33, *range(50, 53), 56, 57, 68, 70, 72, 77, 79),
-    *(6, 10, 40, 42, 43, *range(52, 55), *range(59, 66), 67),
-    *(*range(18, 21), 22, 24, 25, 58, 69, 71, 78),
-    *range(81, 93),
-}
+CNN_LSTM_SELECTION = set[int]().union(
+    [13, 15, 28, *range(46, 50), 66, *range(73, 77), 80, *range(93, 97)],
+    [26, 27, 29, 30, 33, *range(50, 53), 56, 57, 68, 70, 72, 77, 79],
+    [6, 10, 40, 42, 43, *range(52, 55), *range(59, 66), 67],
+    [*range(18, 21), 22, 24, 25, 58, 69, 71, 78],
+    range(81, 93),
+)
 
 
 def recording_id(name: str) -> int | None:

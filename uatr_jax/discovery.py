@@ -8,19 +8,13 @@ import soundfile
 
 from uatr_jax.errors import UatrError
 
-# The last three of each cannot be decoded. Counting them gets them refused by name, not passed by.
-AUDIO_SUFFIXES = {
-    f".{name.lower()}"
-    for name in (
-        *(soundfile.available_formats().keys() - {"RAW", "MAT4", "MAT5", "HTK"}),
-        *("aif", "aifc", "bwf", "oga", "opus", "snd", "sph", "wave"),
-        *("aac", "m4a", "wma"),
-    )
-}
-IMAGE_SUFFIXES = {
-    *(".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm"),
-    *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif"),
-}
+_DECODED_AUDIO = soundfile.available_formats().keys() - {"RAW", "MAT4", "MAT5", "HTK"}
+_OTHER_SPELLINGS = {"aif", "aifc", "bwf", "oga", "opus", "snd", "sph", "wave"}
+_DECODED_IMAGES = "bmp gif jfif jp2 jpe jpeg jpg pgm png pnm ppm tif tiff webp"
+# These cannot be decoded. Counting them gets them refused by name, not passed by.
+_OTHER_AUDIO, _OTHER_IMAGES = {"aac", "m4a", "wma"}, ["avif", "heic", "heif"]
+AUDIO_SUFFIXES = {f".{name.lower()}" for name in _DECODED_AUDIO | _OTHER_SPELLINGS | _OTHER_AUDIO}
+IMAGE_SUFFIXES = {f".{name}" for name in _DECODED_IMAGES.split() + _OTHER_IMAGES}
 # Formats of recorders and sonars that only their makers' programs read.
 UNPACKING = {
     ".sud": "Unpack them to WAV with SoundTrap Host.",

@@ -155,8 +155,8 @@ def test_an_ignored_class_leaves_the_other_stretches_of_its_recording(tmp_path):
 def test_a_config_file_that_defines_a_builder_can_be_run_twice(tmp_path):
     (file := tmp_path / "mine.py").write_text(
         "import tfds_builders, uatr_jax\n"
-        "class Harbour(tfds_builders.Folder): pass\n"
-        "uatr_jax.register('mine', Harbour)\n"
+        "class Jetty(tfds_builders.Folder): pass\n"
+        "uatr_jax.register('mine', Jetty)\n"
         "def get_config(): return {'data': {'name': 'mine'}}\n"
     )
     write_noise(tmp_path / "data/a/0.wav")

@@ -42,7 +42,7 @@ def test_a_run_on_arrays_learns_keeps_vessels_apart_and_needs_them_again(tmp_pat
 
 def test_the_builders_give_their_vessels(tmp_path):
     config = run_example("class Harbour")["config"]
-    harbour = loading.load(DataSettings(**config.data), "audio", sample_rate=RATE)
+    harbour = loading.load(DataSettings(**config.data.to_dict()), "audio", sample_rate=RATE)
     assert harbour.examples.groupby("label")["group"].nunique().to_dict() == {"ferry": 3, "tug": 3}
 
     run_example("class ByName")

@@ -50,8 +50,11 @@ def test_planted_faults_are_found(tmp_path):
         tmp_path / "test.txt",
     )
     assert {check for check, row in found.items() if row["verdict"] == "problem"} == {
-        *("duplicates", "groups shared between parts", "groups shared in the lists"),
-        *("shortcut: date", "shortcut: sample rate"),
+        "duplicates",
+        "groups shared between parts",
+        "groups shared in the lists",
+        "shortcut: date",
+        "shortcut: sample rate",
         "shortcut: level",  # Resampling takes away half of the noise.
     }
     assert found["groups shared in the lists"]["figures"]["shared"] == 0.5

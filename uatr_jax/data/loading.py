@@ -13,28 +13,26 @@ from uatr_jax.data.registry import DATASETS
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError, bullets
 
-Config = ConfigDict | Mapping[str, Any]
 
-
-def configured(config: Config, given: Source | None) -> Config:
+def configured(config: ConfigDict | Mapping[str, Any], given: Source | None) -> Any:
     """A copy of `config` that describes the `given` arrays, so that their run stands alone."""
     if given is None:
         return config
     given = _as_arrays(given)
-    config = copy.deepcopy(config) if isinstance(config, ConfigDict) else ConfigDict(config)
+    own = copy.deepcopy(config) if isinstance(config, ConfigDict) else ConfigDict(config)
     # As its path, the fingerprint gives other arrays another default folder.
     described: dict[str, Any] = {"name": ARRAYS, "path": given.fingerprint, "selection": "all"}
     if given.sample_rate:
         described["clip_s"] = given.input_shape[0] / given.sample_rate
-    with config.unlocked(), config.ignore_type():
-        config.update(data=described)
-        if config.get("frontend", {}).get("name") != "identity":
-            return config
+    with own.unlocked(), own.ignore_type():
+        own.update(data=described)
+        if own.get("frontend", {}).get("name") != "identity":
+            return own
         if given.sample_rate:
-            config.frontend.update(sample_rate=given.sample_rate, shape=None)
+            own.frontend.update(sample_rate=given.sample_rate, shape=None)
         else:
-            config.frontend.shape = given.input_shape
-    return config
+            own.frontend.shape = given.input_shape
+    return own
 
 
 def _as_arrays(given: object) -> Arrays:
