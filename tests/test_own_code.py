@@ -120,6 +120,7 @@ def test_a_part_is_told_by_its_base_class_or_its_arguments(thing, noun):
         ("mine", lambda a, b: a, "Cannot tell what kind"),
         ("mine", lambda key, wave: wave, "mark it @on_waveforms or @on_features"),
         ("mine", nnx.Dropout, "A network is built as"),
+        ("mine", type("Mine", (objectives.Objective,), {"__init__": lambda self: None}), "context"),
         ("sgd", descent, "'sgd' is taken"),
         (descent, "mine", "takes a name, and then the part"),
     ],
@@ -127,6 +128,16 @@ def test_a_part_is_told_by_its_base_class_or_its_arguments(thing, noun):
 def test_what_cannot_be_registered_is_explained(name, thing, message):
     with pytest.raises(UatrError, match=message):
         register(name, thing)
+
+
+def test_annotations_may_be_text_and_name_what_is_not_imported():
+    def mine(model: "Absent", batch, key, progress, *, weight: "float" = 1.0):
+        pass
+
+    register("mine", mine)
+    register("bare", type("Bare", (objectives.Objective,), {}))
+    assert objectives.OBJECTIVES.complete("mine", weight="2") == {"weight": 2.0}
+    assert objectives.OBJECTIVES.complete("bare") == {}
 
 
 def test_a_plain_function_is_a_loss_with_keys():

@@ -69,6 +69,14 @@ def _as_loss(thing: Any) -> type[losses.Loss]:
     return thing if isinstance(thing, type) else losses.from_function(thing)
 
 
+def _as_objective(thing: Any) -> Any:
+    if isinstance(thing, type) and len(_required(thing.__init__)) != 2:  # type: ignore[misc]
+        raise UatrError(
+            f"An objective is built as {thing.__name__}.__init__(self, context, *, option=...)."
+        )
+    return thing
+
+
 def _under(section: str, key: str = "name") -> Callable[[Config], list[str]]:
     return lambda config: [config.get(section, {}).get(key, "")]
 
@@ -134,6 +142,7 @@ KINDS = (
         objectives.OBJECTIVES,
         _is_objective,
         _under("objective"),
+        _as_objective,
     ),
 )
 
@@ -141,13 +150,14 @@ KINDS = (
 def kind_of(thing: Any) -> Kind:
     if kind := next((kind for kind in KINDS if kind.fits(thing)), None):
         return kind
+    name = getattr(thing, "__name__", type(thing).__name__)
     if _required(thing)[:1] in [[key] for key in _KEYS]:
         raise UatrError(
-            f"{thing.__name__} looks like a transform. Say what it acts on: mark it "
+            f"{name} looks like a transform. Say what it acts on: mark it "
             "@on_waveforms or @on_features, from uatr_jax.transforms."
         )
     raise UatrError(
-        f"Cannot tell what kind of part {getattr(thing, '__name__', type(thing).__name__)} is. "
+        f"Cannot tell what kind of part {name} is. "
         "Register the class or function itself, in one of these forms:"
         + bullets([f"{kind.noun}: {kind.form}" for kind in KINDS])
     )

@@ -18,7 +18,7 @@ from typing import Any
 from uatr_jax import files
 
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
-_OURS = Path(__file__).parent
+_OURS = [Path(__file__).parents[1] / package for package in ("uatr_jax", "tfds_builders")]
 
 
 def _is_constant(value: Any) -> bool:
@@ -64,7 +64,7 @@ class _Reader:
         if name.partition(".")[0] == self._package:
             return True
         file = getattr(module, "__file__", None)
-        return bool(file) and not any(map(Path(str(file)).is_relative_to, [*_LIBRARIES, _OURS]))
+        return bool(file) and not any(map(Path(str(file)).is_relative_to, _LIBRARIES + _OURS))
 
     def read(self, value: Any) -> Iterator[str]:
         if _is_constant(value):

@@ -227,4 +227,4 @@ def test_a_faulty_optimiser_is_refused_before_its_run_begins(audio_run, tmp_path
 def test_a_schedule_that_goes_below_zero_is_refused():
     settings = settings_of(schedule="linear_schedule", schedule_options={"end_value": -RATE})
     with pytest.raises(UatrError, match="its rate at step 6 is -"):
-        schedules.build(settings, 10)(np.arange(10))
+        schedules.build(settings, 10)

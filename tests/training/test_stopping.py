@@ -107,7 +107,7 @@ def raise_pruned(_):
 
 @pytest.mark.parametrize(
     ("origin", "message"),
-    [(None, "differ in their classes"), ("pretrained", "needs a run folder"), ("", "start_from")],
+    [(None, "differ in classes"), ("pretrained", "needs a run folder"), ("", "start_from")],
 )
 def test_a_head_that_cannot_be_kept_is_refused(audio_run, tmp_path, origin, message):
     changes = {"train__start_from": audio_run if origin is None else origin}

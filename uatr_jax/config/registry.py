@@ -43,12 +43,22 @@ def validate(
         raise UatrError(f"{key}: {fault['msg']}{given}.") from None
 
 
+def _evaluated(parameter: inspect.Parameter, names: dict[str, Any]) -> inspect.Parameter:
+    """An annotation may be text, and name what is imported only for a type checker."""
+    if not isinstance(parameter.annotation, str):
+        return parameter
+    try:
+        return parameter.replace(annotation=eval(parameter.annotation, names))
+    except NameError:
+        return parameter.replace(annotation=parameter.empty)
+
+
 def parameters_of(part: Callable[..., Any]) -> list[inspect.Parameter]:
     """Those of a function, or of a class's constructor, without `self`."""
-    if not isinstance(part, type):
-        return list(inspect.signature(part, eval_str=True).parameters.values())
-    # The class itself would show the signature of its metaclass, in Flax.
-    return parameters_of(part.__init__)[1:]  # type: ignore[misc]
+    if isinstance(part, type):  # It would show the signature of its metaclass, in Flax.
+        return parameters_of(part.__init__)[1:]  # type: ignore[misc]
+    names = getattr(inspect.unwrap(getattr(part, "func", part)), "__globals__", {})
+    return [_evaluated(one, names) for one in inspect.signature(part).parameters.values()]
 
 
 class Registry(Generic[Part]):

@@ -1,5 +1,6 @@
 """Tables of functions in Optax's manner, whose options need not be keyword-only."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ Factory = Callable[..., Any]
 _PLAIN = bool | int | float | str | tuple | None
 
 
+@functools.cache
 def arguments_of(factory: Factory) -> dict[str, inspect.Parameter]:
     return {
         parameter.name: parameter

@@ -97,4 +97,5 @@ def build(settings: OptimizerSettings, total_steps: int) -> Rates:
             raise refusal(f"its rate at step {steps[~usable][0]} is {found[~usable][0]}.")
         return found.astype(np.float32)
 
+    rates(np.linspace(0, total_steps - 1, 256).astype(int))  # A fault shows before the run begins.
     return rates

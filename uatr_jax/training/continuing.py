@@ -20,14 +20,19 @@ from uatr_jax.training import start
 
 def _differences(other: RunDir, settings: Settings, source: Source) -> list[str]:
     """What keeps `other`'s head and scaling from meaning the same here."""
-    theirs, ours = identity(other.config()), identity(settings.model_dump(mode="json"))
-    changed = {key.partition(".")[0] for key in theirs | ours if theirs.get(key) != ours.get(key)}
+    classes, manifest = other.finished()["classes"], other.manifest()
     same = {
-        "classes": other.finished()["classes"] == source.classes,
-        "frontend.* keys": "frontend" not in changed,
-        "size of an example": tuple(other.manifest()["input_shape"]) == source.input_shape,
-        "model.* keys": "model" not in changed,
+        "classes": classes == source.classes,
+        "the size of an example": tuple(manifest["input_shape"]) == source.input_shape,
     }
+    sections = ["frontend"]
+    if settings.train.keep_head == "auto":
+        same["data"] = manifest["contents_fingerprint"] == source.contents_fingerprint
+        sections.append("model")
+    theirs, ours = identity(other.config()), identity(settings.model_dump(mode="json"))
+    for key in theirs | ours:
+        if key.partition(".")[0] in sections:
+            same[key] = theirs.get(key) == ours.get(key)
     return [what for what, is_same in same.items() if not is_same]
 
 
@@ -40,17 +45,13 @@ def _run_to_continue(settings: Settings, source: Source) -> RunDir | None:
     if not (wanted and is_run):
         return None
     other = RunDir(origin)
-    other.finished()
-    differences = _differences(other, settings, source)
-    if wanted == "auto":
-        same_data = other.manifest()["contents_fingerprint"] == source.contents_fingerprint
-        return other if same_data and not differences else None
-    if binding := [what for what in differences if what != "model.* keys"]:
-        raise UatrError(
-            f"train.keep_head cannot keep the head of {other.path}, since the two runs differ in "
-            f"their {' and '.join(binding)}."
-        )
-    return other
+    if not (differences := _differences(other, settings, source)):
+        return other
+    reason = f"since the two runs differ in {', '.join(differences[:3])}"
+    if wanted is True:
+        raise UatrError(f"train.keep_head cannot keep the head of {other.path}, {reason}.")
+    say(f"Starting from {other.path} with a new head, {reason}.")
+    return None
 
 
 def load(
@@ -65,8 +66,6 @@ def load(
             arrays = other.best_arrays()
             model.rescale(arrays["stats.mean"], arrays["stats.std"])
             say(f"Continuing from {other.path}, with its head and its scaling of the features.")
-        elif known is not None:
-            say(f"Starting from {origin}, with a new head.")
         return known, other is not None, jax.device_get(jax.tree.leaves(nnx.state(model)))
 
     known, is_scaled, arrays = hosts.from_leader(read)
