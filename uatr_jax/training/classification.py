@@ -82,7 +82,8 @@ class Classification:
         if settings.data.name != ARRAYS:
             self.frontend.output_shape(self.frontend.input_shape(settings.data))
         self.precision = precision.choose(settings.train.precision)
-        self.medium, self.reading = self.frontend.medium, self.frontend.reading
+        self.medium: str = self.frontend.medium
+        self.reading = self.frontend.reading
         self.described: dict[str, Any] = {}
 
     def prepare(self, source: Source, split: Split, run: RunDir) -> Seen | None:
