@@ -12,10 +12,22 @@ from uatr_jax.sweeps import Protocol, Sweep, Variant, beyond_the_papers, network
 DEEPSHIP = Protocol("deepship", classes=4, recordings=609, clip_s=5, test_share=0.1)
 SHIPSEAR = Protocol("shipsear", classes=5, recordings=90, clip_s=5, test_share=0.1)
 BASELINES = (
-    *("resnet18", "resnet34", "resnet50", "resnet101", "csp_resnet18"),
-    *("efficientnet_b0", "efficientnet_b1", "efficientnet_b2", "efficientnet_b3"),
-    *("densenet121", "csp_densenet", "vit"),
-    *("mobilenet_v1", "mobilenet_v2", "mobilenet_v3_small", "mobilenet_v3_large"),
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "csp_resnet18",
+    "efficientnet_b0",
+    "efficientnet_b1",
+    "efficientnet_b2",
+    "efficientnet_b3",
+    "densenet121",
+    "csp_densenet",
+    "vit",
+    "mobilenet_v1",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "mobilenet_v3_large",
 )
 VECTORS = ("fused_vector", "mel_vector", "mfcc_vector")
 # Accuracy on DeepShip with each map in colour.
