@@ -189,7 +189,8 @@ def _write(builder: Any, data: DataSettings, medium: str, rate: int, into: Catal
 def _catalog(builder: type, data: DataSettings, medium: str, rate: int = 0) -> Catalog:
     cache = files.cache_dir("generated")
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        catalog = Catalog(Path(scratch, "files"), "recording" if medium == "audio" else "scene")
+        unit, noun = ("recording", "recording") if medium == "audio" else ("scene", "image")
+        catalog = Catalog(Path(scratch, "files"), unit, noun)
         catalog.root.mkdir()
         try:
             instance = _instance(builder, Path(scratch, "tfds"))

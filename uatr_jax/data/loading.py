@@ -16,10 +16,10 @@ from uatr_jax.errors import UatrError, bullets
 
 def configured(config: ConfigDict | Mapping[str, Any], given: Source | None) -> Any:
     """A copy of `config` that describes the `given` arrays, so that their run stands alone."""
-    if given is None:
+    if given is None or not isinstance(config, ConfigDict | Mapping):
         return config
     given = _as_arrays(given)
-    own = copy.deepcopy(config) if isinstance(config, ConfigDict) else ConfigDict(config)
+    own = copy.deepcopy(config if isinstance(config, ConfigDict) else ConfigDict(config))
     # As its path, the fingerprint gives other arrays another default folder.
     described: dict[str, Any] = {"name": ARRAYS, "path": given.fingerprint, "selection": "all"}
     if given.sample_rate:
