@@ -9,7 +9,6 @@ from tfds_builders.catalog import Catalog, Span
 from tfds_builders.listing import read_listing
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
-from uatr_jax.config import DataSettings
 
 
 @pytest.fixture
