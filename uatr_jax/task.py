@@ -43,7 +43,7 @@ class Fitting(Protocol):
     reading: dict[str, Any]
     """How the data are to be read: options of a dataset's builder."""
     precision: str
-    described: Mapping[str, Any]
+    described: dict[str, Any]
     """What `prepare` found for the manifest."""
 
     def prepare(self, source: "Source", split: "Split", run: "RunDir") -> "Seen | None":

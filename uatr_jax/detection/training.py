@@ -53,7 +53,7 @@ class SwarmTraining:
             raise UatrError("The detector is fitted in seconds by one process; start only one.")
         self.settings = settings
         self.reading = {"image_size": settings.frontend.image_size, "scenes": True}
-        self.described: Mapping[str, Any] = {}
+        self.described: dict[str, Any] = {}
 
     def prepare(self, source: sources.Source, split: Split, run: RunDir) -> seen.Seen | None:
         """Gives what the classifier that names the boxes has seen."""

@@ -80,7 +80,7 @@ class Restored:
 
     def score(self, arrays: list[Any], inputs: Array) -> tuple[Array, Array, Array]:
         """The calibrated scores, the novelty (above 1 means unknown) and the embedding."""
-        stored = self._structure.unflatten(arrays)
+        stored = jax.tree.unflatten(self._structure, arrays)
         features = self._frontend.compact(inputs)
         logits, embedding = self._scoring.outputs(stored["weights"], features)
         strangeness = jnp.where(is_blank(inputs, self.card.medium), BLANK_NOVELTY, 0.0)
@@ -91,19 +91,20 @@ class Restored:
 
     def outputs(self, arrays: list[Any], inputs: Array) -> Outputs:
         """With the logits calibrated."""
-        stored = self._structure.unflatten(arrays)
+        stored = jax.tree.unflatten(self._structure, arrays)
         logits, embedding = self._scoring.outputs(stored["weights"], self._frontend.compact(inputs))
         return Outputs(stored["calibration"](logits), embedding)
 
     def features(self, arrays: list[Any], inputs: Array) -> Array:
         """What the network itself is given."""
-        model = self._scoring.model(self._structure.unflatten(arrays)["weights"])
+        model = self._scoring.model(jax.tree.unflatten(self._structure, arrays)["weights"])
         return model.prepare(self._frontend.compact(inputs))
 
     def network(self) -> models.Network:
         """A copy of the trained network, in evaluation mode. None of it is frozen."""
         # Arrays of its own too, since a train step may donate them.
-        weights = self._structure.unflatten(jax.device_put(self.arrays, may_alias=False))["weights"]
+        arrays = jax.device_put(self.arrays, may_alias=False)
+        weights = jax.tree.unflatten(self._structure, arrays)["weights"]
         trained = nnx.state(self._scoring.model(weights).network)
         network = nnx.clone(self._network)
         nnx.update(network, nnx.to_pure_dict(trained))
