@@ -77,7 +77,8 @@ def _check_item(item: Mapping[str, Any], frontend: FrontEnd) -> None:
         raise UatrError(
             "The transforms frequency_response and synthetic_noise, and so augment.channel_db and "
             "noise_snr_db, need a map of sound levels: frontend.name=fbank or cqt, without colour. "
-            "On any sound, tilt and background do the like."
+            "On any sound, tilt and background do the like. With frontend.name=identity, set "
+            "frontend.decibels=True if the features are such a map."
         )
     if name == "warp" and options_of(item) == options_of({"name": "warp"}):
         raise UatrError("The transform warp needs augment.warp.rotation, crop or flip.")
