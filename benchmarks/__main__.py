@@ -11,17 +11,26 @@ from pathlib import Path
 
 from uatr_jax import cli, files, threads
 
-BENCHMARKS = {
-    **dict.fromkeys(("cm3f", "fefm", "vector"), "frontends"),
-    **dict.fromkeys(("bahtnet", "mgfgnet", "cnn_lstm", "mobilevit"), "networks"),
-    **dict.fromkeys(("resnet18", "efficientnet_b0", "densenet121"), "networks"),
-    **dict.fromkeys(("prepare", "whole_job", "repeats"), "jobs"),
-    **dict.fromkeys(("swarm", "detector", "near_copies"), "detector"),
-    **dict.fromkeys(("predict", "predict_memory"), "prediction"),
-    "gradients": "gradients",
-    "feeding": "feeding",
-    **dict.fromkeys(("start_up", "demo", "memory"), "commands"),
+_BY_MODULE = {
+    "frontends": ("cm3f", "fefm", "vector"),
+    "networks": (
+        "bahtnet",
+        "mgfgnet",
+        "cnn_lstm",
+        "mobilevit",
+        "resnet18",
+        "efficientnet_b0",
+        "densenet121",
+    ),
+    "jobs": ("prepare", "whole_job", "repeats"),
+    "detector": ("swarm", "detector", "near_copies"),
+    "prediction": ("predict", "predict_memory"),
+    "gradients": ("gradients",),
+    "feeding": ("feeding",),
+    "commands": ("start_up", "demo", "memory"),
+    "own_networks": ("dense", "separable", "waveform"),
 }
+BENCHMARKS = {name: module for module, names in _BY_MODULE.items() for name in names}
 # These run only when they are named, and alone.
 APART = {"accelerator": "accelerator", "compiling": "compiling"}
 NETWORKS = ("cnn_lstm", "bahtnet", "mgfgnet", "mobilevit")

@@ -112,7 +112,7 @@ def race(
             first_call_s=first[name],
             peak_gb=memory,
         )
-    if peers := [median for name, median in medians.items() if name != OURS]:
+    if peers := [median for name, median in medians.items() if not name.startswith(OURS)]:
         yield Row(work, "speed over the fastest peer", min(peers) / medians[OURS], "x", at_least)
 
 
