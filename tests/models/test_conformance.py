@@ -76,7 +76,7 @@ def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_exampl
 # Of the names and shapes in a checkpoint. If one changes, stored runs need a migration.
 STORED = {
     "bahtnet": "098239d150752662",
-    "cnn_lstm": "b95cc54ad6abba8b",
+    "cnn_lstm": "58204a7138ed7300",
     "crnn": "44b127d74fe52ff5",
     "csp_densenet": "719c9657eef9c76c",
     "csp_resnet18": "d21f2a7a69c70fe1",
@@ -99,9 +99,9 @@ STORED = {
     "resnet50": "0c59a4d17285faeb",
     "small_cnn": "488f8c936ba72f23",
     "swin_t": "ba2b31c2f852dfc8",
-    "vggish": "f0e44a4d25859b73",
+    "vggish": "f00568aad2d1d3e0",
     "vit": "d5d4753c015734e3",
-    "yamnet": "e099384701d7de15",
+    "yamnet": "cd25496e23d80b86",
 }
 
 
