@@ -105,24 +105,24 @@ def is_tracing() -> bool:
 
 def trace(function: Callable[[], Any], rules: Mapping[Primitive, Rule]) -> Callable[[], Any]:
     """Traces `function`, which may close over anything, and gives its rewritten equal."""
-    results: list[Any] = []
+    outline: list[Any] = []
 
     def arrays_of_result() -> list[jax.Array]:
         token = _own_trace.set(_current_trace())
         try:
-            results.append(jax.tree.flatten(function()))
+            leaves, tree = jax.tree.flatten(function())
         finally:
             _own_trace.reset(token)
-        return [leaf for leaf in results[0][0] if isinstance(leaf, jax.Array)]
+        # None is never a leaf, so it can stand for the arrays.
+        outline.extend([tree, [None if isinstance(leaf, jax.Array) else leaf for leaf in leaves]])
+        return [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
 
     traced = jax.make_jaxpr(arrays_of_result)()
-    leaves, tree = results.pop()
-    is_array = [isinstance(leaf, jax.Array) for leaf in leaves]
-    others = [leaf for leaf in leaves if not isinstance(leaf, jax.Array)]
+    tree, constants = outline
 
     def run() -> Any:
         program = ClosedJaxpr(_rewritten(traced.jaxpr, rules), traced.consts)
-        arrays, constants = iter(core.jaxpr_as_fun(program)()), iter(others)
-        return jax.tree.unflatten(tree, [next(arrays if one else constants) for one in is_array])
+        arrays = iter(core.jaxpr_as_fun(program)())
+        return jax.tree.unflatten(tree, [next(arrays) if one is None else one for one in constants])
 
     return run
