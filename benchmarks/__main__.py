@@ -9,7 +9,8 @@ import os
 import sys
 from pathlib import Path
 
-from uatr_jax import cli, files, threads
+from uatr_jax import cli, threads
+from uatr_jax.io import files
 
 _BY_MODULE = {
     "frontends": ("cm3f", "fefm", "vector"),

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from uatr_jax import media
+from uatr_jax.io import audio
 
 SAMPLE_RATE = 22_050
 
@@ -17,8 +17,8 @@ def clips(recordings: Path | None, count: int, seconds: float) -> np.ndarray:
         return 0.01 * np.random.default_rng(0).standard_normal((count, samples), np.float32)
     firsts = []
     for path in sorted(recordings.rglob("*.wav"))[:count]:
-        with media.open_sound(path, SAMPLE_RATE) as sound:
-            firsts += media.windows_at(sound.blocks, samples, [0])
+        with audio.open_sound(path, SAMPLE_RATE) as sound:
+            firsts += audio.windows_at(sound.blocks, samples, [0])
     if not firsts:
         raise SystemExit(f"{recordings} has no WAV file of {seconds} s or more.")
     return np.resize(np.stack(firsts), (count, samples))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.audio import write_noise
 from benchmarks.measure import OURS, Row, process, race_processes
-from uatr_jax import files
+from uatr_jax.io import files
 
 PEER = "librosa + PyTorch"
 # ShipsEar has 90 recordings of about this length. The other size is a third of it.

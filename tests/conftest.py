@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
-from uatr_jax import media, tune_process
+from uatr_jax import tune_process
+from uatr_jax.io import audio
 from uatr_jax.kinds import KINDS
 
 tune_process()
@@ -88,8 +89,8 @@ def ship_noise(request):
         paths = sorted([*root.glob("deepship/*/*.wav"), *root.glob("hydrophones/Sanct*.wav")])
         clips = []
         for path in paths:
-            with media.open_sound(path, 22_050) as sound:
-                clips += media.windows_at(sound.blocks, 110_250, [0])
+            with audio.open_sound(path, 22_050) as sound:
+                clips += audio.windows_at(sound.blocks, 110_250, [0])
         return np.stack(clips)
     from tfds_builders import fleet
 

@@ -9,8 +9,8 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uatr_jax import media
 from uatr_jax.errors import FileError
+from uatr_jax.io import audio
 
 RATE = 8000
 SOUND = np.random.default_rng(0).integers(-9000, 9000, 6 * RATE) / 32_768
@@ -33,7 +33,7 @@ def declaring(wav, size):
 def read(tmp_path):
     def read(data):
         (path := tmp_path / "recording").write_bytes(data)
-        with media.open_sound(path, RATE, channel=0) as sound:
+        with audio.open_sound(path, RATE, channel=0) as sound:
             samples = np.concatenate(list(sound.blocks))
         assert path.read_bytes() == data
         return samples, "; ".join(sound.flags)
@@ -149,11 +149,11 @@ def test_a_length_that_wrapped_at_4_gib_is_read_to_its_end(tmp_path, trailer):
         file.write(wav)
         file.seek(44 + 2**32)  # Sparse, so it takes no room.
         file.write(wav[44:] + trailer)
-    with media.open_audio(path) as audio:
-        assert audio.frames == 2**31 + len(SOUND)
-        audio.seek(2**31)
-        np.testing.assert_array_equal(audio.read(), SOUND)
-        assert "a length of 6 s, but the file holds 268,441.5 s" in audio.flags[0]
+    with audio.open_audio(path) as opened:
+        assert opened.frames == 2**31 + len(SOUND)
+        opened.seek(2**31)
+        np.testing.assert_array_equal(opened.read(), SOUND)
+        assert "a length of 6 s, but the file holds 268,441.5 s" in opened.flags[0]
 
 
 def test_half_an_mp3_file_is_flagged_and_two_joined_are_both_read(read):
@@ -173,8 +173,8 @@ def test_an_mp3_file_that_states_no_length_is_read_past_the_decoders_guess(tmp_p
     mp3 = encoded(np.r_[SOUND[:9000], np.zeros(90_000)], "MP3", rate=rate)
     (path := tmp_path / "a.mp3").write_bytes(mp3[mp3.index(mp3[:2], 170) :])  # Less its Xing tag.
     guessed, _ = soundfile.read(path)
-    with media.open_audio(path) as audio:
-        samples = audio.read()
+    with audio.open_audio(path) as opened:
+        samples = opened.read()
     assert len(guessed) < 60_000 < 99_000 <= len(samples) < 102_000
     np.testing.assert_allclose(samples[: len(guessed)], guessed, atol=1e-6)
 
@@ -190,11 +190,11 @@ def test_an_ogg_file_that_is_cut_or_chained_is_flagged(read, subtype):
 def test_a_literal_reading_believes_the_header(tmp_path):
     (path := tmp_path / "a.wav").write_bytes(declaring(encoded(), 2 * RATE))
     soundfile.write(tmp_path / "first second.wav", SOUND[:RATE], RATE)
-    expected = media.examine_audio(tmp_path / "first second.wav")[0]
-    assert media.examine_audio(path, literal=True) == (expected, [])
+    expected = audio.examine_audio(tmp_path / "first second.wav")[0]
+    assert audio.examine_audio(path, literal=True) == (expected, [])
     path.write_bytes(encoded()[:9000])
     with pytest.raises(FileError, match="truncated"):
-        media.examine_audio(path, literal=True)
+        audio.examine_audio(path, literal=True)
 
 
 @given(st.sampled_from([*CONTAINERS, "MP3"]), st.integers(4, 130), st.binary(max_size=8))
@@ -202,6 +202,6 @@ def test_any_damage_to_a_header_gives_sound_or_a_cause(tmp_path, kind, at, damag
     data = encoded(SOUND[:2000], kind)
     (path := tmp_path / "a").write_bytes(data[:at] + damage + data[at + 8 :] * bool(damage))
     try:
-        assert media.examine_audio(path)[0].frames > 0
+        assert audio.examine_audio(path)[0].frames > 0
     except FileError as error:
         assert error.cause

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from tests.support import texture, write_image
-from uatr_jax import images
 from uatr_jax.errors import FileError
+from uatr_jax.io import images
 
 GREY = texture(0)
 

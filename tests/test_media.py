@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import write_noise
-from uatr_jax import media
 from uatr_jax.errors import FileError
+from uatr_jax.io import audio
 
 
 def clips_of(path, **options):
-    with media.open_sound(path, 22_050, **options) as sound:
-        return np.stack(list(media.windows_at(sound.blocks, 11_025, range(0, 10**6, 11_025))))
+    with audio.open_sound(path, 22_050, **options) as sound:
+        return np.stack(list(audio.windows_at(sound.blocks, 11_025, range(0, 10**6, 11_025))))
 
 
 @pytest.mark.parametrize("rate", [2000, 22_050, 32_000, 52_734, 192_000])
@@ -47,7 +47,7 @@ def test_the_same_sound_in_any_container_is_the_same(tmp_path, name, options):
     plain = write_noise(tmp_path / "plain.wav")
     sound, rate = soundfile.read(plain)
     soundfile.write(tmp_path / name, np.stack([sound, sound], 1), rate, **options)
-    assert media.examine_audio(tmp_path / name)[0] == media.examine_audio(plain)[0]
+    assert audio.examine_audio(tmp_path / name)[0] == audio.examine_audio(plain)[0]
     np.testing.assert_array_equal(clips_of(tmp_path / name), clips_of(plain))
 
 
@@ -82,13 +82,13 @@ def test_channels_are_averaged_unless_one_is_chosen(tmp_path):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, spoil, cause):
     spoil(tmp_path / "bad.wav")
     with pytest.raises(FileError, match=rf"bad\.wav: .*{cause}"):
-        media.examine_audio(tmp_path / "bad.wav")[0]
+        audio.examine_audio(tmp_path / "bad.wav")[0]
 
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 60), st.integers(1, 70))
 def test_covering_windows_ignore_block_sizes_and_leave_no_end_unheard(total, length, hop, block):
     sound = np.random.default_rng(total).standard_normal(total).astype(np.float32)
-    found = list(media.covering_windows(np.split(sound, range(block, total, block)), length, hop))
+    found = list(audio.covering_windows(np.split(sound, range(block, total, block)), length, hop))
     starts = list(range(0, total - length + 1, hop))
     if not starts or max(starts[-1] + length, starts[-1] + hop) < total:
         starts.append(max(total - length, 0))
@@ -105,7 +105,7 @@ def test_covering_windows_ignore_block_sizes_and_leave_no_end_unheard(total, len
 )
 def test_windows_can_be_cut_at_any_starts(starts, length, block):
     sound = np.random.default_rng(0).standard_normal(200).astype(np.float32)
-    found = list(media.windows_at(np.split(sound, range(block, 200, block)), length, starts))
+    found = list(audio.windows_at(np.split(sound, range(block, 200, block)), length, starts))
     expected = [sound[start : start + length] for start in starts if start + length <= 200]
     for window, raw in zip(found, expected, strict=True):
         np.testing.assert_allclose(window, raw - raw.mean(), atol=1e-6)

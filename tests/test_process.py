@@ -8,7 +8,8 @@ import jax
 import pytest
 
 from tests.support import small_config
-from uatr_jax import files, runtime
+from uatr_jax import runtime
+from uatr_jax.io import files
 
 CONFIG = """
 from uatr_jax.sweeps import Variant

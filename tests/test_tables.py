@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uatr_jax import UatrError, tables
+from uatr_jax import UatrError
+from uatr_jax.io import tables
 
 COLUMNS = [("path", "file"), ("label",)]
 CELL = st.text("ab ñ船=+-@',;\"\n", min_size=1).map(str.strip).filter(bool)

@@ -12,11 +12,11 @@ import yaml
 
 from tfds_builders import layouts
 from tfds_builders.catalog import Annotation, Catalog, Recording
-from uatr_jax import tables
-from uatr_jax.discovery import is_image
 from uatr_jax.errors import FileError, UatrError
-from uatr_jax.images import Picture
-from uatr_jax.tables import Spellings
+from uatr_jax.io import tables
+from uatr_jax.io.discovery import is_image
+from uatr_jax.io.images import Picture
+from uatr_jax.io.tables import Spellings
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
 MASK_FOLDERS = {"masks", "segmentationclass", "segmentationobject"}

@@ -11,22 +11,22 @@ import tensorflow_datasets as tfds
 from tfds_builders.catalog import Catalog, Recording, Span
 from tfds_builders.inventory import Entry, inspect_all
 from tfds_builders.prepared import Prepared
-from uatr_jax import media
 from uatr_jax.config import DataSettings
 from uatr_jax.duplicates import soundprints, twins
 from uatr_jax.duplicates.search import SoundSearch
 from uatr_jax.errors import UatrError
-from uatr_jax.headers import chunks, compressed
+from uatr_jax.io import audio
+from uatr_jax.io.headers import chunks, compressed
 
 
 def inspect_sounds(catalog: Catalog, channel: int | None, skip_unreadable: bool) -> list[Entry]:
     def inspect(path: Path, _: Recording) -> tuple[dict[str, Any], str, list[str]]:
-        facts, flags = media.examine_audio(path, channel, catalog.literal)
+        facts, flags = audio.examine_audio(path, channel, catalog.literal)
         prints = soundprints.of_file(path, facts.sample_rate, channel, catalog.literal)
         return vars(facts), prints, flags
 
     settings = [channel, catalog.literal, twins.method_of(media, chunks, compressed, soundprints)]
-    return inspect_all(catalog, inspect, media.AudioFacts, settings, skip_unreadable)
+    return inspect_all(catalog, inspect, audio.AudioFacts, settings, skip_unreadable)
 
 
 def search_sounds(entries: Sequence[Entry]) -> SoundSearch:
@@ -109,11 +109,11 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         return search_sounds(entries)
 
     def _info(self) -> tfds.core.DatasetInfo:
-        audio = tfds.features.Tensor(
+        wave = tfds.features.Tensor(
             shape=(self.clip_samples,), dtype=np.float32, encoding=tfds.features.Encoding.BYTES
         )
         label = tfds.features.ClassLabel(names=self.classes)
-        features = {"audio": audio, "label": label, "start_sample": np.int64}
+        features = {"audio": wave, "label": label, "start_sample": np.int64}
         return self._describe(features, ("audio", "label"))
 
     def _extent(self) -> tuple[np.ndarray, int]:
@@ -122,8 +122,8 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
     def _examples(self, entry: Entry, path: Path) -> Iterator[dict[str, Any]]:
         starts, labels = zip(*self.places(entry), strict=True)
         literal = self.catalog.literal
-        with media.open_sound(path, self.sample_rate, self.channel, literal=literal) as sound:
-            clips = media.windows_at(sound.blocks, self.clip_samples, starts)
+        with audio.open_sound(path, self.sample_rate, self.channel, literal=literal) as sound:
+            clips = audio.windows_at(sound.blocks, self.clip_samples, starts)
             for clip, start, label in zip(clips, starts, labels, strict=False):
                 yield {"audio": clip, "label": self.classes.index(label), "start_sample": start}
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tfds_builders.catalog import TABLES, Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
 from tfds_builders.prepared import NO_LICENCE
-from uatr_jax import media, tables
 from uatr_jax.config import DataSettings
-from uatr_jax.discovery import is_audio, walk
 from uatr_jax.errors import FileError, UatrError
+from uatr_jax.io import audio, tables
+from uatr_jax.io.discovery import is_audio, walk
 
 CLASSES = {
     "cargo": "Cargo",
@@ -84,8 +84,8 @@ def possible_ships(path: Path, time: str, that_day: list[Passage]) -> tuple[str,
     matches = [passage for passage in that_day if passage.time == time]
     if not matches:
         # An unreadable file is reported with all the others, when they are read.
-        with contextlib.suppress(FileError), media.open_audio(path) as audio:
-            seconds = audio.frames / audio.samplerate
+        with contextlib.suppress(FileError), audio.open_audio(path) as opened:
+            seconds = opened.frames / opened.samplerate
             matches = [passage for passage in that_day if abs(passage.seconds - seconds) <= 1]
     return tuple(sorted({passage.ship for passage in matches or that_day}))
 

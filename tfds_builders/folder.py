@@ -9,9 +9,9 @@ from tfds_builders.clips import AudioClips
 from tfds_builders.listing import read_listing
 from tfds_builders.pictures import ImageSet
 from uatr_jax.config import DataSettings
-from uatr_jax.discovery import is_audio, is_image, walk
 from uatr_jax.errors import UatrError
-from uatr_jax.tables import Spellings, group_key
+from uatr_jax.io.discovery import is_audio, is_image, walk
+from uatr_jax.io.tables import Spellings, group_key
 
 
 def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog:

@@ -26,10 +26,11 @@ from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
 from tfds_builders.listing import GROUP, LABEL, MORE_GROUPS
 from tfds_builders.pictures import ImageSet
-from uatr_jax import files, images, media, side_effects, tables
+from uatr_jax import side_effects
 from uatr_jax.config import DataSettings
 from uatr_jax.console import progress
 from uatr_jax.errors import UatrError
+from uatr_jax.io import audio, files, images, tables
 
 with side_effects.undone():
     from scipy.io import wavfile
@@ -128,7 +129,7 @@ def _encoded(value: Any, medium: str, sample_rate: int) -> tuple[str, bytes | Pa
     array, file = np.asarray(value), io.BytesIO()
     if medium == "audio" and (array.ndim == 1 or (array.ndim == 2 and array.shape[1] <= 64)):
         # libsndfile would write the time into a file of floats, and change its name on every run.
-        wavfile.write(file, sample_rate, media.to_full_scale(array))
+        wavfile.write(file, sample_rate, audio.to_full_scale(array))
         return ".wav", file.getvalue()
     if medium == "image" and images.is_image_shape(array.shape):
         images.image_of(array).save(file, "TIFF")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from uatr_jax.discovery import is_audio, is_image
 from uatr_jax.errors import UatrError
+from uatr_jax.io.discovery import is_audio, is_image
 
 _PART = re.compile(
     r"(?:train(?:ing)?|val(?:id|idation)?|dev|eval|test(?:ing)?)(?:[-_ ]?(?:\d+|set|data))?",

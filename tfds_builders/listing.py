@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tfds_builders import layouts
 from tfds_builders.catalog import Catalog, Recording, Span, require_files
-from uatr_jax import tables
 from uatr_jax.errors import UatrError
-from uatr_jax.tables import NO_GROUP, PATH, Spellings, group_key
+from uatr_jax.io import tables
+from uatr_jax.io.tables import NO_GROUP, PATH, Spellings, group_key
 
 LABEL = ("label", "class")
 GROUP = ("group", "vessel", "vessel_id", "ship", "ship_id", "mmsi")

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from uatr_jax import files
+from uatr_jax.io import files
 
 
 def recall(memo: Path) -> dict[str, Any]:

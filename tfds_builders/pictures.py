@@ -14,12 +14,12 @@ from tfds_builders import annotations
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, inspect_all
 from tfds_builders.prepared import Prepared
-from uatr_jax import images
 from uatr_jax.config import DataSettings
 from uatr_jax.duplicates import flips, looks, turns, twins
 from uatr_jax.duplicates.looks import MOST_IMAGES
 from uatr_jax.duplicates.search import ImageSearch
 from uatr_jax.errors import UatrError
+from uatr_jax.io import images
 
 
 @dataclasses.dataclass(frozen=True)

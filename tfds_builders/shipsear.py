@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tfds_builders.catalog import TABLES, Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
-from uatr_jax import tables
 from uatr_jax.config import DataSettings
-from uatr_jax.discovery import is_audio, walk
+from uatr_jax.io import tables
+from uatr_jax.io.discovery import is_audio, walk
 
 # Papers give these five classes different letters, so they go by names.
 CLASSES = {

@@ -16,13 +16,13 @@ from tfds_builders import fleet, memos, seabed
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.clips import AudioClips
 from tfds_builders.folder import ImageFolder
-from uatr_jax import files
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import FleetSettings, SeabedSettings
 from uatr_jax.config.registry import Section
 from uatr_jax.console import progress
-from uatr_jax.discovery import walk
 from uatr_jax.errors import UatrError
+from uatr_jax.io import files
+from uatr_jax.io.discovery import walk
 from uatr_jax.threads import map_ahead
 
 

@@ -10,9 +10,9 @@ from tfds_builders.folder import ImageFolder
 from tfds_builders.pictures import ImageSet
 from tfds_builders.prepared import NO_LICENCE
 from uatr_jax.config import DataSettings
-from uatr_jax.discovery import is_image, walk
 from uatr_jax.errors import UatrError, unknown_choice
-from uatr_jax.tables import Spellings, class_key
+from uatr_jax.io.discovery import is_image, walk
+from uatr_jax.io.tables import Spellings, class_key
 
 
 class Sctd(ImageSet):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from uatr_jax.errors import UatrError
-from uatr_jax.files import explain
+from uatr_jax.io.files import explain
 
 _PREFIX = "--config."
 

@@ -4,7 +4,7 @@ import json
 
 from uatr_jax import cli
 from uatr_jax.errors import UatrError
-from uatr_jax.outputs import Outputs
+from uatr_jax.io.outputs import OutputFolder
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
     model = load(given.run, given.config)
     if given.output:
         model.check_output(given.output, ".json")
-        (folder := Outputs(given.output.parent, given.overwrite)).check(given.output)
+        (folder := OutputFolder(given.output.parent, given.overwrite)).check(given.output)
     result = model.evaluate(**as_nested(overrides).get("data", {}))
     print(describe(result))
     if given.output:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from uatr_jax import files
+from uatr_jax.io import files
 
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _OURS = [Path(__file__).parents[1] / package for package in ("uatr_jax", "tfds_builders")]

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from uatr_jax import files, side_effects
+from uatr_jax import side_effects
 from uatr_jax.console import say
 from uatr_jax.errors import UatrError
+from uatr_jax.io import files
 from uatr_jax.ops import tuning
 
 # A heap can end up holding a reused block twice, which only a small one can afford.

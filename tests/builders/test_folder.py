@@ -8,7 +8,7 @@ import soundfile
 
 from tests.support import RATE, write_noise, write_tones
 from tfds_builders import Folder
-from uatr_jax import UatrError, media
+from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading
 

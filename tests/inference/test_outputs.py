@@ -14,8 +14,9 @@ import soundfile
 
 import uatr_jax
 from tests.support import RATE, write_noise
-from uatr_jax import UatrError, cli, files
+from uatr_jax import UatrError, cli
 from uatr_jax.inference import exporting, scorer
+from uatr_jax.io import files
 from uatr_jax.reporting import predictions
 from uatr_jax.reporting.document import Document
 from uatr_jax.runs import RunDir

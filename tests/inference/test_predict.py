@@ -12,7 +12,7 @@ from scipy import signal
 import uatr_jax
 from tests.support import RATE, texture, write_image, write_noise
 from uatr_jax import UatrError
-from uatr_jax.images import whole_pixels
+from uatr_jax.io.images import whole_pixels
 
 SCORES = ["p_high", "p_low"]
 

@@ -8,7 +8,8 @@ from flax import nnx
 
 from tests.models.checks import quick_jit
 from tests.training.stepping import Stepping, batch_of
-from uatr_jax import files, losses, models
+from uatr_jax import losses, models
+from uatr_jax.io import files
 from uatr_jax.models.classifier import Classifier, compute_in
 from uatr_jax.ops import platform, precision
 from uatr_jax.runs.checkpoints import by_name

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from uatr_jax.media import DIGITAL_SILENCE_DB
+from uatr_jax.io.audio import DIGITAL_SILENCE_DB
 
 # Digital silence takes fewer values than the first, among as many samples as the second.
 SILENT_VALUES, SAMPLES_LOOKED_AT = 32, 1024

@@ -7,11 +7,11 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from uatr_jax import images, tables
 from uatr_jax.config.data import Medium
 from uatr_jax.console import count
 from uatr_jax.errors import UatrError, unknown_choice
 from uatr_jax.frontends.base import HIGHEST_RATE, LOWEST_RATE
+from uatr_jax.io import images, tables
 
 FEWEST_SAMPLES = 64
 

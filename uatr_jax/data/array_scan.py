@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from uatr_jax import images, media
 from uatr_jax.config.data import Medium
 from uatr_jax.console import progress
 from uatr_jax.data.source import Rows
 from uatr_jax.duplicates import exact, looks, soundprints
 from uatr_jax.duplicates.search import ImageSearch, Search, SoundSearch
 from uatr_jax.errors import UatrError
+from uatr_jax.io import audio, images
 from uatr_jax.threads import map_ahead
 
 Result = TypeVar("Result")
@@ -31,7 +31,7 @@ class Table(NamedTuple):
     def values(self, rows: Rows | slice | int) -> np.ndarray:
         taken = self.array[rows]
         with np.errstate(over="ignore"):  # `check` refuses what overflows.
-            taken = media.to_full_scale(taken) if self.sample_rate else taken
+            taken = audio.to_full_scale(taken) if self.sample_rate else taken
             return np.ascontiguousarray(taken, np.float32)
 
     def picture(self, row: int) -> images.Picture:
@@ -59,10 +59,10 @@ def check(table: Table) -> Checked:
     def of_block(rows: range) -> tuple[list[str], np.ndarray, bool]:
         values = table.values(rows).reshape(len(rows), -1)
         low, high = values.min(1), values.max(1)
-        for row in np.flatnonzero(~(np.maximum(-low, high) < media.LOUDEST)):
+        for row in np.flatnonzero(~(np.maximum(-low, high) < audio.LOUDEST)):
             raise UatrError(
                 f"Row {rows[row]} of inputs holds NaN, an infinity or a value beyond "
-                f"{media.LOUDEST:.0e}. Leave out such rows, or fill them in."
+                f"{audio.LOUDEST:.0e}. Leave out such rows, or fill them in."
             )
         pixels = image_shaped and low.min() >= 0
         if pixels and high.max() > 1 and table.array.dtype.kind != "u":

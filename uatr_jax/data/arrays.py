@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax import images, media
 from uatr_jax.config.data import ARRAYS, DataSettings, Medium
 from uatr_jax.console import count
 from uatr_jax.data import array_arguments, array_scan, summary
@@ -19,7 +18,8 @@ from uatr_jax.duplicates import exact
 from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.duplicates.looks import MOST_IMAGES
 from uatr_jax.errors import UatrError
-from uatr_jax.files import fingerprint
+from uatr_jax.io import audio, images
+from uatr_jax.io.files import fingerprint
 
 # How many rows are read again, to notice an array that was changed in place.
 ROWS_RECHECKED = 64
@@ -84,7 +84,7 @@ class Arrays(Source):
         labels = self.examples["label"].map({name: data.class_of(name) for name in self.classes})
         dropped = {"ignored (data.ignore)": labels.isna()}
         if self.medium == "audio" and data.silence_db is not None:
-            silent = self.examples["level_db"] <= media.DIGITAL_SILENCE_DB
+            silent = self.examples["level_db"] <= audio.DIGITAL_SILENCE_DB
             dropped["digital silence (data.silence_db)"] = silent
         lines = [
             f"Left out, {reason}: {count(rows.sum(), 'row')}"
@@ -130,7 +130,7 @@ def _clips(table: Table, sample_rate: int, length: int, rows: Rows) -> np.ndarra
     if sample_rate != table.sample_rate:
         given, waves = waves, np.empty((len(waves), length), np.float32)
         for wave, into in zip(given, waves, strict=True):
-            sound = media.sound_of(wave[:, None], Path(ARRAYS), table.sample_rate, sample_rate)
+            sound = audio.sound_of(wave[:, None], Path(ARRAYS), table.sample_rate, sample_rate)
             # The resampler may round the length the other way.
             into[:] = np.resize(np.concatenate(list(sound.blocks)), length)
     return waves - waves.mean(1, np.float64, keepdims=True).astype(np.float32)

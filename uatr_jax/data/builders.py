@@ -15,13 +15,14 @@ from tfds_builders import AudioClips, Catalog, ImageSet, Recording, generated
 from tfds_builders.clips import inspect_sounds, search_sounds
 from tfds_builders.inventory import Entry
 from tfds_builders.prepared import Prepared
-from uatr_jax import images, side_effects
+from uatr_jax import side_effects
 from uatr_jax.config import DataSettings
 from uatr_jax.data import summary
 from uatr_jax.data.seen import Seen
 from uatr_jax.data.source import NAMED_COLUMNS, Rows, Source
 from uatr_jax.errors import UatrError, bullets, unknown_choice
-from uatr_jax.media import DIGITAL_SILENCE_DB, CheckedRecording
+from uatr_jax.io import images
+from uatr_jax.io.audio import DIGITAL_SILENCE_DB, CheckedRecording
 from uatr_jax.threads import map_ahead
 
 SHIPPED: dict[str, Mapping[str, type[Prepared]]] = {

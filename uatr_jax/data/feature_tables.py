@@ -17,10 +17,10 @@ from jax import Array, lax
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
-from uatr_jax import files
 from uatr_jax.data.packing import Packing
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.base import aligned
+from uatr_jax.io import files
 from uatr_jax.ops import compiler
 from uatr_jax.threads import map_ahead
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from uatr_jax.data.source import Source
 from uatr_jax.duplicates import flips, soundprints, turns
-from uatr_jax.tables import class_key
+from uatr_jax.io.tables import class_key
 
 # Units whose names mean the same in any copy of the data, unlike a file's.
 NAMED_UNITS = ("vessel", "group", "subfolder")

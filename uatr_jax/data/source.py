@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax import images
 from uatr_jax.config.data import Medium
 from uatr_jax.duplicates.search import Search
 from uatr_jax.duplicates.twins import Bond
-from uatr_jax.files import fingerprint
+from uatr_jax.io import images
+from uatr_jax.io.files import fingerprint
 
 Rows = Sequence[int] | np.ndarray
 

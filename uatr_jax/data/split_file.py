@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from uatr_jax import tables
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError, bullets, unknown_choice
+from uatr_jax.io import tables
 from uatr_jax.types import PARTS
 
 SYNONYMS = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from uatr_jax.blur import gaussian
 from uatr_jax.detection import filters
 from uatr_jax.detection.filters import Grey
 from uatr_jax.detection.settings import Cue
+from uatr_jax.frontends.blur import gaussian
 
 CELL = 4
 """Pixels along each side of a cell of the maps."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from uatr_jax.blur import gaussian
+from uatr_jax.frontends.blur import gaussian
 
 Grey = Float[Array, "h w"]
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from uatr_jax import images
 from uatr_jax.detection.detector import Detector
 from uatr_jax.errors import FileError
 from uatr_jax.inference.classifiers import ClassifierPredictor
@@ -17,6 +16,7 @@ from uatr_jax.inference.findings import (
     cautions,
     rounded,
 )
+from uatr_jax.io import images
 from uatr_jax.runs import RunDir
 from uatr_jax.threads import map_ahead
 

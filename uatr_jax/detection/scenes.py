@@ -12,7 +12,7 @@ from uatr_jax.detection import cues, scoring
 from uatr_jax.detection.blobs import overlap
 from uatr_jax.detection.detector import Detector, Found
 from uatr_jax.detection.prediction import UNNAMED, BoxNamer, DetectorPredictor
-from uatr_jax.tables import class_key
+from uatr_jax.io.tables import class_key
 from uatr_jax.task import Scores
 from uatr_jax.threads import map_ahead
 

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import fft, ndimage
 
 from uatr_jax.duplicates import neighbours
-from uatr_jax.images import Box, whole_pixels
+from uatr_jax.io.images import Box, whole_pixels
 
 Signatures = Float[np.ndarray, "n 24 24"]
 Pairs = Float[np.ndarray, "pairs 3"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uatr_jax.duplicates import flips, turns
-from uatr_jax.images import Box, Picture
+from uatr_jax.io.images import Box, Picture
 
 # Their signatures are held in memory, and the search has been measured no further.
 MOST_IMAGES = 200_000

@@ -14,9 +14,9 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
-from uatr_jax import media
 from uatr_jax.duplicates.neighbours import Codes
-from uatr_jax.media import Samples
+from uatr_jax.io import audio
+from uatr_jax.io.audio import Samples
 
 RATE = 2048
 # Spectra have bins of 2 Hz, from 8 to 904 Hz.
@@ -132,7 +132,7 @@ def take(blocks: Iterable[Samples], sample_rate: int) -> str:
 
 def of_file(path: Path, sample_rate: int, channel: int | None, literal: bool = False) -> str:
     """`sample_rate` is the file's own."""
-    with media.open_sound(path, sample_rate, channel, literal=literal) as sound:
+    with audio.open_sound(path, sample_rate, channel, literal=literal) as sound:
         return take(sound.blocks, sample_rate)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy.cluster.hierarchy import DisjointSet
 
-from uatr_jax import files
+from uatr_jax.io import files
 
 
 class Bond(enum.IntEnum):

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from pydantic import PositiveFloat
 
-from uatr_jax.blur import gaussian
 from uatr_jax.config import DataSettings
 from uatr_jax.config.fields import Size
 from uatr_jax.frontends.base import FrontEnd
+from uatr_jax.frontends.blur import gaussian
 from uatr_jax.frontends.dsp import root
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)

@@ -14,8 +14,8 @@ from PIL import Image
 
 from uatr_jax.console import say
 from uatr_jax.errors import UatrError
-from uatr_jax.images import is_image_shape
 from uatr_jax.inference.findings import Input
+from uatr_jax.io.images import is_image_shape
 
 # An axis that is longer than this is never taken for a recording's channels.
 MOST_CHANNELS = 64

@@ -7,8 +7,8 @@ from uatr_jax.console import progress
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.classifiers import BATCHES_AT_ONCE, ClassifierPredictor
+from uatr_jax.io.tables import class_key
 from uatr_jax.metrics import classification_scores
-from uatr_jax.tables import class_key
 from uatr_jax.task import Scores
 from uatr_jax.threads import map_ahead
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from uatr_jax import images, media
 from uatr_jax.confidence.band import Band
 from uatr_jax.console import progress
 from uatr_jax.errors import FileError
@@ -22,6 +21,7 @@ from uatr_jax.inference.findings import (
     unknown_label,
 )
 from uatr_jax.inference.scorer import Scored, Scorer
+from uatr_jax.io import audio, images
 from uatr_jax.runs import RunDir
 from uatr_jax.threads import WORKERS, map_ahead
 
@@ -116,7 +116,7 @@ class ClassifierPredictor(Predictor):
         band, lacks = Band(*map(np.asarray, self.card.band or ())), []
         one = job.finding.input
         with one.open_sound(rate, self.channel(options)) as sound:
-            for start, stop, window in media.covering_windows(sound.blocks, length, hop):
+            for start, stop, window in audio.covering_windows(sound.blocks, length, hop):
                 if len(job.places) % BAND_INTERVAL == 0:
                     lacks.append(band.lack(window, rate, sound.file_rate))
                 job.places.append((start / rate, stop / rate))

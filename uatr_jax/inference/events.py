@@ -3,8 +3,8 @@
 import itertools
 from typing import NamedTuple
 
-from uatr_jax import tables
 from uatr_jax.inference.findings import Finding
+from uatr_jax.io import tables
 
 RAVEN_COLUMNS = (
     "Selection",

@@ -10,7 +10,7 @@ from typing import Any
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.inference import events
 from uatr_jax.inference.findings import Finding, Input, Options
-from uatr_jax.outputs import Outputs
+from uatr_jax.io.outputs import OutputFolder
 
 RAVEN, AUDACITY, PICTURE = ".selections.txt", ".labels.txt", ".png"
 
@@ -47,9 +47,9 @@ class ExtrasWriter:
         self._predictor, self._options, self._extras = predictor, options, extras
         self._names, self._folders = _unique_names(inputs), dict[str, Outputs]()
         if extras.events:
-            self._folders[RAVEN] = self._folders[AUDACITY] = Outputs(extras.events, overwrite)
+            self._folders[RAVEN] = self._folders[AUDACITY] = OutputFolder(extras.events, overwrite)
         if extras.pictures:
-            self._folders[PICTURE] = Outputs(extras.pictures, overwrite)
+            self._folders[PICTURE] = OutputFolder(extras.pictures, overwrite)
 
     def _target(self, one: Input, suffix: str) -> Path:
         return self._folders[suffix].folder / f"{self._names[one.path]}{suffix}"

@@ -9,9 +9,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from uatr_jax import images, media
 from uatr_jax.config.registry import Section
 from uatr_jax.errors import FileError
+from uatr_jax.io import audio, images
 
 UNKNOWN = "unknown"
 
@@ -37,10 +37,10 @@ class Input(NamedTuple):
 
     def open_sound(
         self, rate: int, channel: int | None
-    ) -> contextlib.AbstractContextManager[media.Sound]:
+    ) -> contextlib.AbstractContextManager[audio.Sound]:
         if self.data is None:
-            return media.open_sound(self.path, rate, channel)
-        sound = media.sound_of(self.data, self.path, self.sample_rate, rate, channel)
+            return audio.open_sound(self.path, rate, channel)
+        sound = audio.sound_of(self.data, self.path, self.sample_rate, rate, channel)
         return contextlib.nullcontext(sound)
 
     def read_image(self, literal: bool) -> images.Picture:

@@ -11,8 +11,8 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uatr_jax import discovery, files, tables
 from uatr_jax.errors import UatrError
+from uatr_jax.io import discovery, files, tables
 
 _ENDED = "ended"
 

@@ -17,7 +17,7 @@ from uatr_jax.inference import arrays, timestamps
 from uatr_jax.inference.findings import Input, Options, Predictor
 from uatr_jax.inference.inputs import find_inputs
 from uatr_jax.inference.notes import Notes
-from uatr_jax.outputs import Outputs as OutputFolder
+from uatr_jax.io.outputs import OutputFolder
 from uatr_jax.runs import RunDir
 
 if TYPE_CHECKING:  # Slow to import, and the `predict` command needs none of them.

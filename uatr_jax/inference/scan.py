@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from uatr_jax import runtime, tables
+from uatr_jax import runtime
 from uatr_jax.console import count, progress, say
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.extras import Extras, ExtrasWriter
@@ -13,7 +13,8 @@ from uatr_jax.inference.journal import Done, Journal
 from uatr_jax.inference.model import Model
 from uatr_jax.inference.notes import listing
 from uatr_jax.inference.stamps import examine_and_stamp, stamp_if_unchanged
-from uatr_jax.outputs import Kept, Outputs
+from uatr_jax.io import tables
+from uatr_jax.io.outputs import Kept, OutputFolder
 
 _UNREADABLE = "unreadable: "
 
@@ -35,7 +36,7 @@ def _verdicts(predictor: Predictor, done: Iterable[Done], failures: Mapping[str,
 
 
 def _check_verdicts(
-    folder: Outputs, by_file: Path, predictor: Predictor, earlier: Sequence[Done]
+    folder: OutputFolder, by_file: Path, predictor: Predictor, earlier: Sequence[Done]
 ) -> None:
     """Without a record of the file, the journal shows whether it is as a scan wrote it."""
     if earlier and by_file.is_file() and not folder.knows(by_file):
@@ -96,7 +97,7 @@ def scan(
     journal, by_file = Journal(output, predictor.columns(options)), output.with_suffix(".files.csv")
     with journal.lock():
         earlier = [] if overwrite else journal.read(settings, asked)
-        folder = Outputs(output.parent, overwrite)
+        folder = OutputFolder(output.parent, overwrite)
         _check_verdicts(folder, by_file, predictor, earlier)
         present = {str(one.path) for one in inputs}
         unchanged = {

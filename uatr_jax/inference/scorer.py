@@ -16,8 +16,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from uatr_jax import files, ops
+from uatr_jax import ops
 from uatr_jax.inference.card import Card
+from uatr_jax.io import files
 from uatr_jax.ops import compiler, programs, tuning
 from uatr_jax.runs import RunDir
 

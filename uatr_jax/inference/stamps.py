@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from uatr_jax import files, media
 from uatr_jax.errors import FileError
 from uatr_jax.inference import timestamps
 from uatr_jax.inference.findings import Finding, Input, Options, Predictor
 from uatr_jax.inference.journal import Done
+from uatr_jax.io import audio, files
 
 
 def _stamp(path: Path) -> list[int]:
@@ -46,8 +46,8 @@ def stamp_if_unchanged(done: Done, medium: str) -> list[int] | None:
 
 def _is_flagged(recording: Path) -> bool:
     try:
-        with media.open_audio(recording) as audio:
-            return bool(audio.flags or timestamps.clock_times(recording, [], None)[1])
+        with audio.open_audio(recording) as opened:
+            return bool(opened.flags or timestamps.clock_times(recording, [], None)[1])
     except FileError:
         return True
 

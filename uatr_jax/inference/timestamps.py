@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from uatr_jax.errors import UatrError
-from uatr_jax.headers.harp import Stretch, read_stretches
+from uatr_jax.io.headers.harp import Stretch, read_stretches
 
 # HARP's clock counts milliseconds.
 _LEAST_PAUSE_S = 0.002

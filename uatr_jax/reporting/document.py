@@ -10,10 +10,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from uatr_jax import files, tables
 from uatr_jax.console import say
 from uatr_jax.errors import UatrError
-from uatr_jax.outputs import Outputs
+from uatr_jax.io import files, tables
+from uatr_jax.io.outputs import OutputFolder
 from uatr_jax.reporting.style import TEMPLATES, data_uri, style
 
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
@@ -133,7 +133,7 @@ class Document:
                 f"{folder / foreign[0]} is not from an earlier {stem}, and was left as it is. "
                 "Choose another folder."
             )
-        outputs = Outputs(folder)
+        outputs = OutputFolder(folder)
         for path in (folder / name for name in sorted(names) if (folder / name).exists()):
             if not outputs.knows(path):  # The list alone vouches for it.
                 outputs.record(path)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import ImageDraw, ImageFont
 from scipy import signal
 
-from uatr_jax import images, media
+from uatr_jax.io import audio, images
 from uatr_jax.reporting.style import style
 
 COLUMNS, FRAME = 1500, 2048
@@ -19,12 +19,12 @@ MOST_CLASSES = 10
 def _spectrogram(path: Path, rate: int, channel: int | None) -> tuple[np.ndarray, float]:
     """Decibels in at most `COLUMNS` columns, however long the recording, and its seconds."""
     taper = signal.get_window("hann", FRAME).astype(np.float32)
-    with media.open_sound(path, rate, channel) as sound:
+    with audio.open_sound(path, rate, channel) as sound:
         samples = max(sound.seconds * rate, FRAME)
         hop = int(np.clip(samples / COLUMNS, 64, FRAME))
         columns = int(np.clip((samples - FRAME) // hop, 1, COLUMNS))
         power, frames = np.zeros((columns, FRAME // 2 + 1)), np.zeros((columns, 1))
-        for start, _, frame in media.covering_windows(sound.blocks, FRAME, hop):
+        for start, _, frame in audio.covering_windows(sound.blocks, FRAME, hop):
             column = min(int(start / max(samples - FRAME, 1) * columns), columns - 1)
             power[column] += np.abs(np.fft.rfft(frame * taper)) ** 2
             frames[column] += 1

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from uatr_jax import files, tables
 from uatr_jax.config import check
 from uatr_jax.errors import UatrError, bullets
+from uatr_jax.io import files, tables
 from uatr_jax.runs import logs, migration, saved
 from uatr_jax.runs.naming import DEFAULT_PARENT, flatten, folder_prefix, identity
 from uatr_jax.runs.reading import (

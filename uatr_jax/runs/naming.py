@@ -11,10 +11,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from uatr_jax import files
 from uatr_jax.config import check
 from uatr_jax.config.augment import without_paths
 from uatr_jax.config.registry import Registry
+from uatr_jax.io import files
 
 DEFAULT_PARENT = Path("runs")
 # Where the data lie, what they are called and how fast they are fed do not make another run.

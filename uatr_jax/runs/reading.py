@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uatr_jax import tables
 from uatr_jax.errors import UatrError
+from uatr_jax.io import tables
 
 if TYPE_CHECKING:
     from uatr_jax.data.source import Source

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax import files, task
+from uatr_jax import task
 from uatr_jax.config import DataSettings
 from uatr_jax.data.splits import KEYS
+from uatr_jax.io import files
 from uatr_jax.runs import RunDir, identity
 from uatr_jax.studies import tallies
 

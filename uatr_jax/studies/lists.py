@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from uatr_jax import tables
 from uatr_jax.data.source import Source
 from uatr_jax.data.split_file import SYNONYMS
 from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.errors import UatrError
+from uatr_jax.io import tables
 from uatr_jax.types import PARTS
 
 

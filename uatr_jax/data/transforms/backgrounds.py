@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uatr_jax import discovery, files, media
 from uatr_jax.config import AugmentSettings
 from uatr_jax.console import count, progress, say
 from uatr_jax.data import seen
@@ -17,7 +16,8 @@ from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.duplicates import twins
 from uatr_jax.errors import UatrError, bullets
-from uatr_jax.media import CheckedRecording
+from uatr_jax.io import audio, discovery, files
+from uatr_jax.io.audio import CheckedRecording
 from uatr_jax.threads import map_ahead
 
 # A stretch is this many clips long, which leaves a random start some room.
@@ -96,9 +96,9 @@ def _refuse_leak(folder: _Folder, source: Source, split: Split) -> None:
 
 def _read(path: Path, sample_rate: int, length: int, starts: Sequence[int]) -> Iterator[np.ndarray]:
     """Stretches of one recording. A shorter one is played back and forth, which has no clicks."""
-    with media.open_sound(path, sample_rate) as sound:
+    with audio.open_sound(path, sample_rate) as sound:
         if sound.seconds * sample_rate >= length:
-            yield from media.windows_at(sound.blocks, length, starts)
+            yield from audio.windows_at(sound.blocks, length, starts)
         elif len(whole := np.concatenate(list(sound.blocks))):
             yield np.pad(whole - whole.mean(), (0, max(length - len(whole), 0)), "reflect")[:length]
 
@@ -129,7 +129,7 @@ def _decode(folder: _Folder, sample_rate: int, length: int, most: int) -> np.nda
         path = folder.recordings[index].path
         read = _read(path, sample_rate, length, chosen[index].tolist())
         for row, sound in zip(shares[index], read, strict=False):
-            if np.ptp(sound) > 10 ** (media.DIGITAL_SILENCE_DB / 20):
+            if np.ptp(sound) > 10 ** (audio.DIGITAL_SILENCE_DB / 20):
                 row[:] = np.rint(sound / np.abs(sound).max() * FULL_SCALE)
 
     needed = [index for index, starts in enumerate(chosen) if len(starts)]

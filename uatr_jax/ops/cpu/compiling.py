@@ -11,8 +11,8 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 
-from uatr_jax import files
 from uatr_jax.errors import UatrError
+from uatr_jax.io import files
 from uatr_jax.ops.cpu import instruction_set
 
 _config: Any = numba.config

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uatr_jax import frontends, images, tables
+from uatr_jax import frontends
 from uatr_jax.config import DataSettings
 from uatr_jax.config.registry import validate
 from uatr_jax.data import loading, seen
@@ -15,6 +15,7 @@ from uatr_jax.duplicates import copies, flips
 from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.duplicates.search import class_sizes
 from uatr_jax.errors import UatrError
+from uatr_jax.io import images, tables
 from uatr_jax.runs.reading import Arrays, Reader, Rows
 from uatr_jax.threads import map_ahead
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from uatr_jax.errors import FileError
-from uatr_jax.headers.repair import Repair, patched, read_at, size_of
+from uatr_jax.io.headers.repair import Repair, patched, read_at, size_of
 
 
 class Form(NamedTuple):

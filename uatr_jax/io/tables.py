@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from uatr_jax.errors import UatrError
-from uatr_jax.files import refuse_placeholder, write_text
+from uatr_jax.io.files import refuse_placeholder, write_text
 
 # The headings of a column of files, and the cells that mean that a group is not known.
 PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")

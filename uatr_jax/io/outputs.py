@@ -7,8 +7,8 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from uatr_jax import files
 from uatr_jax.errors import FileError
+from uatr_jax.io import files
 
 RECORD = ".uatr-jax-outputs"
 
@@ -25,7 +25,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-class Outputs:
+class OutputFolder:
     """A folder with a hidden record of what was written in it, which moves with the folder.
 
     A file is recorded before it is put in place, so that a kill cannot make it look edited.

@@ -7,8 +7,8 @@ itself changed.
 
 from typing import BinaryIO
 
-from uatr_jax.headers import chunks, compressed
-from uatr_jax.headers.repair import Repair, read_at
+from uatr_jax.io.headers import chunks, compressed
+from uatr_jax.io.headers.repair import Repair, read_at
 
 
 def find_repair(file: BinaryIO) -> Repair | None:

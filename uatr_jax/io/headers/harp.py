@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from uatr_jax.headers import chunks
-from uatr_jax.headers.repair import read_at
+from uatr_jax.io.headers import chunks
+from uatr_jax.io.headers.repair import read_at
 
 # Year, month, day, hour, minute, second and milliseconds; the bytes of sound; the sample rate.
 _STRETCH = struct.Struct("<6BH4xI4xI8x")

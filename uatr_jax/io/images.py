@@ -11,7 +11,7 @@ from jaxtyping import Float, UInt16
 from PIL import ExifTags, Image, ImageOps
 
 from uatr_jax.errors import FileError
-from uatr_jax.files import refuse_placeholder
+from uatr_jax.io.files import refuse_placeholder
 
 Box = Sequence[float]
 """`xmin, ymin, xmax, ymax`, in pixels from the top left corner of the upright image."""

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 import soundfile
 
-from uatr_jax.headers.repair import Piece, Repair, Spliced, patched, read_at, size_of
+from uatr_jax.io.headers.repair import Piece, Repair, Spliced, patched, read_at, size_of
 
 # The count of samples is the low 36 bits of the eight bytes from here.
 _FLAC_COUNT_AT, _FLAC_COUNT_LIMIT = 18, 2**36

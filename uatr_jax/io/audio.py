@@ -15,11 +15,11 @@ import soundfile
 import soxr
 from jaxtyping import Float
 
-from uatr_jax import headers
 from uatr_jax.errors import FileError
-from uatr_jax.files import refuse_placeholder
-from uatr_jax.headers import chunks, compressed
-from uatr_jax.headers.repair import Spliced
+from uatr_jax.io import headers
+from uatr_jax.io.files import refuse_placeholder
+from uatr_jax.io.headers import chunks, compressed
+from uatr_jax.io.headers.repair import Spliced
 
 Samples = Float[np.ndarray, " samples"]
 Frames = Float[np.ndarray, "frames channels"]
