@@ -9,8 +9,9 @@ import os
 import sys
 from pathlib import Path
 
-from uatr_jax import cli, threads
+from uatr_jax import cli
 from uatr_jax.io import files
+from uatr_jax.process import threads
 
 _BY_MODULE = {
     "frontends": ("cm3f", "fefm", "vector"),
@@ -67,7 +68,7 @@ def _options() -> argparse.Namespace:
 def _share_this_process() -> None:
     import jax
 
-    from uatr_jax import runtime
+    from uatr_jax.process import runtime
 
     runtime.tune_process()  # The peers share this process, and gain from it too.
     peers = [

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from benchmarks.measure import OURS, Row, peer_name
 from benchmarks.tasks import Task, run_tasks
-from uatr_jax import threads
 from uatr_jax.ops import accelerators
+from uatr_jax.process import threads
 
 # What the largest tasks need of a GPU, on average.
 BYTES_A_TASK = 5e9

@@ -28,7 +28,7 @@ from benchmarks.twins.weights import copy_weights
 from uatr_jax import models
 from uatr_jax.config import OptimizerSettings
 from uatr_jax.ops import precision
-from uatr_jax.studies.cost import forward
+from uatr_jax.studies.compare.cost import forward
 
 ON_CPU = jax.default_backend() == "cpu"
 ADAM = OptimizerSettings(name="adam", learning_rate=1e-3)

@@ -9,7 +9,7 @@ from uatr_jax import frontends, load_config, losses, models, objectives, optimiz
 from uatr_jax.config import Settings
 from uatr_jax.data import transforms
 from uatr_jax.models.classifier import Classifier
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
 from uatr_jax.training.batches import Batches
 from uatr_jax.training.state import Constants, TrainState
 from uatr_jax.training.step import Step

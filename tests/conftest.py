@@ -13,7 +13,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 from uatr_jax import tune_process
 from uatr_jax.io import audio
-from uatr_jax.kinds import KINDS
+from uatr_jax.parts.kinds import KINDS
 
 tune_process()
 

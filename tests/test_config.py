@@ -5,7 +5,7 @@ import pytest
 
 from uatr_jax import UatrError, frontends, load_config, models
 from uatr_jax.config import DataSettings
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
 from uatr_jax.runs import default_workdir
 
 

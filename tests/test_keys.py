@@ -18,7 +18,7 @@ from uatr_jax import UatrError, frontends, load_config, losses, models, optimize
 from uatr_jax.config import DataSettings, OptimizerSettings
 from uatr_jax.ops import platform
 from uatr_jax.optimizers import schedules
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
 from uatr_jax.training.switches import SWITCHES, idle_keys
 from uatr_jax.types import Outputs
 

@@ -17,12 +17,12 @@ from uatr_jax import (
     losses,
     objectives,
     optimizers,
-    own_code,
     register,
     train_and_evaluate,
 )
 from uatr_jax.data import transforms
-from uatr_jax.kinds import kind_of
+from uatr_jax.parts import own_code
+from uatr_jax.parts.kinds import kind_of
 
 FILE = '''
 from flax import nnx

@@ -1,6 +1,6 @@
 """TFDS builders that turn folders into clips, crops or scenes. They download only on request."""
 
-from uatr_jax import side_effects
+from uatr_jax.process import side_effects
 
 with side_effects.undone():
     import tensorflow_datasets  # noqa: F401

@@ -13,10 +13,10 @@ from pathlib import Path, PurePosixPath
 import filelock
 import tensorflow_datasets as tfds
 
-from uatr_jax.console import say
 from uatr_jax.errors import FileError, UatrError
 from uatr_jax.io import files
 from uatr_jax.io.discovery import is_litter
+from uatr_jax.process.console import say
 
 _READABLE = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _OTHERS = (".rar", ".7z")

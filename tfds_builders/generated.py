@@ -26,11 +26,11 @@ from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
 from tfds_builders.listing import GROUP, LABEL, MORE_GROUPS
 from tfds_builders.pictures import ImageSet
-from uatr_jax import side_effects
 from uatr_jax.config import DataSettings
-from uatr_jax.console import progress
 from uatr_jax.errors import UatrError
 from uatr_jax.io import audio, files, images, tables
+from uatr_jax.process import side_effects
+from uatr_jax.process.console import progress
 
 with side_effects.undone():
     from scipy.io import wavfile

@@ -8,11 +8,11 @@ from typing import Any
 
 from tfds_builders import memos
 from tfds_builders.catalog import Catalog, Recording
-from uatr_jax.console import progress
 from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.errors import FileError, UatrError, bullets
 from uatr_jax.io import files
-from uatr_jax.threads import map_ahead
+from uatr_jax.process.console import progress
+from uatr_jax.process.threads import map_ahead
 
 
 @dataclasses.dataclass(frozen=True)

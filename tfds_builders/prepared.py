@@ -14,15 +14,15 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tfds_builders import archives, memos
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, with_groups
-from uatr_jax import side_effects
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import Medium
 from uatr_jax.config.registry import validate
-from uatr_jax.console import progress, say
 from uatr_jax.duplicates.search import Search
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.io import files
-from uatr_jax.threads import map_ahead
+from uatr_jax.process import side_effects
+from uatr_jax.process.console import progress, say
+from uatr_jax.process.threads import map_ahead
 
 NO_LICENCE = "Its makers state no licence. Cite them, and ask them before you pass it on."
 # Enough to keep every core busy, and few enough to hold open at once.

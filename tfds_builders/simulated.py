@@ -19,11 +19,11 @@ from tfds_builders.folder import ImageFolder
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import FleetSettings, SeabedSettings
 from uatr_jax.config.registry import Section
-from uatr_jax.console import progress
 from uatr_jax.errors import UatrError
 from uatr_jax.io import files
 from uatr_jax.io.discovery import walk
-from uatr_jax.threads import map_ahead
+from uatr_jax.process.console import progress
+from uatr_jax.process.threads import map_ahead
 
 
 def write_fleet(root: Path, settings: FleetSettings) -> None:

@@ -27,7 +27,7 @@ def main() -> None:
 
     # Imported late, so that --help does not wait for JAX.
     from uatr_jax.config import load_config
-    from uatr_jax.studies.audit import audit_dataset
+    from uatr_jax.studies.audit.checks import audit_dataset
 
     print(audit_dataset(load_config(given.config, overrides), given.workdir, given.lists))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uatr_jax import side_effects
+from uatr_jax.process import side_effects
 
 
 def precision_recall_f1(hits: Any, predicted: Any, true: Any) -> dict[str, np.ndarray]:

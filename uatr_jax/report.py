@@ -28,7 +28,7 @@ def main() -> None:
 
     # Imported late, so that --help does not wait for them.
     from uatr_jax.config import load_config
-    from uatr_jax.studies.summary import summarise
+    from uatr_jax.studies.compare.summary import summarise
 
     if given.config:
         load_config(given.config)

@@ -41,16 +41,16 @@ def main() -> None:
     given, overrides = cli.parse(parser)
 
     # Imported late, so that --help does not wait for them.
-    from uatr_jax.runtime import tune_process
-    from uatr_jax.studies import planning, sweeping
+    from uatr_jax.process.runtime import tune_process
+    from uatr_jax.studies.sweep import planning, running
     from uatr_jax.sweeps import load_sweeps
 
     if given.list:
-        print(sweeping.describe_sweeps(load_sweeps(given.config)))
+        print(running.describe_sweeps(load_sweeps(given.config)))
         return
     tune_process()
     workdir = given.workdir or Path("runs", Path(given.config).stem)
-    failures = sweeping.run_sweep(
+    failures = running.run_sweep(
         given.config,
         given.sweep,
         workdir,
@@ -61,11 +61,11 @@ def main() -> None:
     )
     folder = planning.folder_of(workdir, given.sweep)
     if given.shard[1] == 1 and any(folder.glob("*/*/result.json")):
-        from uatr_jax.studies.summary import summarise
+        from uatr_jax.studies.compare.summary import summarise
 
         print(summarise([folder], latency=False))
     if failures:
-        raise UatrError(sweeping.describe_failures(failures))
+        raise UatrError(running.describe_failures(failures))
 
 
 if __name__ == "__main__":

@@ -27,13 +27,13 @@ def main() -> None:
 
     place = options.coordinator, options.processes, options.process
     if options.distributed or place != (None, None, None):
-        from uatr_jax import hosts
+        from uatr_jax.process import hosts
 
         hosts.join(*place)  # Before a config file can touch a device.
     config = load_config(options.config, overrides)
     check(config)
 
-    from uatr_jax.runtime import tune_process
+    from uatr_jax.process.runtime import tune_process
     from uatr_jax.training.experiment import train_and_evaluate
 
     tune_process()

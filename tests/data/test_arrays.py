@@ -15,7 +15,7 @@ from uatr_jax import UatrError, frontends, load_config
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading, splits
 from uatr_jax.data.source import Source
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
 
 from_arrays = Source.from_arrays
 LABELS = ["tug", "ferry"] * 6

@@ -14,8 +14,8 @@ from uatr_jax import UatrError, audit_dataset, load_config
 from uatr_jax.config import DataSettings, check
 from uatr_jax.data import loading, splits
 from uatr_jax.data.source import Source
-from uatr_jax.studies import baseline
-from uatr_jax.studies.lists import read_list
+from uatr_jax.studies.audit import baseline
+from uatr_jax.studies.audit.lists import read_list
 
 
 def audit(config, workdir, *lists, data=None):
@@ -182,7 +182,7 @@ def test_sctd_has_its_published_counts_and_its_copies(real_data):
 def test_marine_debris_has_its_published_counts_and_its_sizes_give_classes_away(
     real_data, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("uatr_jax.studies.audit.MOST_EXAMPLES", 400)
+    monkeypatch.setattr("uatr_jax.studies.audit.checks.MOST_EXAMPLES", 400)
     found = audit_public(real_data, tmp_path, "sonar_mobilevit", "marine_debris")
     assert found["shortcut: image size"]["verdict"] == "problem"
     crops = audited_examples(real_data, "marine_debris")

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from uatr_jax import UatrError
-from uatr_jax.recipe import resolve
-from uatr_jax.studies.planning import plan
+from uatr_jax.parts.recipe import resolve
+from uatr_jax.studies.sweep.planning import plan
 
 FILE = """
 import uatr_jax

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn import metrics
 
 from uatr_jax import UatrError, models, summarise
-from uatr_jax.studies import cost, tallies
+from uatr_jax.studies.compare import cost, tallies
 
 PROTOCOL = dict(dataset="folder", classes=2, recordings=40, clip_s=0.5, test_share=0.2)
 

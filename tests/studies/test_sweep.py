@@ -21,9 +21,9 @@ from uatr_jax import (
 from uatr_jax.config import Settings
 from uatr_jax.data.features import Features
 from uatr_jax.ops import platform
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
 from uatr_jax.reporting import run_report
-from uatr_jax.studies.planning import plan
+from uatr_jax.studies.sweep.planning import plan
 from uatr_jax.sweeps import load_sweeps
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.py"))

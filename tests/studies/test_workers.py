@@ -4,7 +4,7 @@ import pytest
 
 from uatr_jax import UatrError
 from uatr_jax.ops import accelerators
-from uatr_jax.studies.workers import default_workers, map_in_workers
+from uatr_jax.studies.sweep.workers import default_workers, map_in_workers
 
 
 @pytest.fixture

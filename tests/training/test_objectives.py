@@ -17,7 +17,7 @@ from tests.training.stepping import Stepping, batch_of, interrupt, spoil_epoch
 from uatr_jax import UatrError, load_config, models, objectives, train_and_evaluate
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.objectives import OBJECTIVES, Objective, Stateless
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
 from uatr_jax.training import loop
 from uatr_jax.training.experiment import run_experiment
 from uatr_jax.training.reuse import Reuse

@@ -7,9 +7,9 @@ import pytest
 
 from uatr_jax import UatrError, load_config, register
 from uatr_jax.models import Network
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
 from uatr_jax.runs import RunDir, default_workdir, identity
-from uatr_jax.studies.planning import plan
+from uatr_jax.studies.sweep.planning import plan
 from uatr_jax.training.workdir import settings_and_folder
 
 # Commands, and the config.json that commit 6b2dfd3 wrote for each, under its default folder's name.

@@ -12,7 +12,7 @@ from tests.transforms.drawing import keys_for
 from uatr_jax import UatrError, frontends
 from uatr_jax.config import AugmentSettings
 from uatr_jax.data import transforms
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
 from uatr_jax.sweeps import Variant
 
 FBANK = frontends.build("fbank", sample_rate=8000, n_bins=16, n_fft=256)

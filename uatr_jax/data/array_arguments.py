@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.config.data import Medium
-from uatr_jax.console import count
 from uatr_jax.errors import UatrError, unknown_choice
 from uatr_jax.frontends.base import HIGHEST_RATE, LOWEST_RATE
 from uatr_jax.io import images, tables
+from uatr_jax.process.console import count
 
 FEWEST_SAMPLES = 64
 

@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from uatr_jax.config.data import Medium
-from uatr_jax.console import progress
 from uatr_jax.data.source import Rows
 from uatr_jax.duplicates import exact, looks, soundprints
 from uatr_jax.duplicates.search import ImageSearch, Search, SoundSearch
 from uatr_jax.errors import UatrError
 from uatr_jax.io import audio, images
-from uatr_jax.threads import map_ahead
+from uatr_jax.process.console import progress
+from uatr_jax.process.threads import map_ahead
 
 Result = TypeVar("Result")
 

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.config.data import ARRAYS, DataSettings, Medium
-from uatr_jax.console import count
 from uatr_jax.data import array_arguments, array_scan, summary
 from uatr_jax.data.array_scan import Table
 from uatr_jax.data.source import Rows, Source
@@ -20,6 +19,7 @@ from uatr_jax.duplicates.looks import MOST_IMAGES
 from uatr_jax.errors import UatrError
 from uatr_jax.io import audio, images
 from uatr_jax.io.files import fingerprint
+from uatr_jax.process.console import count
 
 # How many rows are read again, to notice an array that was changed in place.
 ROWS_RECHECKED = 64

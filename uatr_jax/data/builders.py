@@ -15,7 +15,6 @@ from tfds_builders import AudioClips, Catalog, ImageSet, Recording, generated
 from tfds_builders.clips import inspect_sounds, search_sounds
 from tfds_builders.inventory import Entry
 from tfds_builders.prepared import Prepared
-from uatr_jax import side_effects
 from uatr_jax.config import DataSettings
 from uatr_jax.data import summary
 from uatr_jax.data.seen import Seen
@@ -23,7 +22,8 @@ from uatr_jax.data.source import NAMED_COLUMNS, Rows, Source
 from uatr_jax.errors import UatrError, bullets, unknown_choice
 from uatr_jax.io import images
 from uatr_jax.io.audio import DIGITAL_SILENCE_DB, CheckedRecording
-from uatr_jax.threads import map_ahead
+from uatr_jax.process import side_effects
+from uatr_jax.process.threads import map_ahead
 
 SHIPPED: dict[str, Mapping[str, type[Prepared]]] = {
     "audio": tfds_builders.AUDIO,

@@ -22,7 +22,7 @@ from uatr_jax.errors import UatrError
 from uatr_jax.frontends.base import aligned
 from uatr_jax.io import files
 from uatr_jax.ops import compiler
-from uatr_jax.threads import map_ahead
+from uatr_jax.process.threads import map_ahead
 
 CHUNK = 64
 # One thread copies about 5 GB a second, and each more holds two more calls on the device.

@@ -11,13 +11,13 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from uatr_jax.console import progress
 from uatr_jax.data.feature_tables import TABLES, Layout
 from uatr_jax.data.noise import Reader
 from uatr_jax.data.packing import Packing
 from uatr_jax.frontends import FrontEnd
 from uatr_jax.ops import compiler, tuning
-from uatr_jax.threads import map_ahead
+from uatr_jax.process.console import progress
+from uatr_jax.process.threads import map_ahead
 
 SCALING_SAMPLE = 2048
 

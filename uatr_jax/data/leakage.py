@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax.console import count
 from uatr_jax.data.source import Source
 from uatr_jax.duplicates.twins import Kind
+from uatr_jax.process.console import count
 
 _UNKNOWN_GROUPS = {
     "recording": "Vessels are not known{}, so one may be heard on both sides",

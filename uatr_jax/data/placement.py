@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import jax
 
-from uatr_jax import threads
 from uatr_jax.config import TrainSettings
 from uatr_jax.data.feature_tables import Layout
+from uatr_jax.process import threads
 
 CPU_BUDGET_BYTES = 2e9
 # Left free on an accelerator for the front end, for evaluation, and for gaps between arrays.

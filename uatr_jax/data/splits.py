@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.config import DataSettings
-from uatr_jax.console import count
 from uatr_jax.data import leakage
 from uatr_jax.data.leakage import Leakage
 from uatr_jax.data.source import Source
@@ -15,6 +14,7 @@ from uatr_jax.data.split_file import check_parts, read_parts
 from uatr_jax.data.stratify import deal
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.io import files
+from uatr_jax.process.console import count
 from uatr_jax.types import PARTS
 
 # What stays together. Identical recordings share a group and a content, so they never part.

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from uatr_jax.console import count
 from uatr_jax.data.source import Source
+from uatr_jax.process.console import count
 
 
 def of_clips(source: Source, clip_s: float) -> list[str]:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from uatr_jax import side_effects
 from uatr_jax.detection import blobs, cues, scoring
 from uatr_jax.detection.detector import Detector, candidates
 from uatr_jax.detection.swarm import Minimum, Swarm
 from uatr_jax.frontends.blur import gaussian
+from uatr_jax.process import side_effects
 
 Truth = Sequence[Float[np.ndarray, "targets 4"]]
 

@@ -17,8 +17,8 @@ from uatr_jax.inference.findings import (
     rounded,
 )
 from uatr_jax.io import images
+from uatr_jax.process.threads import map_ahead
 from uatr_jax.runs import RunDir
-from uatr_jax.threads import map_ahead
 
 UNNAMED = "target"
 

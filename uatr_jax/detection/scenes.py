@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax.console import progress
 from uatr_jax.data.source import Source
 from uatr_jax.detection import cues, scoring
 from uatr_jax.detection.blobs import overlap
 from uatr_jax.detection.detector import Detector, Found
 from uatr_jax.detection.prediction import UNNAMED, BoxNamer, DetectorPredictor
 from uatr_jax.io.tables import class_key
+from uatr_jax.process.console import progress
+from uatr_jax.process.threads import map_ahead
 from uatr_jax.task import Scores
-from uatr_jax.threads import map_ahead
 
 BOX_COLUMNS = ["source", "xmin", "ymin", "xmax", "ymax", "score", "label", "correct"]
 

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from uatr_jax.console import count, progress, say
 from uatr_jax.data import seen
 from uatr_jax.data import source as sources
 from uatr_jax.data.features import spread_sample
@@ -28,6 +27,7 @@ from uatr_jax.detection.scenes import (
 from uatr_jax.detection.settings import DetectorSettings
 from uatr_jax.detection.swarm import Minimum, Swarm
 from uatr_jax.errors import UatrError
+from uatr_jax.process.console import count, progress, say
 from uatr_jax.runs import Metrics, RunDir
 from uatr_jax.task import CLASSIFICATION, Callback
 from uatr_jax.training.start import refuse_leak

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
-from uatr_jax.console import progress
+from uatr_jax.process.console import progress
 
 Codes = UInt8[np.ndarray, "n bytes"]
 Views = UInt8[np.ndarray, "n views bytes"]

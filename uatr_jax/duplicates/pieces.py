@@ -15,8 +15,6 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy import linalg
 
-from uatr_jax import side_effects
-from uatr_jax.console import progress
 from uatr_jax.duplicates import neighbours
 from uatr_jax.duplicates.soundprints import (
     BIN_HZ,
@@ -27,6 +25,8 @@ from uatr_jax.duplicates.soundprints import (
     STEPS_A_DB,
 )
 from uatr_jax.duplicates.twins import NO_TWINS, Bond, Grouping, Kind, as_twins, join
+from uatr_jax.process import side_effects
+from uatr_jax.process.console import progress
 
 with side_effects.undone():
     from threadpoolctl import threadpool_limits

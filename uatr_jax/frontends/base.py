@@ -17,7 +17,7 @@ from uatr_jax.config.fields import Size
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.level import at_unit_level
 from uatr_jax.ops import compiler, tuning
-from uatr_jax.threads import map_ahead
+from uatr_jax.process.threads import map_ahead
 
 _AXES = {"audio": ("batch", "samples"), "image": ("batch", "height", "width", "3")}
 

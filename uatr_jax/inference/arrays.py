@@ -12,10 +12,10 @@ import jax
 import numpy as np
 from PIL import Image
 
-from uatr_jax.console import say
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.findings import Input
 from uatr_jax.io.images import is_image_shape
+from uatr_jax.process.console import say
 
 # An axis that is longer than this is never taken for a recording's channels.
 MOST_CHANNELS = 64

@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from uatr_jax.console import progress
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.classifiers import BATCHES_AT_ONCE, ClassifierPredictor
 from uatr_jax.io.tables import class_key
 from uatr_jax.metrics import classification_scores
+from uatr_jax.process.console import progress
+from uatr_jax.process.threads import map_ahead
 from uatr_jax.task import Scores
-from uatr_jax.threads import map_ahead
 
 
 def score_examples(

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from uatr_jax.confidence.band import Band
-from uatr_jax.console import progress
 from uatr_jax.errors import FileError
 from uatr_jax.inference import timestamps
 from uatr_jax.inference.findings import (
@@ -22,8 +21,9 @@ from uatr_jax.inference.findings import (
 )
 from uatr_jax.inference.scorer import Scored, Scorer
 from uatr_jax.io import audio, images
+from uatr_jax.process.console import progress
+from uatr_jax.process.threads import WORKERS, map_ahead
 from uatr_jax.runs import RunDir
-from uatr_jax.threads import WORKERS, map_ahead
 
 # Windows between looks at a recording's band.
 BAND_INTERVAL = 32

@@ -11,7 +11,7 @@ from uatr_jax import models
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.arrays import as_numpy
 from uatr_jax.inference.card import Card
-from uatr_jax.inference.network import Restored
+from uatr_jax.inference.restoring import Restored
 from uatr_jax.runs import RunDir
 from uatr_jax.types import Outputs
 

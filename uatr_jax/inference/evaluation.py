@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import ARRAYS, SPLIT_KEYS
 from uatr_jax.config.registry import validate
-from uatr_jax.console import count
 from uatr_jax.data import loading, seen, stored
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError
+from uatr_jax.process.console import count
 
 if TYPE_CHECKING:
     from uatr_jax.inference.model import Model

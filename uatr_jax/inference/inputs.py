@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from uatr_jax.console import count
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.inference.findings import Input
 from uatr_jax.io import discovery
+from uatr_jax.process.console import count
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uatr_jax import runtime, task
+from uatr_jax import task
 from uatr_jax.config import load_config
 from uatr_jax.config.registry import validate
-from uatr_jax.console import say
 from uatr_jax.errors import UatrError
 from uatr_jax.inference import arrays, timestamps
 from uatr_jax.inference.findings import Input, Options, Predictor
 from uatr_jax.inference.inputs import find_inputs
 from uatr_jax.inference.notes import Notes
 from uatr_jax.io.outputs import OutputFolder
+from uatr_jax.process import runtime
+from uatr_jax.process.console import say
 from uatr_jax.runs import RunDir
 
 if TYPE_CHECKING:  # Slow to import, and the `predict` command needs none of them.

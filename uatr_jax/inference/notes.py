@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from uatr_jax.console import count, say
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.inference.findings import Finding
 from uatr_jax.inference.inputs import describe_passed_over
+from uatr_jax.process.console import count, say
 
 if TYPE_CHECKING:
     import pandas as pd

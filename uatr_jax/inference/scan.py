@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from uatr_jax import runtime
-from uatr_jax.console import count, progress, say
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.extras import Extras, ExtrasWriter
 from uatr_jax.inference.findings import Input, Options, Predictor
@@ -15,6 +13,8 @@ from uatr_jax.inference.notes import listing
 from uatr_jax.inference.stamps import examine_and_stamp, stamp_if_unchanged
 from uatr_jax.io import tables
 from uatr_jax.io.outputs import Kept, OutputFolder
+from uatr_jax.process import runtime
+from uatr_jax.process.console import count, progress, say
 
 _UNREADABLE = "unreadable: "
 

@@ -33,7 +33,7 @@ def _key(run: RunDir, batch_size: int) -> str:
 
 
 def _build(run: RunDir, batch_size: int) -> bytes:
-    from uatr_jax.inference.network import Restored
+    from uatr_jax.inference.restoring import Restored
 
     restored = Restored(run)
     card, arrays = restored.card, restored.arrays

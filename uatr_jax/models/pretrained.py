@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from flax import nnx
 
-from uatr_jax.console import say
 from uatr_jax.errors import UatrError
 from uatr_jax.models import timm_layout, weights
 from uatr_jax.models.weights import MisfitError, Tensors
+from uatr_jax.process.console import say
 
 
 def download(repository: str) -> Path:

@@ -10,10 +10,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from uatr_jax.console import say
 from uatr_jax.errors import UatrError
 from uatr_jax.io import files, tables
 from uatr_jax.io.outputs import OutputFolder
+from uatr_jax.process.console import say
 from uatr_jax.reporting.style import TEMPLATES, data_uri, style
 
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {

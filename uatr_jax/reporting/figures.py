@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uatr_jax import side_effects
+from uatr_jax.process import side_effects
 from uatr_jax.runs import Metrics, RunDir, Samples
 
 with side_effects.undone():

@@ -15,8 +15,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from uatr_jax import side_effects
 from uatr_jax.errors import UatrError
+from uatr_jax.process import side_effects
 from uatr_jax.runs import saved
 from uatr_jax.runs.reading import FORMAT_VERSION, Arrays
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from uatr_jax import side_effects
+from uatr_jax.process import side_effects
 
 Row = Mapping[str, Any]
 

@@ -9,10 +9,9 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uatr_jax import frontends, hosts, losses, models, objectives, ops, optimizers
+from uatr_jax import frontends, losses, models, objectives, ops, optimizers
 from uatr_jax.config import Settings
 from uatr_jax.config.data import ARRAYS
-from uatr_jax.console import count, say
 from uatr_jax.data import placement, sampling, transforms
 from uatr_jax.data.features import Features, layout_of, spread_sample
 from uatr_jax.data.seen import Seen
@@ -24,7 +23,9 @@ from uatr_jax.metrics import classification_scores
 from uatr_jax.models.classifier import Classifier, runs_in
 from uatr_jax.ops import precision, tuning
 from uatr_jax.optimizers import schedules
-from uatr_jax.recipe import refuse_edited_parts
+from uatr_jax.parts.recipe import refuse_edited_parts
+from uatr_jax.process import hosts
+from uatr_jax.process.console import count, say
 from uatr_jax.runs import Metrics, RunDir
 from uatr_jax.task import Callback
 from uatr_jax.training import continuing, loop, parallel, testing

@@ -6,14 +6,14 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uatr_jax import hosts
 from uatr_jax.config import Settings
-from uatr_jax.console import say
 from uatr_jax.data.seen import Seen
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError
 from uatr_jax.models.classifier import Classifier
+from uatr_jax.process import hosts
+from uatr_jax.process.console import say
 from uatr_jax.runs import RunDir, identity
 from uatr_jax.training import start
 

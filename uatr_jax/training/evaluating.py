@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from uatr_jax.console import progress
 from uatr_jax.data.features import Features, in_rows_of
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
@@ -18,6 +17,7 @@ from uatr_jax.inference.scoring import Scoring
 from uatr_jax.losses import Loss
 from uatr_jax.ops import tuning
 from uatr_jax.ops.precision import full_float32
+from uatr_jax.process.console import progress
 from uatr_jax.training import parallel
 from uatr_jax.training.state import Weights
 

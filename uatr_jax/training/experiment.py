@@ -7,14 +7,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax import hosts, runtime
 from uatr_jax import task as tasks
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import SPLIT_KEYS
-from uatr_jax.console import count, say
 from uatr_jax.data import loading, seen, splits
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError, bullets
+from uatr_jax.process import hosts, runtime
+from uatr_jax.process.console import count, say
 from uatr_jax.runs import RunDir, identity
 from uatr_jax.task import Callback, Fitting, Task
 from uatr_jax.training import manifest

@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 
-from uatr_jax import hosts
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
-from uatr_jax.recipe import own_fingerprints, own_parts
+from uatr_jax.parts.recipe import own_fingerprints, own_parts
+from uatr_jax.process import hosts
 from uatr_jax.runs import RunDir
 
 LIBRARIES = (

@@ -1,11 +1,12 @@
 """Initial weights that are published, or from another run: `train.start_from`."""
 
-from uatr_jax import models, networks
-from uatr_jax.console import count
+from uatr_jax import models
 from uatr_jax.data import seen
 from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError
+from uatr_jax.parts import networks
+from uatr_jax.process.console import count
 from uatr_jax.runs import RunDir
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from flax import nnx
 from jax import Array, lax
 
-from uatr_jax.console import say
 from uatr_jax.errors import UatrError
 from uatr_jax.losses import Loss
 from uatr_jax.objectives import Objective, TrainingModel
 from uatr_jax.ops.precision import full_float32
 from uatr_jax.optimizers import Optimizer
+from uatr_jax.process.console import say
 from uatr_jax.training import bundling, parallel
 from uatr_jax.training.state import Constants, TrainState, Weights, loss_scale
 from uatr_jax.types import Batch

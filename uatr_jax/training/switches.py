@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from uatr_jax.config import Settings
-from uatr_jax.recipe import MODEL_REGISTRIES
+from uatr_jax.parts.recipe import MODEL_REGISTRIES
 
 
 class Switch(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uatr_jax.config import AugmentSettings
-from uatr_jax.console import count, progress, say
 from uatr_jax.data import seen
 from uatr_jax.data.seen import Seen
 from uatr_jax.data.source import Source
@@ -18,7 +17,8 @@ from uatr_jax.duplicates import twins
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.io import audio, discovery, files
 from uatr_jax.io.audio import CheckedRecording
-from uatr_jax.threads import map_ahead
+from uatr_jax.process.console import count, progress, say
+from uatr_jax.process.threads import map_ahead
 
 # A stretch is this many clips long, which leaves a random start some room.
 STRETCH_CLIPS = 2

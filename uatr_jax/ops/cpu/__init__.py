@@ -15,9 +15,9 @@ from types import ModuleType
 import jax
 import jax.numpy as jnp
 
-from uatr_jax import console
 from uatr_jax.errors import UatrError, unknown_choice
 from uatr_jax.ops import platform
+from uatr_jax.process import console
 
 TARGET = "uatr_jax_kernel"
 SWITCH = "UATR_JAX_KERNELS"

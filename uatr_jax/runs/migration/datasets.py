@@ -16,8 +16,8 @@ from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.duplicates.search import class_sizes
 from uatr_jax.errors import UatrError
 from uatr_jax.io import images, tables
+from uatr_jax.process.threads import map_ahead
 from uatr_jax.runs.reading import Arrays, Reader, Rows
-from uatr_jax.threads import map_ahead
 
 
 def _groups_as_found(source: Source) -> dict[str, str]:

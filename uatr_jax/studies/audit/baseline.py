@@ -5,12 +5,13 @@ import math
 import numpy as np
 import pandas as pd
 
-from uatr_jax import frontends, side_effects
-from uatr_jax.console import progress
+from uatr_jax import frontends
 from uatr_jax.data.feature_tables import CHUNK
 from uatr_jax.data.source import Source
 from uatr_jax.data.stratify import deal
-from uatr_jax.studies import tallies
+from uatr_jax.process import side_effects
+from uatr_jax.process.console import progress
+from uatr_jax.studies.compare import tallies
 
 with side_effects.undone():
     from sklearn.base import ClassifierMixin

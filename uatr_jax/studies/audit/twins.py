@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from uatr_jax.console import count
 from uatr_jax.data import leakage
 from uatr_jax.data.source import Source
 from uatr_jax.duplicates.twins import Bond, across
 from uatr_jax.io import images
+from uatr_jax.process.console import count
 from uatr_jax.reporting import twin_figures
 from uatr_jax.reporting.document import Section, Table
-from uatr_jax.studies.finding import Finding
+from uatr_jax.studies.audit.finding import Finding
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

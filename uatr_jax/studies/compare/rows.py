@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax.console import say
 from uatr_jax.errors import UatrError
-from uatr_jax.inference.network import untrained
-from uatr_jax.studies import cost, tallies
-from uatr_jax.studies.collection import Run, Variant
+from uatr_jax.inference.restoring import untrained
+from uatr_jax.process.console import say
+from uatr_jax.studies.compare import cost, tallies
+from uatr_jax.studies.compare.collection import Run, Variant
 
 Row = dict[str, Any]
 

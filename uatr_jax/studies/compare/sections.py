@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from uatr_jax.console import count
 from uatr_jax.data.splits import KEYS
+from uatr_jax.process.console import count
 from uatr_jax.reporting import comparison_figures
 from uatr_jax.reporting.document import Section, Table
-from uatr_jax.studies.collection import Variant, leakage_of
-from uatr_jax.studies.rows import Row, in_noise, unlike_paper
+from uatr_jax.studies.compare.collection import Variant, leakage_of
+from uatr_jax.studies.compare.rows import Row, in_noise, unlike_paper
 
 
 def _notes(variants: Sequence[Variant]) -> Iterator[str]:

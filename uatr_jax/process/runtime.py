@@ -13,11 +13,11 @@ from collections.abc import Iterator
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from uatr_jax import side_effects
-from uatr_jax.console import say
 from uatr_jax.errors import UatrError
 from uatr_jax.io import files
 from uatr_jax.ops import tuning
+from uatr_jax.process import side_effects
+from uatr_jax.process.console import say
 
 # A heap can end up holding a reused block twice, which only a small one can afford.
 MOST_REUSED_BYTES = 1.5e9

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uatr_jax import runtime
 from uatr_jax.config import load_config
-from uatr_jax.console import count, say
 from uatr_jax.errors import Busy, UatrError, bullets
-from uatr_jax.studies.planning import Job, folder_of, plan, precedent
-from uatr_jax.studies.workers import default_workers, map_in_workers
+from uatr_jax.process import runtime
+from uatr_jax.process.console import count, say
+from uatr_jax.studies.sweep.planning import Job, folder_of, plan, precedent
+from uatr_jax.studies.sweep.workers import default_workers, map_in_workers
 from uatr_jax.sweeps import Sweep
 
 
@@ -46,7 +46,7 @@ def _trainer(file: str | Path) -> Callable[[Job], Outcome]:
 def _refuse_early(jobs: list[Job], config: Any) -> bool:
     """Before anything is written. Says whether the network is small enough to have one core."""
     from uatr_jax import frontends
-    from uatr_jax.recipe import resolve
+    from uatr_jax.parts.recipe import resolve
 
     settings = resolve(config)
     if (

@@ -18,7 +18,7 @@ from typing import Any
 from uatr_jax.io import files
 
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
-_OURS = [Path(__file__).parents[1] / package for package in ("uatr_jax", "tfds_builders")]
+_OURS = [Path(__file__).parents[2] / package for package in ("uatr_jax", "tfds_builders")]
 
 
 def _is_constant(value: Any) -> bool:

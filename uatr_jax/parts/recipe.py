@@ -5,12 +5,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax import frontends, losses, models, objectives, optimizers, own_code
+from uatr_jax import frontends, losses, models, objectives, optimizers
 from uatr_jax.config import RunSettings, Settings, check
 from uatr_jax.config.registry import Registry
 from uatr_jax.data import transforms
 from uatr_jax.errors import UatrError
-from uatr_jax.kinds import KINDS, Kind, kind_of
+from uatr_jax.parts import own_code
+from uatr_jax.parts.kinds import KINDS, Kind, kind_of
 from uatr_jax.runs import RunDir
 
 IDENTITY = "identity"

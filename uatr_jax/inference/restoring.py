@@ -18,7 +18,7 @@ from uatr_jax.inference.card import Card
 from uatr_jax.inference.scoring import Scoring
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.ops.precision import for_prediction
-from uatr_jax.recipe import model_settings
+from uatr_jax.parts.recipe import model_settings
 from uatr_jax.runs import RunDir
 from uatr_jax.types import Outputs
 

@@ -8,10 +8,10 @@ from typing import Any
 from flax import nnx
 
 from uatr_jax import models, task
-from uatr_jax.console import count, say
 from uatr_jax.errors import UatrError
 from uatr_jax.models import Network, pretrained, weights
 from uatr_jax.models.weights import MisfitError, Tensors
+from uatr_jax.process.console import count, say
 from uatr_jax.runs import RunDir
 
 HUB = "hf:"

@@ -15,7 +15,7 @@ from uatr_jax.config import DataSettings
 from uatr_jax.data.splits import KEYS
 from uatr_jax.io import files
 from uatr_jax.runs import RunDir, identity
-from uatr_jax.studies import tallies
+from uatr_jax.studies.compare import tallies
 
 # What the repeats of one variant may differ in, and what variants on the same test part may.
 # A detector is scored without the names that its classifier gives.

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import jax
 
-from uatr_jax import runtime
-from uatr_jax.console import progress
 from uatr_jax.errors import UatrError, unknown_choice
+from uatr_jax.process import runtime
+from uatr_jax.process.console import progress
 from uatr_jax.reporting.document import Document, Section, Table
 from uatr_jax.runs import RunDir, find_runs
-from uatr_jax.studies.collection import Run, comparisons, leakage_of
-from uatr_jax.studies.rows import Row, costs, scores
-from uatr_jax.studies.sections import section
+from uatr_jax.studies.compare.collection import Run, comparisons, leakage_of
+from uatr_jax.studies.compare.rows import Row, costs, scores
+from uatr_jax.studies.compare.sections import section
 
 METHOD = (
     "A figure is the mean over draws of the split, with the folds of a draw pooled; ± is the "

@@ -8,18 +8,19 @@ from typing import Any
 import pandas as pd
 from ml_collections import ConfigDict
 
-from uatr_jax import frontends, runtime, task
+from uatr_jax import frontends, task
 from uatr_jax.config import DataSettings, RunSettings, Settings
-from uatr_jax.console import count, say
 from uatr_jax.data import leakage, loading, splits
 from uatr_jax.data.features import spread_sample
 from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError
-from uatr_jax.recipe import resolve
+from uatr_jax.parts.recipe import resolve
+from uatr_jax.process import runtime
+from uatr_jax.process.console import count, say
 from uatr_jax.reporting.document import Document, Section, Table
-from uatr_jax.studies import baseline, lists, twins
-from uatr_jax.studies.finding import Finding
-from uatr_jax.studies.shortcuts import shortcuts
+from uatr_jax.studies.audit import baseline, lists, twins
+from uatr_jax.studies.audit.finding import Finding
+from uatr_jax.studies.audit.shortcuts import shortcuts
 
 MOST_EXAMPLES = 4000
 # Groups that a class needs, in all and under test, before a score says much about it.

@@ -8,10 +8,11 @@ import pandas as pd
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from uatr_jax.console import count, progress
 from uatr_jax.data.source import Source
-from uatr_jax.studies import baseline, lists, tallies
-from uatr_jax.studies.finding import Finding
+from uatr_jax.process.console import count, progress
+from uatr_jax.studies.audit import baseline, lists
+from uatr_jax.studies.audit.finding import Finding
+from uatr_jax.studies.compare import tallies
 
 # A shortcut closes this share of the gap from chance to a perfect score. Half of it is a caution.
 SHORTCUT = 0.3

@@ -1,0 +1,1 @@
+"""Says whether a dataset and its split can be trusted."""

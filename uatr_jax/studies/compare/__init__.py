@@ -1,0 +1,1 @@
+"""Compares finished runs in tables and plots."""

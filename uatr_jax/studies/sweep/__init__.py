@@ -1,0 +1,1 @@
+"""Trains every variant of a paper's table."""
