@@ -68,7 +68,7 @@ def _options() -> argparse.Namespace:
 def _share_this_process() -> None:
     import jax
 
-    from uatr_jax.process import runtime
+    from uatr_jax import runtime
 
     runtime.tune_process()  # The peers share this process, and gain from it too.
     peers = [

@@ -10,14 +10,13 @@ import numpy as np
 from benchmarks.measure import OURS, Row, time_steps
 from benchmarks.papers import CLASSES, CONSTANTS, Paper, batches_of
 from benchmarks.tasks import Alone
-from uatr_jax import losses, models, objectives, optimizers
+from uatr_jax import losses, models, objectives, optimizers, runtime
 from uatr_jax.config import OptimizerSettings
 from uatr_jax.data.features import Features, layout_of
 from uatr_jax.frontends import AudioFrontEnd
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.ops import precision
 from uatr_jax.optimizers import schedules
-from uatr_jax.process import runtime
 from uatr_jax.training import parallel
 from uatr_jax.training.loop import Job
 from uatr_jax.training.state import TrainState

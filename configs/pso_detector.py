@@ -7,8 +7,7 @@ from typing import get_args
 
 from ml_collections import ConfigDict
 
-from uatr_jax.config import by_dataset, data_section
-from uatr_jax.detection.settings import Cue
+from uatr_jax.config import Cue, by_dataset, data_section
 from uatr_jax.sweeps import Sweep, Variant
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import ndimage
 
 from uatr_jax import load_config
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 
 RATE = 8000
 # A run that takes seconds.
@@ -122,7 +122,7 @@ def source_of(recordings):
         for number, (label, group, clips, *content) in enumerate(recordings)
         for clip in range(clips)
     )
-    return Source("folder", sorted(set(examples["label"])), examples, "vessel", "", [], None)
+    return Dataset("folder", sorted(set(examples["label"])), examples, "vessel", "", [], None)
 
 
 def stored_arrays(workdir):

@@ -8,8 +8,8 @@ import jax
 import pytest
 
 from tests.support import small_config
+from uatr_jax import runtime
 from uatr_jax.io import files
-from uatr_jax.process import runtime
 
 CONFIG = """
 from uatr_jax.sweeps import Variant

@@ -7,8 +7,7 @@ import jax
 import pytest
 
 from tests.support import assert_same_run, small_overrides
-from uatr_jax import cli, train
-from uatr_jax.process import runtime
+from uatr_jax import cli, runtime, train
 
 
 def test_after_kills_and_ctrl_c_the_same_command_ends_as_an_unbroken_run_does(audio_run, tmp_path):

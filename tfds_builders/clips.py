@@ -25,7 +25,7 @@ def inspect_sounds(catalog: Catalog, channel: int | None, skip_unreadable: bool)
         prints = soundprints.of_file(path, facts.sample_rate, channel, catalog.literal)
         return vars(facts), prints, flags
 
-    settings = [channel, catalog.literal, twins.method_of(media, chunks, compressed, soundprints)]
+    settings = [channel, catalog.literal, twins.method_of(audio, chunks, compressed, soundprints)]
     return inspect_all(catalog, inspect, audio.AudioFacts, settings, skip_unreadable)
 
 

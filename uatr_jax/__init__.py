@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from uatr_jax import frontends, losses, models, objectives, optimizers
     from uatr_jax.config import load_config
     from uatr_jax.data import transforms
-    from uatr_jax.data.source import Source
+    from uatr_jax.data.dataset import Dataset
     from uatr_jax.inference.model import load
     from uatr_jax.ops.accelerate import accelerate
     from uatr_jax.parts.networks import build_network
     from uatr_jax.parts.recipe import register
-    from uatr_jax.process.runtime import tune_process
+    from uatr_jax.runtime import tune_process
     from uatr_jax.studies.audit.checks import audit_dataset
     from uatr_jax.studies.compare.summary import summarise
     from uatr_jax.studies.sweep.running import run_sweep
@@ -53,7 +53,7 @@ _HOMES = {
     "summarise": "studies.compare.summary:summarise",
     "train_and_evaluate": "training.experiment:train_and_evaluate",
     "transforms": "data.transforms:",
-    "tune_process": "process.runtime:tune_process",
+    "tune_process": "runtime:tune_process",
 }
 
 

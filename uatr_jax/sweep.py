@@ -41,7 +41,7 @@ def main() -> None:
     given, overrides = cli.parse(parser)
 
     # Imported late, so that --help does not wait for them.
-    from uatr_jax.process.runtime import tune_process
+    from uatr_jax.runtime import tune_process
     from uatr_jax.studies.sweep import planning, running
     from uatr_jax.sweeps import load_sweeps
 

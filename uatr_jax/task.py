@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from uatr_jax.config.tasks import RunSettings
+    from uatr_jax.data.dataset import Dataset
     from uatr_jax.data.seen import Seen
-    from uatr_jax.data.source import Source
     from uatr_jax.data.splits import Split
     from uatr_jax.inference.findings import Predictor
     from uatr_jax.runs import RunDir
@@ -46,7 +46,7 @@ class Fitting(Protocol):
     described: dict[str, Any]
     """What `prepare` found for the manifest."""
 
-    def prepare(self, source: "Source", split: "Split", run: "RunDir") -> "Seen | None":
+    def prepare(self, dataset: "Dataset", split: "Split", run: "RunDir") -> "Seen | None":
         """Writes nothing. Gives what a run that this one builds on has already seen."""
 
     def fit_and_test(self, run: "RunDir", callbacks: Sequence[Callback]) -> Scores:
@@ -71,7 +71,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(
-        self, predictor: Any, source: "Source", table: "pd.DataFrame", new: "np.ndarray"
+        self, predictor: Any, dataset: "Dataset", table: "pd.DataFrame", new: "np.ndarray"
     ) -> Scores:
         """The figures of `table`'s examples as `test`, and of the `new` as `without_overlap`."""
 

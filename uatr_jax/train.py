@@ -33,7 +33,7 @@ def main() -> None:
     config = load_config(options.config, overrides)
     check(config)
 
-    from uatr_jax.process.runtime import tune_process
+    from uatr_jax.runtime import tune_process
     from uatr_jax.training.experiment import train_and_evaluate
 
     tune_process()

@@ -11,6 +11,7 @@ from tfds_builders import Folder
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading
+from uatr_jax.io import audio
 
 
 def load(path, **settings):
@@ -69,9 +70,9 @@ def test_the_summary_says_what_was_found_and_left_out(root):
 def test_the_cache_is_used_until_the_files_change(root, tmp_path, monkeypatch):
     first = load(root)
     with monkeypatch.context() as patch:
-        patch.delattr(media, "windows_at")
+        patch.delattr(audio, "windows_at")
         assert load(shutil.copytree(root, tmp_path / "moved")).fingerprint == first.fingerprint
-        patch.delattr(media, "examine_audio")
+        patch.delattr(audio, "examine_audio")
         assert load(root).fingerprint == first.fingerprint
 
     path, before = root / "cargo/a.wav", (root / "cargo/a.wav").stat()

@@ -14,10 +14,10 @@ from tests.support import RATE, texture, write_image
 from uatr_jax import UatrError, frontends, load_config
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading, splits
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.parts.recipe import resolve
 
-from_arrays = Source.from_arrays
+from_arrays = Dataset.from_arrays
 LABELS = ["tug", "ferry"] * 6
 
 

@@ -12,7 +12,7 @@ from flax import nnx
 import uatr_jax
 from tests.support import RATE, small_config, snapshot, write_noise
 from uatr_jax import UatrError, models
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 
 LABELS = np.repeat(["tug", "ferry"], 40)
 GROUPS = np.arange(80) // 4
@@ -47,7 +47,7 @@ def spectra(seed=0):
 
 
 def dataset(values, **options):
-    return Source.from_arrays(values, LABELS, groups=GROUPS, **options)
+    return Dataset.from_arrays(values, LABELS, groups=GROUPS, **options)
 
 
 def interrupt(row):

@@ -13,7 +13,7 @@ from tests.support import small_config, texture, write_image, write_noise, write
 from uatr_jax import UatrError, audit_dataset, load_config
 from uatr_jax.config import DataSettings, check
 from uatr_jax.data import loading, splits
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.studies.audit import baseline
 from uatr_jax.studies.audit.lists import read_list
 
@@ -119,7 +119,7 @@ def test_arrays_are_audited_and_a_vessels_own_offset_shows_as_a_fall(tmp_path):
     inputs = rng.standard_normal((24, 8))[vessels] + 0.1 * rng.standard_normal((120, 8))
     inputs[1] = inputs[0]
     config = load_config("configs/cnn_lstm.py", {"frontend.name": "identity"})
-    data = Source.from_arrays(inputs, vessels % 2, groups=vessels)
+    data = Dataset.from_arrays(inputs, vessels % 2, groups=vessels)
     found = audit(config, tmp_path, data=data)
     assert found["duplicates"]["figures"]["distinct_files"] == 119
     assert found["groups shared between parts"]["verdict"] == "fine"

@@ -3,12 +3,14 @@
 from uatr_jax.config.augment import AugmentSettings
 from uatr_jax.config.classifier import Settings, TrainSettings
 from uatr_jax.config.data import DataSettings
+from uatr_jax.config.fields import Cue
 from uatr_jax.config.loading import by_dataset, data_section, except_for, load_config, only_for
 from uatr_jax.config.optimizer import OptimizerSettings
 from uatr_jax.config.tasks import RunSettings, check
 
 __all__ = [
     "AugmentSettings",
+    "Cue",
     "DataSettings",
     "OptimizerSettings",
     "RunSettings",

@@ -1,7 +1,7 @@
 """Types that several sections of a config share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -26,3 +26,16 @@ def square(size: object) -> object:
 
 Side = Annotated[int, Field(ge=16, le=4096)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(square)]
+# What the PSO detector can weigh.
+Cue = Literal[
+    "intensity",
+    "highlight",
+    "shadow",
+    "deviation",
+    "roughness",
+    "gradient",
+    "oblique",
+    "ridge",
+    "canny",
+    "position",
+]

@@ -1,1 +1,1 @@
-"""From prepared clips to batches: `Source -> split -> features`."""
+"""From prepared clips to batches: `Dataset -> split -> features`."""

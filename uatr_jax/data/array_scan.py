@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from uatr_jax.config.data import Medium
-from uatr_jax.data.source import Rows
+from uatr_jax.data.dataset import Rows
 from uatr_jax.duplicates import exact, looks, soundprints
 from uatr_jax.duplicates.search import ImageSearch, Search, SoundSearch
 from uatr_jax.errors import UatrError

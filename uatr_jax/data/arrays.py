@@ -12,7 +12,7 @@ import pandas as pd
 from uatr_jax.config.data import ARRAYS, DataSettings, Medium
 from uatr_jax.data import array_arguments, array_scan, summary
 from uatr_jax.data.array_scan import Table
-from uatr_jax.data.source import Rows, Source
+from uatr_jax.data.dataset import Dataset, Rows
 from uatr_jax.duplicates import exact
 from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.duplicates.looks import MOST_IMAGES
@@ -32,7 +32,7 @@ _REMEDIES = {
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Arrays(Source):
+class Arrays(Dataset):
     _table: Table
     _reading: Mapping[str, Any]
 

@@ -17,8 +17,8 @@ from tfds_builders.inventory import Entry
 from tfds_builders.prepared import Prepared
 from uatr_jax.config import DataSettings
 from uatr_jax.data import summary
+from uatr_jax.data.dataset import NAMED_COLUMNS, Dataset, Rows
 from uatr_jax.data.seen import Seen
-from uatr_jax.data.source import NAMED_COLUMNS, Rows, Source
 from uatr_jax.errors import UatrError, bullets, unknown_choice
 from uatr_jax.io import images
 from uatr_jax.io.audio import DIGITAL_SILENCE_DB, CheckedRecording
@@ -36,7 +36,7 @@ _REMEDIES = {
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Built(Source):
+class _Built(Dataset):
     _builder: Prepared
 
     def fingerprint_with(self, groups: Mapping[str, Any]) -> str:
@@ -86,7 +86,7 @@ def load(
     reading: Mapping[str, Any],
     own: Mapping[str, type],
     training: bool,
-) -> Source:
+) -> Dataset:
     """Prepares the dataset, unless it is cached. `own` holds the registered builders."""
     with side_effects.undone():  # A user's builder may seed NumPy's global state.
         builder = _constructor(data.name, medium, own)(**reading, **dict(data))
@@ -109,7 +109,7 @@ def load(
             f"of {f'{classes[0]!r} alone' if classes else 'none'}."
             + bullets(catalog.describe_left_out())
         )
-    source = _Built(
+    dataset = _Built(
         name=data.name,
         title=data.title or data.name,
         medium=builder.medium,
@@ -128,7 +128,7 @@ def load(
         summary=[],
         _builder=builder,
     )
-    return dataclasses.replace(source, summary=_summarise(source, builder))
+    return dataclasses.replace(dataset, summary=_summarise(dataset, builder))
 
 
 def read_recordings(root: Path, names: Sequence[str]) -> tuple[list[CheckedRecording], Seen]:
@@ -227,20 +227,20 @@ def _scenes(builder: ImageSet) -> pd.DataFrame:
     )
 
 
-def _summarise(source: Source, builder: Prepared) -> list[str]:
+def _summarise(dataset: Dataset, builder: Prepared) -> list[str]:
     if isinstance(builder, AudioClips):
         clip_s = builder.clip_samples / builder.sample_rate
-        lines = summary.of_clips(source, clip_s)
-        tails_s = source.used_files["seconds"].sum() - sum(map(len, builder.levels_db)) * clip_s
+        lines = summary.of_clips(dataset, clip_s)
+        tails_s = dataset.used_files["seconds"].sum() - sum(map(len, builder.levels_db)) * clip_s
         timed = any(entry.recording.spans for entry in builder.entries)
         unused = "outside the listed times, or too short" if timed else "ends shorter than a clip"
         if tails_s >= 1:
             lines.append(f"Left out, {unused}: {tails_s:,.0f} s in all")
     else:
-        lines = summary.of_images(source)
+        lines = summary.of_images(dataset)
     return [
         *lines,
-        *summary.of_capping(source),
+        *summary.of_capping(dataset),
         *builder.catalog.describe_left_out(),
-        *summary.of_identical(source),
+        *summary.of_identical(dataset),
     ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.duplicates.twins import Kind
 from uatr_jax.process.console import count
 
@@ -34,9 +34,9 @@ class Leakage:
         return {"leaks": self.leaks, "near_twins": self.near_twins}
 
 
-def name_twins(source: Source, twins: np.ndarray) -> pd.DataFrame:
+def name_twins(dataset: Dataset, twins: np.ndarray) -> pd.DataFrame:
     """A row for each file that is `one` of some twins: its `source`, closest `twin`, and `kind`."""
-    names = source.files.index.to_numpy(object)
+    names = dataset.files.index.to_numpy(object)
     closest = twins[np.lexsort((-twins["likeness"], twins["kind"], twins["one"]))]
     closest = closest[np.unique(closest["one"], return_index=True)[1]]
     words = np.array([kind.words for kind in Kind], object)
@@ -49,13 +49,13 @@ def name_twins(source: Source, twins: np.ndarray) -> pd.DataFrame:
     )
 
 
-def twins_in_training(source: Source, parts: pd.Series) -> pd.DataFrame:
+def twins_in_training(dataset: Dataset, parts: pd.Series) -> pd.DataFrame:
     """The test files with a twin in training. `parts` is under the examples' indices."""
-    names = source.examples["source"][parts.index]
-    sides = [source.places_of(names[parts == part]) for part in ("test", "train")]
+    names = dataset.examples["source"][parts.index]
+    sides = [dataset.places_of(names[parts == part]) for part in ("test", "train")]
     if not all(map(len, sides)):
         return pd.DataFrame(columns=["source", "twin", "kind"])
-    return name_twins(source, source.search.across(sides))
+    return name_twins(dataset, dataset.search.across(sides))
 
 
 def describe_twins(examples: int, tested: int, example: str) -> str:
@@ -65,32 +65,32 @@ def describe_twins(examples: int, tested: int, example: str) -> str:
     )
 
 
-def doubts(source: Source, examples: pd.DataFrame) -> list[str]:
+def doubts(dataset: Dataset, examples: pd.DataFrame) -> list[str]:
     """Why keeping the groups of `examples` apart may not be enough."""
-    if source.simulated:  # Each of its vessels and scenes is drawn independently.
+    if dataset.simulated:  # Each of its vessels and scenes is drawn independently.
         return []
     found, files = [], examples["source"].nunique()
     if unknown := examples["source"][~examples["identified"]].nunique():
-        some = f" for {unknown:,} of {count(files, source.file)}" if unknown < files else ""
-        found.append(_UNKNOWN_GROUPS[source.file].format(some))
-    if source.parted:
+        some = f" for {unknown:,} of {count(files, dataset.file)}" if unknown < files else ""
+        found.append(_UNKNOWN_GROUPS[dataset.file].format(some))
+    if dataset.parted:
         found.append("Groups of look-alikes were capped in size")
     return found
 
 
-def assess(source: Source, parts: pd.Series, by_clip: bool) -> Leakage:
+def assess(dataset: Dataset, parts: pd.Series, by_clip: bool) -> Leakage:
     """Judges the `parts` of some examples, under their indices, by the source's own groups."""
-    examples = source.examples.loc[parts.index]
-    caveats = doubts(source, examples)
+    examples = dataset.examples.loc[parts.index]
+    caveats = doubts(dataset, examples)
     shared = (parts.groupby(examples["group"]).nunique() > 1).sum()
     if shared or by_clip:
-        groups = count(examples["group"].nunique(), source.unit)
+        groups = count(examples["group"].nunique(), dataset.unit)
         verdict = f"LEAKING: {shared:,} of {groups} are in more than one part"
         return Leakage(True, ". ".join(["", verdict, *caveats]) + ".")
     if not caveats:
-        return Leakage(False, f": no {source.unit} is in more than one part.")
-    twins = twins_in_training(source, parts)
+        return Leakage(False, f": no {dataset.unit} is in more than one part.")
+    twins = twins_in_training(dataset, parts)
     twinned = examples["source"][parts == "test"].isin(twins["source"])
-    measured = describe_twins(twinned.sum(), len(twinned), source.example)
+    measured = describe_twins(twinned.sum(), len(twinned), dataset.example)
     figures = {"examples": int(twinned.sum()), "share": float(twinned.sum() / max(len(twinned), 1))}
     return Leakage(None, ". ".join([f": unverified; {measured}", *caveats]) + ".", twins, figures)

@@ -9,12 +9,12 @@ from ml_collections import ConfigDict
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import ARRAYS
 from uatr_jax.data.arrays import Arrays
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.registry import DATASETS
-from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError, bullets
 
 
-def configured(config: ConfigDict | Mapping[str, Any], given: Source | None) -> Any:
+def configured(config: ConfigDict | Mapping[str, Any], given: Dataset | None) -> Any:
     """A copy of `config` that describes the `given` arrays, so that their run stands alone."""
     if given is None or not isinstance(config, ConfigDict | Mapping):
         return config
@@ -44,14 +44,14 @@ def _as_arrays(given: object) -> Arrays:
     return given
 
 
-def load(data: DataSettings, medium: str, given: Source | None = None, **reading: Any) -> Source:
+def load(data: DataSettings, medium: str, given: Dataset | None = None, **reading: Any) -> Dataset:
     """Prepares the dataset, unless it is cached. `medium` and `reading` are a front end's."""
     return _load(data, medium, given, reading, training=False)
 
 
 def load_checked(
-    data: DataSettings, medium: str, given: Source | None = None, **reading: Any
-) -> Source:
+    data: DataSettings, medium: str, given: Dataset | None = None, **reading: Any
+) -> Dataset:
     """`load`, for training: a slip in a class's name, or a classifier's one class, is refused."""
     return _load(data, medium, given, reading, training=True)
 
@@ -59,18 +59,18 @@ def load_checked(
 def _load(
     data: DataSettings,
     medium: str,
-    given: Source | None,
+    given: Dataset | None,
     reading: Mapping[str, Any],
     training: bool,
-) -> Source:
+) -> Dataset:
     if given is not None:
         arrays = _as_arrays(given)
-        source = arrays.read_for(data, medium, reading)
+        dataset = arrays.read_for(data, medium, reading)
         if training:
             data.check_class_names(arrays.classes)
-        if len(source.classes) < (2 if training else 1):
-            raise UatrError(f"Too few classes are left of the arrays.{bullets(source.summary)}")
-        return source
+        if len(dataset.classes) < (2 if training else 1):
+            raise UatrError(f"Too few classes are left of the arrays.{bullets(dataset.summary)}")
+        return dataset
     if data.name == ARRAYS:
         raise UatrError(
             "This run's data are arrays, which a run folder does not hold. Give them in Python, "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.duplicates import flips, soundprints, turns
 from uatr_jax.io.tables import class_key
 
@@ -38,9 +38,9 @@ class Seen(NamedTuple):
         return bool(len(self.prints) or len(self.rings))
 
 
-def with_prints(seen: Seen, source: Source, names: Collection[str]) -> Seen:
+def with_prints(seen: Seen, dataset: Dataset, names: Collection[str]) -> Seen:
     """Adds what the twins of the files with these `names` are found by."""
-    added = source.search.prints(source.places_of(names))
+    added = dataset.search.prints(dataset.places_of(names))
     return seen._replace(
         **{field: np.concatenate([getattr(seen, field), own]) for field, own in added.items()}
     )
@@ -52,19 +52,19 @@ def group_key(name: str) -> str:
     return class_key(label) + slash + rest.casefold() if slash else name.casefold()
 
 
-def _names(source: Source, examples: pd.DataFrame, any_form: bool = False) -> pd.Series:
+def _names(dataset: Dataset, examples: pd.DataFrame, any_form: bool = False) -> pd.Series:
     """Every ship that each example's group may be, under the example's index.
 
     With `any_form` a ship is named both as a table would name it and as a subfolder would.
     """
     by_group = collections.defaultdict[str, set[str]](set)
-    named = source.unit in NAMED_UNITS and not source.simulated  # Every fleet has a cargo-00.
-    files = source.used_files if named else source.used_files[:0]
+    named = dataset.unit in NAMED_UNITS and not dataset.simulated  # Every fleet has a cargo-00.
+    files = dataset.used_files if named else dataset.used_files[:0]
     for group, given, labels in zip(files["group"], files["given"], files["labels"], strict=True):
         for name in given:
             by_group[group].add(group_key(name))
             if any_form:
-                bare = name.partition("/")[2] if source.unit == "subfolder" else name
+                bare = name.partition("/")[2] if dataset.unit == "subfolder" else name
                 by_group[group] |= {
                     group_key(bare),
                     *(group_key(f"{label}/{bare}") for label in labels[:1]),
@@ -72,34 +72,34 @@ def _names(source: Source, examples: pd.DataFrame, any_form: bool = False) -> pd
     return examples["group"].map(lambda group: sorted(by_group[group])).explode()
 
 
-def record(source: Source, used: pd.DataFrame, inherited: Seen | None = None) -> Seen:
+def record(dataset: Dataset, used: pd.DataFrame, inherited: Seen | None = None) -> Seen:
     """`used` are rows of a split. `inherited` is from a run that this one builds on."""
-    examples = source.examples.loc[used.index]
-    names = _names(source, examples).dropna()
+    examples = dataset.examples.loc[used.index]
+    names = _names(dataset, examples).dropna()
     own = Seen(
         np.unique(examples["content"].to_numpy(str)), np.unique(names.to_numpy(str)), _NO_NAMES
     )
-    own = with_prints(own, source, examples["source"])
+    own = with_prints(own, dataset, examples["source"])
     return Seen._make(map(np.concatenate, zip(own, inherited, strict=True))) if inherited else own
 
 
 def overlap(
-    seen: Seen, source: Source, examples: pd.DataFrame, look_alikes: bool = True
+    seen: Seen, dataset: Dataset, examples: pd.DataFrame, look_alikes: bool = True
 ) -> pd.Series:
     """For each of `examples`, why it is not new to the run, or an empty string."""
-    everything = source.examples
+    everything = dataset.examples
     reasons = {
         "the same file": everything["content"].isin(seen.contents),
         "a file of the same name": everything["source"].isin(seen.sources),
     }
     if look_alikes:
-        places = source.places_of(examples["source"])
-        for kind, matched in source.search.matching(places, seen._asdict()).items():
-            names = source.files.index[places[matched]]
+        places = dataset.places_of(examples["source"])
+        for kind, matched in dataset.search.matching(places, seen._asdict()).items():
+            names = dataset.files.index[places[matched]]
             reasons[kind.words] = everything["source"].isin(names)
     known = np.any(list(reasons.values()), axis=0)
     kin = everything["group"].isin(everything["group"][known])
-    kin |= _names(source, everything, any_form=True).isin(seen.groups).groupby(level=0).any()
-    reasons[f"the same {source.unit}"] = kin
+    kin |= _names(dataset, everything, any_form=True).isin(seen.groups).groupby(level=0).any()
+    reasons[f"the same {dataset.unit}"] = kin
     why = pd.Series(np.select(list(reasons.values()), list(reasons), ""), everything.index)
     return why[examples.index]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.errors import UatrError, bullets, unknown_choice
 from uatr_jax.io import tables
 from uatr_jax.types import PARTS
@@ -18,9 +18,9 @@ def _milliseconds(start_s: float | None) -> int:
     return -1 if start_s is None else round(1000 * start_s)
 
 
-def read_parts(path: Path, source: Source) -> pd.Series:
+def read_parts(path: Path, dataset: Dataset) -> pd.Series:
     """The part of each example that the file lists, under the example's index."""
-    examples = source.examples
+    examples = dataset.examples
     # Looked up as typed first, and then without regard to case.
     exact, folded = (collections.defaultdict[str, dict[int, int]](dict) for _ in range(2))
     for index, name, start_s in zip(
@@ -40,13 +40,13 @@ def read_parts(path: Path, source: Source) -> pd.Series:
             raise UatrError(f"{where}: {unknown_choice('part', row['part'], PARTS)}")
         if not (clips := exact.get(name) or folded.get(name.casefold(), {})):
             raise UatrError(
-                f"{where}: {row['source']!r} is not among the usable {source.file}s, whose sources "
-                f"read like {examples['source'].iloc[0]!r}."
+                f"{where}: {row['source']!r} is not among the usable {dataset.file}s, whose "
+                f"sources read like {examples['source'].iloc[0]!r}."
             )
         try:
             chosen = (
                 [clips[_milliseconds(tables.parse_seconds(row["start_s"], mark))]]
-                if row.get("start_s") and not source.has_boxes
+                if row.get("start_s") and not dataset.has_boxes
                 else clips.values()
             )
         except (KeyError, OverflowError):
@@ -57,19 +57,19 @@ def read_parts(path: Path, source: Source) -> pd.Series:
     return pd.Series(parts, dtype=object)
 
 
-def check_parts(path: Path, source: Source, table: pd.DataFrame) -> None:
+def check_parts(path: Path, dataset: Dataset, table: pd.DataFrame) -> None:
     for part in PARTS:
         if part not in set(table["part"]):
             raise UatrError(
                 f"{path} puts nothing in {part}; each of {', '.join(PARTS)} needs rows."
             )
-    trained = source.class_counts[table.index[table["part"] == "train"]].any(0)
-    if untrained := list(itertools.compress(source.classes, ~trained)):
+    trained = dataset.class_counts[table.index[table["part"] == "train"]].any(0)
+    if untrained := list(itertools.compress(dataset.classes, ~trained)):
         raise UatrError(f"{path} puts nothing of {', '.join(sorted(untrained))} in train.")
     apart = table[table.groupby(["content", "start_s"])["part"].transform("nunique") > 1]
     if len(apart):
         copies = [" = ".join(same["source"].unique()) for _, same in apart.groupby("content")]
         raise UatrError(
-            f"{path} puts identical {source.file}s in different parts. Give them one part, or "
+            f"{path} puts identical {dataset.file}s in different parts. Give them one part, or "
             f"remove all but one:{bullets(copies)}"
         )

@@ -8,8 +8,8 @@ import pandas as pd
 
 from uatr_jax.config import DataSettings
 from uatr_jax.data import leakage
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.leakage import Leakage
-from uatr_jax.data.source import Source
 from uatr_jax.data.split_file import check_parts, read_parts
 from uatr_jax.data.stratify import deal
 from uatr_jax.errors import UatrError, bullets
@@ -61,28 +61,28 @@ def check_choice(data: DataSettings) -> None:
         raise UatrError("data.folds cannot be used with a split file, which fixes the parts.")
 
 
-def make(source: Source, data: DataSettings) -> Split:
-    split = make_unchecked(source, data)
+def make(dataset: Dataset, data: DataSettings) -> Split:
+    split = make_unchecked(dataset, data)
     if data.split not in KEYS:
-        check_parts(Path(data.split), source, split.table)
+        check_parts(Path(data.split), dataset, split.table)
     return split
 
 
-def make_unchecked(source: Source, data: DataSettings) -> Split:
+def make_unchecked(dataset: Dataset, data: DataSettings) -> Split:
     """Lets a split file lack a part or a class, and part identical files."""
     check_choice(data)
     if data.split in KEYS:
-        parts = _draw_parts(source, data)
+        parts = _draw_parts(dataset, data)
     else:
-        parts = read_parts(Path(data.split).expanduser(), source)
-    table = _thinned(source.examples.assign(part=parts).dropna(subset="part"), data)
-    return assessed(source, data, table)
+        parts = read_parts(Path(data.split).expanduser(), dataset)
+    table = _thinned(dataset.examples.assign(part=parts).dropna(subset="part"), data)
+    return assessed(dataset, data, table)
 
 
-def assessed(source: Source, data: DataSettings, table: pd.DataFrame) -> Split:
+def assessed(dataset: Dataset, data: DataSettings, table: pd.DataFrame) -> Split:
     """The split that `table` holds, with what it does and does not keep apart."""
-    found = leakage.assess(source, table["part"], by_clip=data.split == "clip")
-    return Split(table, _describe(source, data, table) + found.text, found)
+    found = leakage.assess(dataset, table["part"], by_clip=data.split == "clip")
+    return Split(table, _describe(dataset, data, table) + found.text, found)
 
 
 def _thinned(table: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
@@ -93,15 +93,15 @@ def _thinned(table: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
     return table.drop(train.index[by_class.cumcount() >= wanted])
 
 
-def _noun(source: Source, data: DataSettings) -> str:
-    return {"group": source.unit, "recording": source.file, "clip": source.example}[data.split]
+def _noun(dataset: Dataset, data: DataSettings) -> str:
+    return {"group": dataset.unit, "recording": dataset.file, "clip": dataset.example}[data.split]
 
 
-def _draw_parts(source: Source, data: DataSettings) -> np.ndarray:
-    units = source.examples.groupby(KEYS[data.split], sort=True).ngroup().to_numpy()
-    counts = np.zeros((units.max() + 1, len(source.classes)), int)
-    np.add.at(counts, units, source.class_counts)
-    noun = _noun(source, data)
+def _draw_parts(dataset: Dataset, data: DataSettings) -> np.ndarray:
+    units = dataset.examples.groupby(KEYS[data.split], sort=True).ngroup().to_numpy()
+    counts = np.zeros((units.max() + 1, len(dataset.classes)), int)
+    np.add.at(counts, units, dataset.class_counts)
+    noun = _noun(dataset, data)
     # Scenes without a target are dealt apart, so that a set's crops and scenes are split alike.
     empty = ~counts.any(1)
     counts = counts[~empty]
@@ -109,10 +109,10 @@ def _draw_parts(source: Source, data: DataSettings) -> np.ndarray:
     def refuse(present: np.ndarray, least: int, needed: int) -> None:
         """`present` counts the units of each class. A detector needs targets, of any class."""
         short = np.broadcast_to(
-            (present.sum() if source.has_boxes else present) < least, present.shape
+            (present.sum() if dataset.has_boxes else present) < least, present.shape
         )
         if short.any() or not len(present):
-            raise UatrError(_too_few(source, data, noun, (counts > 0).sum(0), short, needed))
+            raise UatrError(_too_few(dataset, data, noun, (counts > 0).sum(0), short, needed))
 
     # With two folds, the half that is not under test still has to make two parts.
     needed = 4 if data.folds == 2 else max(data.folds, len(PARTS))
@@ -137,21 +137,26 @@ def _deal_parts(counts: np.ndarray, data: DataSettings, piles: int) -> np.ndarra
 
 
 def _too_few(
-    source: Source, data: DataSettings, noun: str, have: np.ndarray, short: np.ndarray, needed: int
+    dataset: Dataset,
+    data: DataSettings,
+    noun: str,
+    have: np.ndarray,
+    short: np.ndarray,
+    needed: int,
 ) -> str:
     remedies = [f"add {noun}s of that class, or remove the class"]
     if data.folds > len(PARTS):
         remedies.append("lower --config.data.folds")
-    if data.split == "group" and source.unit != "recording":
+    if data.split == "group" and dataset.unit != "recording":
         remedies.append(f"use --config.data.split=recording, which lets {noun}s leak")
     elif (
-        data.split == "group" and (source.examples.groupby("group")["content"].nunique() > 1).any()
+        data.split == "group" and (dataset.examples.groupby("group")["content"].nunique() > 1).any()
     ):
         remedies.append("use --config.data.split=recording, which lets copies and pieces leak")
     if data.split != "clip":
-        remedies.append(f"use --config.data.split=clip, which lets {source.file}s leak")
-    classes = [f"{source.classes[i]} has {count(have[i], noun)}" for i in np.flatnonzero(short)]
-    joined = "copies and pieces" if data.split == "group" else f"identical {source.file}s"
+        remedies.append(f"use --config.data.split=clip, which lets {dataset.file}s leak")
+    classes = [f"{dataset.classes[i]} has {count(have[i], noun)}" for i in np.flatnonzero(short)]
+    joined = "copies and pieces" if data.split == "group" else f"identical {dataset.file}s"
     return (
         f"Too few {noun}s to put every class in train, validation and test. Each class needs "
         f"{needed} that can be parted; {joined} count as one.{bullets(classes)}\n"
@@ -159,16 +164,16 @@ def _too_few(
     )
 
 
-def _describe(source: Source, data: DataSettings, table: pd.DataFrame) -> str:
+def _describe(dataset: Dataset, data: DataSettings, table: pd.DataFrame) -> str:
     thinned = data.train_share < 1 or data.train_per_class
     if data.split in KEYS:
         how = ":".join(f"{100 * share:g}" for share in data.fractions)
         how = f"fold {data.fold} of 0-{data.folds - 1} under test" if data.folds else how
-        text = f"Split by {_noun(source, data)} ({how}, seed {data.split_seed})"
+        text = f"Split by {_noun(dataset, data)} ({how}, seed {data.split_seed})"
     else:
         text = f"Split as in {Path(data.split).name}"
-        if not thinned and (unlisted := len(source.examples) - len(table)):
-            text += f", without the {count(unlisted, source.example)} that it does not list"
+        if not thinned and (unlisted := len(dataset.examples) - len(table)):
+            text += f", without the {count(unlisted, dataset.example)} that it does not list"
     if thinned:
-        text += f", training on only {count((table['part'] == 'train').sum(), source.example)}"
+        text += f", training on only {count((table['part'] == 'train').sum(), dataset.example)}"
     return text

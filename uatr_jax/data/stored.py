@@ -6,15 +6,15 @@ import pandas as pd
 
 from uatr_jax.config import DataSettings
 from uatr_jax.data import splits
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 
 
 def restore_split(
-    source: Source, data: DataSettings, rows: Sequence[Mapping[str, str]]
+    dataset: Dataset, data: DataSettings, rows: Sequence[Mapping[str, str]]
 ) -> splits.Split:
     """The parts and groups in the `rows` of a run's `split.csv`, judged by today's groups."""
     listed = {(row["source"], round(float(row["start_s"]), 3)): row for row in rows}
-    examples = source.examples
+    examples = dataset.examples
     places = zip(examples["source"].str.strip(), examples["start_s"].tolist(), strict=True)
     kept = {
         index: listed[name, round(start_s, 3)]
@@ -23,4 +23,4 @@ def restore_split(
     }
     own = pd.DataFrame(list(kept.values()), list(kept), ["group", "part"])
     table = examples.loc[own.index].assign(group=own["group"], part=own["part"])
-    return splits.assessed(source, data, table)
+    return splits.assessed(dataset, data, table)

@@ -3,32 +3,32 @@
 import numpy as np
 import pandas as pd
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.process.console import count
 
 
-def of_clips(source: Source, clip_s: float) -> list[str]:
+def of_clips(dataset: Dataset, clip_s: float) -> list[str]:
     def amounts(rows: pd.DataFrame) -> str:
         # One entry, not two, where the groups are the recordings.
         numbers = {"recording": rows["source"].nunique()}
-        numbers.setdefault(source.unit, rows["group"].nunique())
+        numbers.setdefault(dataset.unit, rows["group"].nunique())
         counts = [count(number, noun) for noun, number in (numbers | {"clip": len(rows)}).items()]
         return f"{', '.join(counts)}, {len(rows) * clip_s / 3600:.2f} hours"
 
-    examples, rates = source.examples, sorted(set(source.used_files["sample_rate"]))
+    examples, rates = dataset.examples, sorted(set(dataset.used_files["sample_rate"]))
     return [
         f"{examples['label'].nunique()} classes: {amounts(examples)}",
         *(f"{label}: {amounts(rows)}" for label, rows in examples.groupby("label")),
         f"Recorded at {', '.join(map(str, rates))} Hz; "
-        f"{clip_s:g} s clips at {source.sample_rate} Hz",
-        *of_joined(source),
+        f"{clip_s:g} s clips at {dataset.sample_rate} Hz",
+        *of_joined(dataset),
     ]
 
 
-def of_images(source: Source) -> list[str]:
-    examples, unit = source.examples, source.unit
+def of_images(dataset: Dataset) -> list[str]:
+    examples, unit = dataset.examples, dataset.unit
     targets, target = examples, "crop"
-    if source.has_boxes:
+    if dataset.has_boxes:
         targets = examples.drop(columns="label").explode("box_labels")
         targets, target = targets.rename(columns={"box_labels": "label"}), "target"
 
@@ -39,34 +39,34 @@ def of_images(source: Source) -> list[str]:
 
     largest = examples.groupby("group")["source"].nunique().max()
     return [
-        f"{len(source.classes)} classes: {amounts(targets)}",
+        f"{len(dataset.classes)} classes: {amounts(targets)}",
         *(f"{label}: {amounts(rows)}" for label, rows in targets.groupby("label")),
         f"Copies and near-copies share a {unit}; the largest has {count(largest, 'image')}",
     ]
 
 
-def of_joined(source: Source) -> list[str]:
-    groups = source.search.grouping.groups
+def of_joined(dataset: Dataset) -> list[str]:
+    groups = dataset.search.grouping.groups
     joined = np.bincount(groups)[groups] > 1
     if not joined.any():
         return []
     return [
-        f"{count(joined.sum(), source.file)} are copies or pieces of {len(set(groups[joined])):,}, "
-        "and stay together"
+        f"{count(joined.sum(), dataset.file)} are copies or pieces of "
+        f"{len(set(groups[joined])):,}, and stay together"
     ]
 
 
-def of_capping(source: Source) -> list[str]:
-    if not source.parted:
+def of_capping(dataset: Dataset) -> list[str]:
+    if not dataset.parted:
         return []
     return [
-        f"{count(source.parted, source.file)} still resemble one in another group: "
+        f"{count(dataset.parted, dataset.file)} still resemble one in another group: "
         "joining them would make groups too large to split"
     ]
 
 
-def of_identical(source: Source) -> list[str]:
-    files = source.used_files
+def of_identical(dataset: Dataset) -> list[str]:
+    files = dataset.used_files
     files = files[files.duplicated("content", keep=False)]
     copies: dict[str, dict[str, frozenset[str]]] = {}
     for name, content, labels in zip(files.index, files["content"], files["labels"], strict=True):
@@ -75,8 +75,8 @@ def of_identical(source: Source) -> list[str]:
     return [
         f"{title} ({len(sets):,}), such as {' = '.join(list(sets[0])[:3])}"
         for title, sets in (
-            (f"Sets of identical {source.file}s, kept together", list(copies.values())),
-            (f"Sets of identical {source.file}s with different labels", disputed),
+            (f"Sets of identical {dataset.file}s, kept together", list(copies.values())),
+            (f"Sets of identical {dataset.file}s with different labels", disputed),
         )
         if sets
     ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.detection import cues, scoring
 from uatr_jax.detection.blobs import overlap
 from uatr_jax.detection.detector import Detector, Found
@@ -32,9 +32,9 @@ def true_boxes(table: pd.DataFrame, column: str = "boxes") -> list[np.ndarray]:
 
 
 def measure_cues(
-    source: Source, rows: Sequence[int] | np.ndarray, canny: np.ndarray
+    dataset: Dataset, rows: Sequence[int] | np.ndarray, canny: np.ndarray
 ) -> Iterable[cues.Cues]:
-    measured = map_ahead(lambda row: cues.measure(source.read([row])[0], canny), rows)
+    measured = map_ahead(lambda row: cues.measure(dataset.read([row])[0], canny), rows)
     return progress("Cues", measured, total=len(rows), unit="scene")
 
 
@@ -51,12 +51,12 @@ def without_difficult(found: Found, targets: np.ndarray, difficult: np.ndarray) 
 
 
 def find_boxes(
-    source: Source, table: pd.DataFrame, detectors: Sequence[Detector]
+    dataset: Dataset, table: pd.DataFrame, detectors: Sequence[Detector]
 ) -> list[Sequence[Found]]:
     """Each detector's candidates that count, in each scene. They must share Canny's thresholds."""
     found = map_ahead(
         lambda measured: [detector.scored(measured) for detector in detectors],
-        measure_cues(source, table.index, detectors[0].canny),
+        measure_cues(dataset, table.index, detectors[0].canny),
     )
     scenes = zip(found, true_boxes(table), true_boxes(table, "difficult"), strict=True)
     counted = (
@@ -67,13 +67,13 @@ def find_boxes(
 
 
 def name_boxes(
-    namer: BoxNamer | None, source: Source, table: pd.DataFrame, found: Sequence[Found]
+    namer: BoxNamer | None, dataset: Dataset, table: pd.DataFrame, found: Sequence[Found]
 ) -> list[list[str]] | None:
     if namer is None:
         return None
 
     def name(scene: tuple[str, Found]) -> list[str]:
-        picture = source.read_picture(scene[0])
+        picture = dataset.read_picture(scene[0])
         return namer(picture, scene[1].boxes * (picture.size * 2))
 
     return list(map_ahead(name, zip(table["source"], found, strict=True)))
@@ -138,11 +138,11 @@ def tally_scenes(least_score: float, table: pd.DataFrame, boxes: pd.DataFrame) -
 
 
 def score_scenes(
-    predictor: DetectorPredictor, source: Source, table: pd.DataFrame, new: np.ndarray
+    predictor: DetectorPredictor, dataset: Dataset, table: pd.DataFrame, new: np.ndarray
 ) -> Scores:
     """A finished run's figures on the scenes in `table`, and on the `new` ones alone."""
-    [found] = find_boxes(source, table, [predictor.detector])
-    names = name_boxes(predictor.namer, source, table, found)
+    [found] = find_boxes(dataset, table, [predictor.detector])
+    names = name_boxes(predictor.namer, dataset, table, found)
 
     def figures(places: np.ndarray) -> Scores:
         own_found = [found[place] for place in places]

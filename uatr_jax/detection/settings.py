@@ -10,22 +10,9 @@ from pydantic import (
     PositiveInt,
 )
 
-from uatr_jax.config.fields import Text, several, square
+from uatr_jax.config.fields import Cue, Text, several, square
 from uatr_jax.config.registry import Section
 from uatr_jax.config.tasks import RunSettings
-
-Cue = Literal[
-    "intensity",
-    "highlight",
-    "shadow",
-    "deviation",
-    "roughness",
-    "gradient",
-    "oblique",
-    "ridge",
-    "canny",
-    "position",
-]
 
 
 class SceneSettings(Section):

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from uatr_jax.data.source import Source
+    from uatr_jax.data.dataset import Dataset
     from uatr_jax.detection.prediction import DetectorPredictor
     from uatr_jax.runs import RunDir
     from uatr_jax.training.reuse import Reuse
@@ -35,13 +35,13 @@ class DetectionTask(Task):
     def evaluate(
         self,
         predictor: "DetectorPredictor",
-        source: "Source",
+        dataset: "Dataset",
         table: "pd.DataFrame",
         new: "np.ndarray",
     ) -> Scores:
         from uatr_jax.detection.scenes import score_scenes
 
-        return score_scenes(predictor, source, table, new)
+        return score_scenes(predictor, dataset, table, new)
 
     def figures(self, run: "RunDir", result: Mapping[str, Any]) -> "dict[str, Figure | None]":
         from uatr_jax.detection import figures

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.data import seen
-from uatr_jax.data import source as sources
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import spread_sample
 from uatr_jax.data.splits import Split
 from uatr_jax.detection import blobs, cues, fitting
@@ -55,9 +55,9 @@ class SwarmTraining:
         self.reading = {"image_size": settings.frontend.image_size, "scenes": True}
         self.described: dict[str, Any] = {}
 
-    def prepare(self, source: sources.Source, split: Split, run: RunDir) -> seen.Seen | None:
+    def prepare(self, dataset: Dataset, split: Split, run: RunDir) -> seen.Seen | None:
         """Gives what the classifier that names the boxes has seen."""
-        self.source, self.split = source, split
+        self.dataset, self.split = dataset, split
         self.given = RunDir(path) if (path := self.settings.model.classifier) else None
         if self.given is None:
             return None
@@ -67,7 +67,7 @@ class SwarmTraining:
             raise UatrError(
                 f"model.classifier must be a run that classifies images; {self.given.path} is not."
             )
-        return refuse_leak(self.given, source, split)
+        return refuse_leak(self.given, dataset, split)
 
     def fit_and_test(self, run: RunDir, callbacks: Sequence[Callback]) -> dict[str, Any]:
         if self.given:  # Its own copy, so that the run works wherever it is moved.
@@ -85,10 +85,10 @@ class SwarmTraining:
         few = spread_sample(np.arange(len(rows["train"])), fitting.CANNY_SCENES)
         say("Choosing Canny's thresholds.")
         canny = fitting.fit_canny(
-            self.source.read(rows["train"][few]), [truth["train"][i] for i in few], seed
+            self.dataset.read(rows["train"][few]), [truth["train"][i] for i in few], seed
         )
         measured = {
-            part: list(map(jax.device_get, measure_cues(self.source, own, canny)))
+            part: list(map(jax.device_get, measure_cues(self.dataset, own, canny)))
             for part, own in rows.items()
         }
         fusion = fitting.Fusion(measured["train"], truth["train"])
@@ -152,8 +152,8 @@ class SwarmTraining:
         run: RunDir,
     ) -> dict[str, Any]:
         table = self.split.table.loc[self.split.rows("test")]
-        found, *others = find_boxes(self.source, table, [detector, *rivals.values()])
-        names = name_boxes(namer, self.source, table, found)
+        found, *others = find_boxes(self.dataset, table, [detector, *rivals.values()])
+        names = name_boxes(namer, self.dataset, table, found)
         test, boxes = score_boxes(detector.least_score, table, found, names)
         run.write_table("predictions.csv", boxes)
         tallies = tally_scenes(detector.least_score, table, boxes)
@@ -182,7 +182,7 @@ class SwarmTraining:
             *spread_sample(np.flatnonzero(flawless), PICTURED_SCENES - len(failures)),
             *failures,
         ]
-        scenes, truth = self.source.read(table.index[shown]), true_boxes(table.iloc[shown])
+        scenes, truth = self.dataset.read(table.index[shown]), true_boxes(table.iloc[shown])
         maps = cues.measure(scenes[0], detector.canny).maps
         chosen = [
             found[place].boxes[found[place].scores >= detector.least_score] for place in shown

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.classifiers import BATCHES_AT_ONCE, ClassifierPredictor
 from uatr_jax.io.tables import class_key
@@ -14,7 +14,7 @@ from uatr_jax.task import Scores
 
 
 def score_examples(
-    predictor: ClassifierPredictor, source: Source, table: pd.DataFrame, new: np.ndarray
+    predictor: ClassifierPredictor, dataset: Dataset, table: pd.DataFrame, new: np.ndarray
 ) -> Scores:
     classes, size = predictor.classes, predictor.scorer.batch_size
     known = {class_key(name): index for index, name in enumerate(classes)}
@@ -22,12 +22,12 @@ def score_examples(
     labels = np.array([known.get(name, known.get(class_key(name), -1)) for name in table["label"]])
     if (labels < 0).all():
         raise UatrError(
-            f"The data's classes ({', '.join(source.classes)}) match none of the run's "
+            f"The data's classes ({', '.join(dataset.classes)}) match none of the run's "
             f"({', '.join(classes)}). Pair them with --config.data.rename.THEIRS=OURS."
         )
 
     def score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scored = predictor.scorer(source.read(rows))
+        scored = predictor.scorer(dataset.read(rows))
         return scored.scores, scored.novelty
 
     batches = np.split(table.index.to_numpy(), range(size, len(table), size))

@@ -8,7 +8,7 @@ from uatr_jax.config import DataSettings
 from uatr_jax.config.data import ARRAYS, SPLIT_KEYS
 from uatr_jax.config.registry import validate
 from uatr_jax.data import loading, seen, stored
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.errors import UatrError
 from uatr_jax.process.console import count
 
@@ -43,7 +43,7 @@ def _data_settings(model: "Model", changes: Mapping[str, Any]) -> DataSettings:
     return validate(DataSettings, {**trained, **changes, **nested}, "config.data")
 
 
-def _load(model: "Model", changes: Mapping[str, Any], given: Source | None) -> Source:
+def _load(model: "Model", changes: Mapping[str, Any], given: Dataset | None) -> Dataset:
     data = _data_settings(model, changes)
     if given is None and (data.name == ARRAYS or model.medium == "features"):
         raise UatrError(
@@ -51,7 +51,7 @@ def _load(model: "Model", changes: Mapping[str, Any], given: Source | None) -> S
             "others: uatr_jax.load(RUN).evaluate(data=uatr_jax.Dataset.from_arrays(...))."
         )
 
-    def load(data: DataSettings) -> Source:
+    def load(data: DataSettings) -> Dataset:
         return loading.load(data, model.medium, given, **model.predictor.reading)
 
     # The run's data.literal is for its own files, and any others are read as usual.
@@ -63,7 +63,7 @@ def _load(model: "Model", changes: Mapping[str, Any], given: Source | None) -> S
     return load(data)
 
 
-def _refuse_other_shapes(model: "Model", source: Source, given: Source) -> None:
+def _refuse_other_shapes(model: "Model", dataset: Dataset, given: Dataset) -> None:
     if given.sample_rate and model.sample_rate:
         theirs = given.input_shape[0] / given.sample_rate
         ours = model.input_shape[0] / model.sample_rate
@@ -72,23 +72,23 @@ def _refuse_other_shapes(model: "Model", source: Source, given: Source) -> None:
                 f"This run takes clips of {ours:g} s, and these are of {theirs:g} s. Cut them to "
                 "its length, or use `predict`, which takes any."
             )
-    if source.input_shape != model.input_shape:
+    if dataset.input_shape != model.input_shape:
         raise UatrError(
-            f"This run takes examples of shape {model.input_shape}, not {source.input_shape}."
+            f"This run takes examples of shape {model.input_shape}, not {dataset.input_shape}."
         )
 
 
-def evaluate(model: "Model", changes: Mapping[str, Any], given: Source | None) -> dict[str, Any]:
+def evaluate(model: "Model", changes: Mapping[str, Any], given: Dataset | None) -> dict[str, Any]:
     """`changes` are `data.*` keys, and `given` is a dataset of arrays."""
     run = model.run
     if given is not None:
         if named := changes.keys() & {"name", "path"}:
             raise UatrError(f"Give data or {min(named)}, not both.")
         changes = {**changes, "name": ARRAYS}
-    source = _load(model, changes, given)
+    dataset = _load(model, changes, given)
     if given is not None:
-        _refuse_other_shapes(model, source, given)
-    own = run.was_trained_on(source)
+        _refuse_other_shapes(model, dataset, given)
+    own = run.was_trained_on(dataset)
     if not own and not changes:
         path = run.config()["data"]["path"]
         raise UatrError(
@@ -97,23 +97,23 @@ def evaluate(model: "Model", changes: Mapping[str, Any], given: Source | None) -
         )
     known, scope = run.arrays("seen", seen.Seen), dict[str, Any]()
     if own:
-        split = stored.restore_split(source, _data_settings(model, {}), run.split())
+        split = stored.restore_split(dataset, _data_settings(model, {}), run.split())
         table = split.table.loc[split.rows("test")]
         scope = {"scope": f"its own test part. {split.protocol}", **split.leakage.as_result()}
     else:
-        table = source.examples
+        table = dataset.examples
         searched = known.has_prints or model.medium == "features"
         scope["scope"] = "the whole dataset." + ("" if searched else _UNSEARCHED)
     # In its own data the groups hold the look-alikes, and the protocol counts any that they do not.
-    overlap = seen.overlap(known, source, table, look_alikes=not own)
+    overlap = seen.overlap(known, dataset, table, look_alikes=not own)
     return {
-        "dataset": source.title if own or "title" in changes else source.name,
-        "simulated": source.simulated,
+        "dataset": dataset.title if own or "title" in changes else dataset.name,
+        "simulated": dataset.simulated,
         **scope,
-        "example": source.example,
+        "example": dataset.example,
         "overlap": overlap[overlap != ""].value_counts().to_dict(),
         "classes": model.classes,
-        **model.task.evaluate(model.predictor, source, table, (overlap == "").to_numpy()),
+        **model.task.evaluate(model.predictor, dataset, table, (overlap == "").to_numpy()),
     }
 
 

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from uatr_jax import ops
+from uatr_jax import ops, runtime
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.card import Card
 from uatr_jax.inference.differentiable import as_read
 from uatr_jax.inference.restoring import Restored
 from uatr_jax.io import files
-from uatr_jax.process import runtime, side_effects
+from uatr_jax.process import side_effects
 from uatr_jax.runs import RunDir
 
 OPSET, TOLERANCE = 21, 1e-3

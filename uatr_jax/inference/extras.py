@@ -45,7 +45,7 @@ class ExtrasWriter:
         overwrite: bool,
     ) -> None:
         self._predictor, self._options, self._extras = predictor, options, extras
-        self._names, self._folders = _unique_names(inputs), dict[str, Outputs]()
+        self._names, self._folders = _unique_names(inputs), dict[str, OutputFolder]()
         if extras.events:
             self._folders[RAVEN] = self._folders[AUDACITY] = OutputFolder(extras.events, overwrite)
         if extras.pictures:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uatr_jax import task
+from uatr_jax import runtime, task
 from uatr_jax.config import load_config
 from uatr_jax.config.registry import validate
 from uatr_jax.errors import UatrError
@@ -17,7 +17,6 @@ from uatr_jax.inference.findings import Input, Options, Predictor
 from uatr_jax.inference.inputs import find_inputs
 from uatr_jax.inference.notes import Notes
 from uatr_jax.io.outputs import OutputFolder
-from uatr_jax.process import runtime
 from uatr_jax.process.console import say
 from uatr_jax.runs import RunDir
 
@@ -25,7 +24,7 @@ if TYPE_CHECKING:  # Slow to import, and the `predict` command needs none of the
     import jax
     import pandas as pd
 
-    from uatr_jax.data.source import Source
+    from uatr_jax.data.dataset import Dataset
     from uatr_jax.inference.differentiable import Differentiable
     from uatr_jax.models import Network
     from uatr_jax.types import Outputs
@@ -214,7 +213,7 @@ class Model:
         return table, np.frombuffer(vectors, np.float32).reshape(len(table), width)
 
     @runtime.library_call()
-    def evaluate(self, *, data: "Source | None" = None, **keys: Any) -> dict[str, Any]:
+    def evaluate(self, *, data: "Dataset | None" = None, **keys: Any) -> dict[str, Any]:
         """Scores the run's own test part, or the whole of another dataset.
 
         Args:

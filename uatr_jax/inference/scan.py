@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from uatr_jax import runtime
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.extras import Extras, ExtrasWriter
 from uatr_jax.inference.findings import Input, Options, Predictor
@@ -13,7 +14,6 @@ from uatr_jax.inference.notes import listing
 from uatr_jax.inference.stamps import examine_and_stamp, stamp_if_unchanged
 from uatr_jax.io import tables
 from uatr_jax.io.outputs import Kept, OutputFolder
-from uatr_jax.process import runtime
 from uatr_jax.process.console import count, progress, say
 
 _UNREADABLE = "unreadable: "

@@ -64,11 +64,9 @@ def assign(network: nnx.Module, arrays: Tensors, *, head: bool, whole: bool) -> 
 
     With `whole`, they may lack none. Nothing is set unless every array fits.
     """
-    own, given = (
-        {name: value for name, value in named.items() if head or not is_head(name)}
-        for named in (variables_of(network), arrays)
-    )
-    if _FIRST_KERNEL in own and np.ndim(given.get(_FIRST_KERNEL)) == own[_FIRST_KERNEL].ndim == 4:
+    own = {name: one for name, one in variables_of(network).items() if head or not is_head(name)}
+    given = {name: array for name, array in arrays.items() if head or not is_head(name)}
+    if _FIRST_KERNEL in own.keys() & given.keys() and given[_FIRST_KERNEL].ndim == 4:
         given[_FIRST_KERNEL] = for_channels(given[_FIRST_KERNEL], own[_FIRST_KERNEL].shape[2])
     lacking = sorted(name for name in own.keys() - given.keys() if not name.endswith(".batches"))
     wrong = [name for name in given if name not in own or given[name].shape != own[name].shape]

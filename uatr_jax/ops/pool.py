@@ -42,14 +42,14 @@ def sum_pool(window: Geometry, x: Array) -> Array:
         return reference.sum_pool(window, x)
     channels = x.shape[3]
     geometry = dataclasses.replace(window, groups=channels)
-    ones = np.ones((*window.size, 1, channels), x.dtype)
+    ones = jnp.ones((*window.size, 1, channels), x.dtype)
     if cpu.usable(x) and geometry.fits_kernels(x.shape):
-        return cpu.kernels("conv").convolve(geometry, x, jnp.asarray(ones))[0]
+        return cpu.kernels("conv").convolve(geometry, x, ones)[0]
     if window.strides == window.size:
         padded = jnp.pad(x, [(0, 0), *window.padding, (0, 0)])
         return _tiles(window.unpadded(), padded).sum((2, 4))
     if grouped.is_depthwise(geometry, x, ones):
-        return grouped.depthwise(geometry, x, jnp.asarray(ones))
+        return grouped.depthwise(geometry, x, ones)
     return reference.sum_pool(window, x)
 
 

@@ -1,1 +1,1 @@
-"""The process that the library runs in: its settings, threads, console and fellow hosts."""
+"""The process that the library runs in: its threads, console and fellow hosts."""

@@ -28,7 +28,7 @@ from uatr_jax.runs.reading import (
 if TYPE_CHECKING:  # Slow to import, and prediction needs neither.
     import pandas as pd
 
-    from uatr_jax.data.source import Source
+    from uatr_jax.data.dataset import Dataset
     from uatr_jax.runs.checkpoints import Checkpoints
 
 Metrics = dict[str, float]
@@ -124,7 +124,7 @@ class RunDir:
 
     @contextlib.contextmanager
     def claim(
-        self, config: Mapping[str, Any], manifest: Mapping[str, Any], source: "Source"
+        self, config: Mapping[str, Any], manifest: Mapping[str, Any], dataset: "Dataset"
     ) -> Iterator[None]:
         """Holds the folder for this process; the system frees it however the process ends."""
         self.check(config)
@@ -137,14 +137,14 @@ class RunDir:
                 self._write("config.json", config)
             if not self._has("manifest.json"):
                 self._write("manifest.json", {"format_version": FORMAT_VERSION, **manifest})
-            if changed := self._changed_input(manifest, source):
+            if changed := self._changed_input(manifest, dataset):
                 raise self._refuse(f"holds a run whose {changed} differed from what is there now.")
             for abandoned in self.path.glob(f".*{files.PARTIAL}"):
                 abandoned.unlink()
             yield
 
-    def _changed_input(self, manifest: Mapping[str, Any], source: "Source") -> str | None:
-        if not self.was_trained_on(source):
+    def _changed_input(self, manifest: Mapping[str, Any], dataset: "Dataset") -> str | None:
+        if not self.was_trained_on(dataset):
             return "data"
         stored = self.manifest()
         for key, words in (("split", "split"), ("background", "background recordings")):
@@ -152,9 +152,9 @@ class RunDir:
                 return words
         return None
 
-    def was_trained_on(self, source: "Source") -> bool:
+    def was_trained_on(self, dataset: "Dataset") -> bool:
         """Whether these are the run's own examples, with the labels and groups it was given."""
-        return self._reader().was_trained_on(source)
+        return self._reader().was_trained_on(dataset)
 
     def format_version(self) -> int:
         return self._reader().format_version

@@ -12,7 +12,7 @@ from uatr_jax.errors import UatrError
 from uatr_jax.io import tables
 
 if TYPE_CHECKING:
-    from uatr_jax.data.source import Source
+    from uatr_jax.data.dataset import Dataset
 
 FORMAT_VERSION = 2
 SPLIT_COLUMNS = ["source", "start_s", "label", "group", "part"]
@@ -79,12 +79,12 @@ class Reader:
     def is_calibrated(self) -> bool:
         return True
 
-    def was_trained_on(self, source: "Source") -> bool:
+    def was_trained_on(self, dataset: "Dataset") -> bool:
         manifest = self.manifest()
         # The search for copies may group the same files otherwise than it did.
         return (
-            manifest["data_fingerprint"] == source.fingerprint
-            or manifest["given_fingerprint"] == source.given_fingerprint
+            manifest["data_fingerprint"] == dataset.fingerprint
+            or manifest["given_fingerprint"] == dataset.given_fingerprint
         )
 
     def as_begun(self, config: Mapping[str, Any]) -> dict[str, Any]:

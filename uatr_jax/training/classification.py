@@ -13,9 +13,9 @@ from uatr_jax import frontends, losses, models, objectives, ops, optimizers
 from uatr_jax.config import Settings
 from uatr_jax.config.data import ARRAYS
 from uatr_jax.data import placement, sampling, transforms
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import Features, layout_of, spread_sample
 from uatr_jax.data.seen import Seen
-from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.data.transforms import backgrounds
 from uatr_jax.inference.scoring import Scoring
@@ -44,9 +44,9 @@ def _merit(row: Metrics) -> tuple[float, float]:
     return row["validation_macro_f1"], -row["validation_loss"]
 
 
-def _class_counts(source: Source, rows: np.ndarray, balance: float) -> tuple[int, ...]:
+def _class_counts(dataset: Dataset, rows: np.ndarray, balance: float) -> tuple[int, ...]:
     """The loss sees classes as often as they are drawn."""
-    counts = np.bincount(source.labels[rows], minlength=len(source.classes))
+    counts = np.bincount(dataset.labels[rows], minlength=len(dataset.classes))
     if balance:
         drawn = counts ** (1 - balance)
         counts = np.ceil(drawn * counts.sum() / drawn.sum()).astype(int)
@@ -87,15 +87,15 @@ class Classification:
         self.reading = self.frontend.reading
         self.described: dict[str, Any] = {}
 
-    def prepare(self, source: Source, split: Split, run: RunDir) -> Seen | None:
+    def prepare(self, dataset: Dataset, split: Split, run: RunDir) -> Seen | None:
         """Gives what the initial weights, the backgrounds and any teacher have already seen."""
-        self.source, self.split, settings = source, split, self.settings
+        self.dataset, self.split, settings = dataset, split, self.settings
         train, rows = settings.train, split.rows("train")
         if has_begun := hosts.from_leader(run.has_checkpoint):
             hosts.from_leader(lambda: refuse_edited_parts(run))
-        self.pipeline = transforms.Pipeline(settings.augment, self.frontend, source.input_shape)
+        self.pipeline = transforms.Pipeline(settings.augment, self.frontend, dataset.input_shape)
         self.backgrounds = hosts.on_each(
-            lambda: backgrounds.load(settings.augment, self.frontend, source, split)
+            lambda: backgrounds.load(settings.augment, self.frontend, dataset, split)
         )
         self.described = {"background_fingerprint": self.backgrounds.fingerprint}
         if hosts.from_leader(run.result):
@@ -103,24 +103,24 @@ class Classification:
 
         self.model = self._build_model()
         self.loss = losses.build(
-            class_counts=_class_counts(source, rows, train.balance), **settings.loss
+            class_counts=_class_counts(dataset, rows, train.balance), **settings.loss
         )
         inherited, self.is_scaled = None, False
         if train.start_from and not has_begun:
-            inherited, self.is_scaled = continuing.load(self.model, settings, source, split)
-        context = Context(source, split, self.frontend, self.model, settings.seed)
+            inherited, self.is_scaled = continuing.load(self.model, settings, dataset, split)
+        context = Context(dataset, split, self.frontend, self.model, settings.seed)
         self.objective = hosts.on_each(
             lambda: objectives.build(settings.objective, context, settings.augment.mixup)
         )
         if settings.optimizer.name not in optimizers.OPTIMIZERS.shipped:
             weights = Weights.of(self.model).with_objective(Weights.of(self.objective))
             optimizers.try_a_step(settings.optimizer, weights.params)
-        compact = self.frontend.compact_shape(source.input_shape)
+        compact = self.frontend.compact_shape(dataset.input_shape)
         self.batches = Batches(
             rows=rows,
-            labels=source.labels,
+            labels=dataset.labels,
             groups=context.group_numbers(),
-            input_shape=source.input_shape if self.pipeline.changes_waveforms else compact,
+            input_shape=dataset.input_shape if self.pipeline.changes_waveforms else compact,
             batch_size=train.batch_size,
             seed=settings.seed,
             most_steps_per_call=train.steps_per_call,
@@ -133,11 +133,11 @@ class Classification:
         return _together([inherited, self.backgrounds.seen, *context.seen])
 
     def _build_model(self) -> Classifier:
-        settings, inputs = self.settings, self.source.input_shape
+        settings, inputs = self.settings, self.dataset.input_shape
         shape, wanted = self.frontend.output_shape(inputs), self.precision
         network = models.build(
             input_shape=shape,
-            num_classes=len(self.source.classes),
+            num_classes=len(self.dataset.classes),
             seed=settings.seed,
             **settings.model,
         )
@@ -158,7 +158,7 @@ class Classification:
         def make() -> tuple[Step, Evaluator]:
             optimizer = optimizers.build(settings.optimizer)
             # As in `predict`, whose scores owe nothing to the sizes of the classes.
-            even = dataclasses.replace(self.loss, class_counts=(1,) * len(self.source.classes))
+            even = dataclasses.replace(self.loss, class_counts=(1,) * len(self.dataset.classes))
             scoring = Scoring(self.model, even, settings.augment)
             return (
                 Step(
@@ -169,19 +169,19 @@ class Classification:
 
         recipe = settings.model_dump(exclude={"seed", "data", "train", "test"})
         modes = (settings.train.frozen, deterministic, self.precision)
-        sizes = (self.source.input_shape, len(self.source.classes))
+        sizes = (self.dataset.input_shape, len(self.dataset.classes))
         objective = nnx.graphdef(self.objective)
         return self.reuse("programs", (recipe, modes, sizes, objective), make)
 
     def _keep_inputs(self, step_bytes: int) -> tuple[Features, Features]:
         """What the step is fed, and the clean features. Waveform transforms make them differ."""
-        train, source, sharding = self.settings.train, self.source, parallel.by_example()
-        examples = len(source.examples)
+        train, dataset, sharding = self.settings.train, self.dataset, parallel.by_example()
+        examples = len(dataset.examples)
         wanted: dict[str, frontends.FrontEnd | None] = {"features": self.frontend}
         if self.pipeline.changes_waveforms:  # First, since every step reads them.
             wanted = {"waveforms": None, **wanted}
         layouts = [
-            layout_of(frontend, source.input_shape, self.precision, sharding)
+            layout_of(frontend, dataset.input_shape, self.precision, sharding)
             for frontend in wanted.values()
         ]
         places = hosts.from_leader(lambda: placement.choose(layouts, examples, train, step_bytes))
@@ -191,25 +191,25 @@ class Classification:
             for what, place, layout in zip(wanted, places, layouts, strict=True)
         )
         say(f"{self.settings.model['name']} on {devices} in {self.precision}; {where}.")
-        shape = self.frontend.output_shape(source.input_shape)
+        shape = self.frontend.output_shape(dataset.input_shape)
         if advice := parallel.advice_on_devices(train.batch_size, shape):
             say(advice)
         if "waveforms" not in wanted:
             self.reuse("waveforms", None, lambda: None)  # Frees those of an earlier run.
         kept = []
         for (what, frontend), place, layout in zip(wanted.items(), places, layouts, strict=True):
-            made_from = (source.read, examples, frontend, layout, place, train.deterministic)
+            made_from = (dataset.read, examples, frontend, layout, place, train.deterministic)
             kept.append(self.reuse(what, made_from, functools.partial(Features, *made_from)))
         return kept[0], kept[-1]
 
     def _validation(
         self, evaluator: Evaluator, evaluate: Evaluate, features: Features
     ) -> loop.Validation:
-        rows, labels = self.split.rows("validation"), self.source.labels
+        rows, labels = self.split.rows("validation"), self.dataset.labels
 
         def scores(weights: Weights) -> Metrics:
             found = evaluate(weights, features, rows, labels)
-            figures = classification_scores(labels[rows], found.predicted, self.source.classes)
+            figures = classification_scores(labels[rows], found.predicted, self.dataset.classes)
             shown = {name: figures[name] for name in ("accuracy", "macro_f1")}
             return {"loss": float(found.loss.mean()), **shown}
 
@@ -247,7 +247,7 @@ class Classification:
 
         say("Calibrating on validation, then testing and drawing the report.")
         outputs = functools.partial(evaluate, best, final=True)
-        trained = Trained(self.source, self.split, self.frontend, features, outputs)
+        trained = Trained(self.dataset, self.split, self.frontend, features, outputs)
         result = {"num_params": self.num_params, "best_epoch": done.best_epoch}
         if done.stopped:
             result["epochs_trained"] = done.epochs

@@ -11,9 +11,9 @@ import pandas as pd
 from flax import nnx
 
 from uatr_jax import frontends, ops
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import in_rows_of
 from uatr_jax.data.seen import Seen
-from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError
 from uatr_jax.models.classifier import Classifier
@@ -38,15 +38,15 @@ class Context:
 
     def __init__(
         self,
-        source: Source,
+        dataset: Dataset,
         split: Split,
         frontend: frontends.FrontEnd,
         model: Classifier,
         seed: int,
     ) -> None:
-        self._source, self._split, self._frontend = source, split, frontend
+        self._source, self._split, self._frontend = dataset, split, frontend
         self._model, self._seed = model, seed
-        self.classes = list(source.classes)
+        self.classes = list(dataset.classes)
         self.examples = split.table.loc[split.rows("train")]
         self.groups = sorted(set(self.examples["group"]))
         self.seen: list[Seen] = []

@@ -7,8 +7,8 @@ import numpy as np
 from flax import nnx
 
 from uatr_jax.config import Settings
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.seen import Seen
-from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError
 from uatr_jax.models.classifier import Classifier
@@ -18,16 +18,16 @@ from uatr_jax.runs import RunDir, identity
 from uatr_jax.training import start
 
 
-def _differences(other: RunDir, settings: Settings, source: Source) -> list[str]:
+def _differences(other: RunDir, settings: Settings, dataset: Dataset) -> list[str]:
     """What keeps `other`'s head and scaling from meaning the same here."""
     classes, manifest = other.finished()["classes"], other.manifest()
     same = {
-        "classes": classes == source.classes,
-        "the size of an example": tuple(manifest["input_shape"]) == source.input_shape,
+        "classes": classes == dataset.classes,
+        "the size of an example": tuple(manifest["input_shape"]) == dataset.input_shape,
     }
     sections = ["frontend"]
     if settings.train.keep_head == "auto":
-        same["data"] = manifest["contents_fingerprint"] == source.contents_fingerprint
+        same["data"] = manifest["contents_fingerprint"] == dataset.contents_fingerprint
         sections.append("model")
     theirs, ours = identity(other.config()), identity(settings.model_dump(mode="json"))
     for key in theirs | ours:
@@ -36,7 +36,7 @@ def _differences(other: RunDir, settings: Settings, source: Source) -> list[str]
     return [what for what, is_same in same.items() if not is_same]
 
 
-def _run_to_continue(settings: Settings, source: Source) -> RunDir | None:
+def _run_to_continue(settings: Settings, dataset: Dataset) -> RunDir | None:
     """The run in `train.start_from`, if its head is to be kept."""
     origin, wanted = settings.train.start_from, settings.train.keep_head
     is_run = origin != "pretrained" and Path(origin).expanduser().is_dir()
@@ -45,7 +45,7 @@ def _run_to_continue(settings: Settings, source: Source) -> RunDir | None:
     if not (wanted and is_run):
         return None
     other = RunDir(origin)
-    if not (differences := _differences(other, settings, source)):
+    if not (differences := _differences(other, settings, dataset)):
         return other
     reason = f"since the two runs differ in {', '.join(differences[:3])}"
     if wanted is True:
@@ -55,13 +55,13 @@ def _run_to_continue(settings: Settings, source: Source) -> RunDir | None:
 
 
 def load(
-    model: Classifier, settings: Settings, source: Source, split: Split
+    model: Classifier, settings: Settings, dataset: Dataset, split: Split
 ) -> tuple[Seen | None, bool]:
     """Gives what the weights have already seen, and whether the scaling came with them."""
 
     def read() -> tuple[Seen | None, bool, list[np.ndarray]]:
-        other, origin = _run_to_continue(settings, source), settings.train.start_from
-        known = start.load(model.network, origin, source, split, head=other is not None)
+        other, origin = _run_to_continue(settings, dataset), settings.train.start_from
+        known = start.load(model.network, origin, dataset, split, head=other is not None)
         if other:
             arrays = other.best_arrays()
             model.rescale(arrays["stats.mean"], arrays["stats.std"])

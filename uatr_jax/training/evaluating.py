@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import Features, in_rows_of
-from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.frontends import FrontEnd
 from uatr_jax.inference.scoring import Scoring
@@ -42,7 +42,7 @@ Evaluate = Callable[[Weights, Features, np.ndarray, np.ndarray], Evaluation[np.n
 class Trained:
     """A run's chosen weights, with its data."""
 
-    source: Source
+    dataset: Dataset
     split: Split
     frontend: FrontEnd
     features: Features
@@ -50,7 +50,7 @@ class Trained:
     """`(features, rows, labels)`"""
 
     def on(self, rows: np.ndarray) -> Evaluation[np.ndarray]:
-        return self.evaluate(self.features, rows, self.source.labels)
+        return self.evaluate(self.features, rows, self.dataset.labels)
 
 
 class Evaluator:

@@ -7,13 +7,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from uatr_jax import runtime
 from uatr_jax import task as tasks
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import SPLIT_KEYS
 from uatr_jax.data import loading, seen, splits
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.errors import UatrError, bullets
-from uatr_jax.process import hosts, runtime
+from uatr_jax.process import hosts
 from uatr_jax.process.console import count, say
 from uatr_jax.runs import RunDir, identity
 from uatr_jax.task import Callback, Fitting, Task
@@ -26,7 +27,7 @@ def train_and_evaluate(
     config: ConfigDict | Mapping[str, Any],
     workdir: str | Path | None = None,
     *,
-    data: Source | None = None,
+    data: Dataset | None = None,
     callbacks: Iterable[Callback] = (),
 ) -> dict[str, Any]:
     """Trains a run, tests it once and writes its report. An unfinished run is resumed.
@@ -61,7 +62,7 @@ def run_experiment(
     config: ConfigDict | Mapping[str, Any],
     workdir: str | Path | None,
     reuse: Reuse,
-    given: Source | None = None,
+    given: Dataset | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
     config = loading.configured(config, given)
@@ -71,52 +72,54 @@ def run_experiment(
     splits.check_choice(settings.data)
     task = tasks.of_config(stored_config)
     fitting = task.fit(settings, reuse)
-    source = hosts.on_each(lambda: _load(settings.data, given, fitting, reuse))
-    split = split_for(run, source, settings.data)
-    say(split.protocol + bullets([_describe_part(*item, source) for item in split.sizes().items()]))
-    hosts.require_same("data", (source.fingerprint, split.fingerprint))
-    inherited = fitting.prepare(source, split, run)
+    dataset = hosts.on_each(lambda: _load(settings.data, given, fitting, reuse))
+    split = split_for(run, dataset, settings.data)
+    say(
+        split.protocol + bullets([_describe_part(*item, dataset) for item in split.sizes().items()])
+    )
+    hosts.require_same("data", (dataset.fingerprint, split.fingerprint))
+    inherited = fitting.prepare(dataset, split, run)
 
     with contextlib.ExitStack() as held:
         described = {
             "task": task.name,
-            "medium": source.medium,
-            "input_shape": list(source.input_shape),
-            **manifest.describe(fitting.precision, source, split, stored_config),
+            "medium": dataset.medium,
+            "input_shape": list(dataset.input_shape),
+            **manifest.describe(fitting.precision, dataset, split, stored_config),
             **fitting.described,
         }
-        claim = run.claim(stored_config, described, source)
+        claim = run.claim(stored_config, described, dataset)
         if result := hosts.from_leader(lambda: held.enter_context(claim) or run.result()):
             say("This run has already finished.")
         else:
             run.write_split(split.table)
             if not run.has_checkpoint():
                 used = split.table[split.table["part"] != "test"]
-                run.write_arrays("seen", seen.record(source, used, inherited))
+                run.write_arrays("seen", seen.record(dataset, used, inherited))
             say(f"Run folder: {run.path}")
             with runtime.explaining_exhausted_memory():
                 scores = fitting.fit_and_test(run, callbacks)
-            result = _describe(settings.data.split, source, split) | scores
+            result = _describe(settings.data.split, dataset, split) | scores
             hosts.from_leader(lambda: _finish(task, run, result))
-    tested = count(result["parts"]["test"]["examples"], source.example)
-    say(f"Test {task.headline(result['test'])} on {tested} of {_title(source)}; one run.")
+    tested = count(result["parts"]["test"]["examples"], dataset.example)
+    say(f"Test {task.headline(result['test'])} on {tested} of {_title(dataset)}; one run.")
     say(split.protocol)
     say(f"Report: {run.report}" if hosts.leading() else "Process 0 has the report.")
     return result
 
 
-def _title(source: Source) -> str:
-    return "SIMULATED data, a demonstration" if source.simulated else source.title
+def _title(dataset: Dataset) -> str:
+    return "SIMULATED data, a demonstration" if dataset.simulated else dataset.title
 
 
-def _load(data: DataSettings, given: Source | None, fitting: Fitting, reuse: Reuse) -> Source:
-    source = reuse(
+def _load(data: DataSettings, given: Dataset | None, fitting: Fitting, reuse: Reuse) -> Dataset:
+    dataset = reuse(
         "source",
         (data.model_dump(exclude=SPLIT_KEYS), given, fitting.reading),
         lambda: loading.load_checked(data, fitting.medium, given, **fitting.reading),
     )
-    say(f"Data: {_title(source)}{bullets(source.summary, most=100)}")
-    return source
+    say(f"Data: {_title(dataset)}{bullets(dataset.summary, most=100)}")
+    return dataset
 
 
 def _finish(task: Task, run: RunDir, result: Any) -> None:
@@ -126,20 +129,20 @@ def _finish(task: Task, run: RunDir, result: Any) -> None:
     run.write_result(result)
 
 
-def _describe(kind: str, source: Source, split: splits.Split) -> dict[str, Any]:
+def _describe(kind: str, dataset: Dataset, split: splits.Split) -> dict[str, Any]:
     return {
-        "dataset": source.title,
-        "simulated": source.simulated,
+        "dataset": dataset.title,
+        "simulated": dataset.simulated,
         "split": kind,
         "protocol": split.protocol,
         **split.leakage.as_result(),
-        "example": source.example,
+        "example": dataset.example,
         "parts": split.sizes(),
-        "classes": source.classes,
+        "classes": dataset.classes,
     }
 
 
-def _describe_part(part: str, size: Mapping[str, int], source: Source) -> str:
+def _describe_part(part: str, size: Mapping[str, int], dataset: Dataset) -> str:
     return (
-        f"{part}: {count(size['examples'], source.example)}, {count(size['groups'], source.unit)}"
+        f"{part}: {count(size['examples'], dataset.example)}, {count(size['groups'], dataset.unit)}"
     )

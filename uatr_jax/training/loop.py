@@ -13,12 +13,13 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from uatr_jax import runtime
 from uatr_jax.config import TrainSettings
 from uatr_jax.data.features import Features
 from uatr_jax.errors import UatrError
 from uatr_jax.ops import tuning
 from uatr_jax.optimizers.schedules import Rates
-from uatr_jax.process import hosts, runtime
+from uatr_jax.process import hosts
 from uatr_jax.process.console import count, progress, say
 from uatr_jax.runs import Metrics, RunDir
 from uatr_jax.task import Callback

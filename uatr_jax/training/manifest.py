@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.splits import Split
 from uatr_jax.parts.recipe import own_fingerprints, own_parts
 from uatr_jax.process import hosts
@@ -59,20 +59,20 @@ def record_attempt(run: RunDir, precision: str, first_step: int, total_steps: in
 
 
 def describe(
-    precision: str, source: Source, split: Split, config: Mapping[str, Any]
+    precision: str, dataset: Dataset, split: Split, config: Mapping[str, Any]
 ) -> dict[str, Any]:
     return {
         **_machine(precision),
         "earlier_attempts": [],
-        "simulated": source.simulated,
-        "classes": source.classes,
-        "data_fingerprint": source.fingerprint,
-        "given_fingerprint": source.given_fingerprint,
-        "contents_fingerprint": source.contents_fingerprint,
-        "files": len(source.used_files),
+        "simulated": dataset.simulated,
+        "classes": dataset.classes,
+        "data_fingerprint": dataset.fingerprint,
+        "given_fingerprint": dataset.given_fingerprint,
+        "contents_fingerprint": dataset.contents_fingerprint,
+        "files": len(dataset.used_files),
         "own_parts": list(own_parts(config)),
         "own_code": own_fingerprints(config),
         "split_fingerprint": split.fingerprint,
         "background_fingerprint": None,
-        "data_summary": source.summary,
+        "data_summary": dataset.summary,
     }

@@ -32,7 +32,7 @@ class Robustness:
             "host",
             self.deterministic,
         )
-        labels = trained.source.labels[rows]
+        labels = trained.dataset.labels[rows]
         return trained.evaluate(features, np.arange(len(rows)), labels).predicted
 
     def _predict(self, read: Reader, rows: np.ndarray) -> np.ndarray:
@@ -40,12 +40,12 @@ class Robustness:
         return np.concatenate([self._predict_block(read, block) for block in blocks])
 
     def _scores(self, rows: np.ndarray, predicted: np.ndarray, *keys: str) -> dict[str, Any]:
-        source = self.trained.source
-        scores = classification_scores(source.labels[rows], predicted, source.classes)
+        dataset = self.trained.dataset
+        scores = classification_scores(dataset.labels[rows], predicted, dataset.classes)
         return {key: scores[key] for key in ("accuracy", "macro_f1", *keys)}
 
     def in_noise(self, snr_db: float, parts: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        noisy = with_noise(self.trained.source.read, snr_db)
+        noisy = with_noise(self.trained.dataset.read, snr_db)
         figures = {
             part: self._scores(rows, self._predict(noisy, rows), "confusion")
             for part, rows in parts.items()
@@ -55,7 +55,7 @@ class Robustness:
     def to_responses(self, rows: np.ndarray, as_recorded: np.ndarray) -> list[dict[str, Any]]:
         """A row for the clips as they are, with the classes `as_recorded`, then one a response."""
         rows, as_recorded = (spread_sample(part, RESPONSE_SAMPLE) for part in (rows, as_recorded))
-        read, rate = self.trained.source.read, self.trained.frontend.reading["sample_rate"]
+        read, rate = self.trained.dataset.read, self.trained.frontend.reading["sample_rate"]
         heard = {"as recorded": as_recorded}
         for name, response in RESPONSES.items():
             heard[name] = self._predict(with_response(read, response, rate), rows)

@@ -34,7 +34,7 @@ def _fit_limits(trained: Trained, embeddings: np.ndarray) -> dict[str, Any]:
 
     `embeddings` are those of the validation part.
     """
-    source, split, frontend = trained.source, trained.split, trained.frontend
+    dataset, split, frontend = trained.dataset, trained.split, trained.frontend
     train, validation = (
         spread_sample(split.rows(part), NOVELTY_SAMPLE) for part in ("train", "validation")
     )
@@ -47,17 +47,17 @@ def _fit_limits(trained: Trained, embeddings: np.ndarray) -> dict[str, Any]:
         ),
     }
     if isinstance(frontend, frontends.AudioFrontEnd):
-        recorded_at = source.files["sample_rate"][
+        recorded_at = dataset.files["sample_rate"][
             split.table["source"][split.rows("train")].unique()
         ]
         top_hz = min(frontend.top_hz, recorded_at.min() / 2)
-        clips = source.read(spread_sample(train, BAND_SAMPLE))
+        clips = dataset.read(spread_sample(train, BAND_SAMPLE))
         limits["band"] = band.fit(clips, frontend.sample_rate, top_hz)
     return limits
 
 
 def _samples(trained: Trained, rows: np.ndarray, evaluation: Evaluation[np.ndarray]) -> Samples:
-    labels = trained.source.labels[rows]
+    labels = trained.dataset.labels[rows]
     pictured = np.unique(labels, return_index=True)[1][:PICTURED_CLASSES]
     return Samples(
         embeddings=spread_sample(evaluation.embedding, EMBEDDINGS_KEPT),
@@ -72,7 +72,7 @@ def calibrate_and_test(
     trained: Trained, scoring: Scoring, settings: Settings, run: RunDir
 ) -> dict[str, Any]:
     """Writes the run's confidence, samples and predictions, and gives its scores."""
-    labels, classes, split = trained.source.labels, trained.source.classes, trained.split
+    labels, classes, split = trained.dataset.labels, trained.dataset.classes, trained.split
     rows = {part: split.rows(part) for part in SCORED_PARTS}
     found = {part: trained.on(own) for part, own in rows.items()}
     calibrated = calibration.fit(

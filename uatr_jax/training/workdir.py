@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from uatr_jax.config import DataSettings, Settings, check
 from uatr_jax.config.tasks import RunSettings
 from uatr_jax.data import splits
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.stored import restore_split
 from uatr_jax.errors import UatrError
 from uatr_jax.parts.recipe import resolve
@@ -59,17 +59,17 @@ def settings_and_folder(
     return settings, run
 
 
-def split_for(run: RunDir, source: Source, data: DataSettings) -> splits.Split:
+def split_for(run: RunDir, dataset: Dataset, data: DataSettings) -> splits.Split:
     """The split that `data` asks for, or the run's own if its files are grouped otherwise now."""
 
     def rows_to_keep() -> list[dict[str, str]] | None:
         # A split file is read again, so that a changed one is refused.
         if data.split not in splits.KEYS or not run.has_split():
             return None
-        regrouped = run.manifest()["data_fingerprint"] != source.fingerprint
-        return run.split() if regrouped and run.was_trained_on(source) else None
+        regrouped = run.manifest()["data_fingerprint"] != dataset.fingerprint
+        return run.split() if regrouped and run.was_trained_on(dataset) else None
 
     if rows := hosts.from_leader(rows_to_keep):
         say("These files are grouped otherwise now than when this run began. It keeps its split.")
-        return hosts.on_each(lambda: restore_split(source, data, rows))
-    return hosts.on_each(lambda: splits.make(source, data))
+        return hosts.on_each(lambda: restore_split(dataset, data, rows))
+    return hosts.on_each(lambda: splits.make(dataset, data))

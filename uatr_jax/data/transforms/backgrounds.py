@@ -10,8 +10,8 @@ import numpy as np
 
 from uatr_jax.config import AugmentSettings
 from uatr_jax.data import seen
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.seen import Seen
-from uatr_jax.data.source import Source
 from uatr_jax.data.splits import Split
 from uatr_jax.duplicates import twins
 from uatr_jax.errors import UatrError, bullets
@@ -47,15 +47,15 @@ class _Folder(NamedTuple):
         return [recording.facts.digest for recording in self.recordings]
 
 
-def load(settings: AugmentSettings, frontend: Any, source: Source, split: Split) -> Backgrounds:
+def load(settings: AugmentSettings, frontend: Any, dataset: Dataset, split: Split) -> Backgrounds:
     """Refuses recordings that hold the sound of the validation or test part."""
     items = [item for item in settings.transforms if item["name"] == "background"]
     if not items:
         return Backgrounds()
     folders = [_inspect(Path(item["path"]).expanduser()) for item in items]
     for folder in folders:
-        _refuse_leak(folder, source, split)
-    length = STRETCH_CLIPS * source.input_shape[0]
+        _refuse_leak(folder, dataset, split)
+    length = STRETCH_CLIPS * dataset.input_shape[0]
     recordings = tuple(
         _stretches(folder, frontend.sample_rate, length, item["memory_mb"])
         for item, folder in zip(items, folders, strict=True)
@@ -77,13 +77,13 @@ def _inspect(path: Path) -> _Folder:
     return _Folder(root, *builders.read_recordings(root, sources))
 
 
-def _refuse_leak(folder: _Folder, source: Source, split: Split) -> None:
+def _refuse_leak(folder: _Folder, dataset: Dataset, split: Split) -> None:
     held_out = split.table[split.table["part"].isin(["validation", "test"])]
     held_out = held_out.drop_duplicates("source")
-    reasons = seen.overlap(folder.seen, source, held_out)
+    reasons = seen.overlap(folder.seen, dataset, held_out)
     # By its path too, since the dataset may read another channel of it.
     paths = {recording.path.resolve() for recording in folder.recordings}
-    reasons[[(source.root / name).resolve() in paths for name in held_out["source"]]] = SAME_FILE
+    reasons[[(dataset.root / name).resolve() in paths for name in held_out["source"]]] = SAME_FILE
     leaked = held_out.assign(reason=reasons)[reasons.isin(SHARED_SOUND)]
     if len(leaked):
         lines = [f"{row.source} ({row.part}): {row.reason}" for row in leaked.itertuples()]
@@ -143,7 +143,7 @@ def _stretches(folder: _Folder, sample_rate: int, length: int, memory_mb: float)
     """From the cache if it can be, since a sample of many hours takes long to decode."""
     if not (most := int(memory_mb * 1e6 / (2 * length))):
         raise UatrError(f"augment.background.memory_mb must be at least {2 * length / 1e6:g}.")
-    method = twins.method_of(media, sys.modules[__name__])
+    method = twins.method_of(audio, sys.modules[__name__])
     key = files.fingerprint([folder.digests, sample_rate, length, most, method])
     cached = files.cache_dir("backgrounds") / f"{key}.npy"
     try:

@@ -14,7 +14,7 @@ from uatr_jax.runs.migration import configs, records, weights
 from uatr_jax.runs.reading import Arrays, Reader, Rows, read_json
 
 if TYPE_CHECKING:
-    from uatr_jax.data.source import Source
+    from uatr_jax.data.dataset import Dataset
 
 
 class FormatOne(Reader):
@@ -69,15 +69,15 @@ class FormatOne(Reader):
             return arrays
         return weights.upgraded(self._stored("config")["model"]["name"], arrays)
 
-    def was_trained_on(self, source: "Source") -> bool:
-        if super().was_trained_on(source):
+    def was_trained_on(self, dataset: "Dataset") -> bool:
+        if super().was_trained_on(dataset):
             return True
         if "given_fingerprint" in self._stored("manifest"):
             return False
         from uatr_jax.runs.migration.datasets import is_regrouped
 
         listed = self.split() if (self.path / "split.csv").exists() else []
-        return is_regrouped(source, self._stored("manifest"), listed)
+        return is_regrouped(dataset, self._stored("manifest"), listed)
 
 
 def default_folders(parent: Path, prefix: str) -> list[Path]:

@@ -10,7 +10,7 @@ from uatr_jax import frontends
 from uatr_jax.config import DataSettings
 from uatr_jax.config.registry import validate
 from uatr_jax.data import loading, seen
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.duplicates import copies, flips
 from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.duplicates.search import class_sizes
@@ -20,16 +20,16 @@ from uatr_jax.process.threads import map_ahead
 from uatr_jax.runs.reading import Arrays, Reader, Rows
 
 
-def _groups_as_found(source: Source) -> dict[str, str]:
+def _groups_as_found(dataset: Dataset) -> dict[str, str]:
     """The search for copies joined no sound, and no image that was turned obliquely."""
-    files, originals = source.files, []
+    files, originals = dataset.files, []
 
     def signatures_of(file: Any) -> list[np.ndarray]:
-        grey = images.read_image(source.root / file.Index, literal=True).pixels.convert("F")
+        grey = images.read_image(dataset.root / file.Index, literal=True).pixels.convert("F")
         drawn = file.boxes if file.annotated else []
         return [flips.signature(grey, box) for box in [None, *drawn]]
 
-    if source.medium == "image":
+    if dataset.medium == "image":
         signatures = list(map_ahead(signatures_of, files.itertuples()))
         owners = np.repeat(np.arange(len(files)), [len(own) for own in signatures])
         sizes = class_sizes([labels[:1] for labels in files["labels"]])
@@ -41,34 +41,34 @@ def _groups_as_found(source: Source) -> dict[str, str]:
     return dict(zip(files.index, groups, strict=True))
 
 
-def _could_be_in(source: Source, file: str, group: str) -> bool:
+def _could_be_in(dataset: Dataset, file: str, group: str) -> bool:
     """Whether `group` is named after the file's given group, or after the file itself."""
 
     def spelling(name: str) -> str:
         return tables.tidy(name).casefold().removesuffix(".0")
 
-    names = (*source.files.at[file, "given"], file)
+    names = (*dataset.files.at[file, "given"], file)
     return group.endswith(" more") or any(
         f" + {spelling(name)} + " in f" + {' + '.join(map(spelling, group.split(' + ')))} + "
         for name in names
     )
 
 
-def is_regrouped(source: Source, manifest: Mapping[str, Any], split: Rows) -> bool:
+def is_regrouped(dataset: Dataset, manifest: Mapping[str, Any], split: Rows) -> bool:
     """Whether these are the run's files and labels, which the search for copies groups anew.
 
     The only fingerprint in its `manifest` has the groups of that time in it.
     """
-    entries = {file.strip(): file for file in source.used_files.index}
+    entries = {file.strip(): file for file in dataset.used_files.index}
     listed = {row["source"]: row["group"] for row in split}
     if manifest.get("files", len(entries)) != len(entries) or not all(
-        name in entries and _could_be_in(source, entries[name], group)
+        name in entries and _could_be_in(dataset, entries[name], group)
         for name, group in listed.items()
     ):
         return False
-    groups = _groups_as_found(source) if len(listed) < len(entries) else {}
+    groups = _groups_as_found(dataset) if len(listed) < len(entries) else {}
     groups |= {entries[name]: group for name, group in listed.items()}
-    as_grouped = source.fingerprint_with(groups)
+    as_grouped = dataset.fingerprint_with(groups)
     return as_grouped == manifest["data_fingerprint"]
 
 
@@ -82,10 +82,10 @@ def _with_prints(known: seen.Seen, run: Reader) -> seen.Seen:
         reading = {"image_size": tuple(config["frontend"]["image_size"]), "scenes": True}
     else:
         reading = frontends.build(**config["frontend"]).reading
-    source = loading.load(data, manifest["medium"], **reading)
-    files = source.used_files
+    dataset = loading.load(data, manifest["medium"], **reading)
+    files = dataset.used_files
     used = files["content"].isin(known.contents) | files.index.isin(known.sources)
-    return seen.with_prints(known, source, files.index[used])
+    return seen.with_prints(known, dataset, files.index[used])
 
 
 def seen_by(run: Reader, stored: Arrays) -> seen.Seen:

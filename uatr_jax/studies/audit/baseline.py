@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax import frontends
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.feature_tables import CHUNK
-from uatr_jax.data.source import Source
 from uatr_jax.data.stratify import deal
 from uatr_jax.process import side_effects
 from uatr_jax.process.console import progress
@@ -34,21 +34,21 @@ def _pooled(features: np.ndarray) -> np.ndarray:
     return values[:, : values.shape[1] // run * run].reshape(len(values), -1, run).mean(2)
 
 
-def plain_features(source: Source, rows: np.ndarray) -> tuple[str, np.ndarray, ClassifierMixin]:
+def plain_features(dataset: Dataset, rows: np.ndarray) -> tuple[str, np.ndarray, ClassifierMixin]:
     """The baseline's name, its features of `rows`, and its classifier."""
     chunks = progress("Features", np.split(rows, range(CHUNK, len(rows), CHUNK)))
-    if source.medium == "audio":
-        mel = frontends.build("mel_vector", sample_rate=source.sample_rate)
-        levels = np.concatenate([mel(source.read(chunk)) for chunk in chunks])
+    if dataset.medium == "audio":
+        mel = frontends.build("mel_vector", sample_rate=dataset.sample_rate)
+        levels = np.concatenate([mel(dataset.read(chunk)) for chunk in chunks])
         model = make_pipeline(StandardScaler(), KNeighborsClassifier(1))
         return "The nearest neighbour on mean log-mel", levels, model
-    if source.medium == "features":
+    if dataset.medium == "features":
         model = make_pipeline(StandardScaler(), KNeighborsClassifier(1))
-        values = np.concatenate([_pooled(source.read(chunk)) for chunk in chunks])
+        values = np.concatenate([_pooled(dataset.read(chunk)) for chunk in chunks])
         return "The nearest neighbour on the features", values, model
     from skimage.feature import hog
 
-    crops = (crop for chunk in chunks for crop in source.read(chunk).mean(-1))
+    crops = (crop for chunk in chunks for crop in dataset.read(chunk).mean(-1))
     gradients = np.stack([hog(crop, cells_per_block=(2, 2)) for crop in crops])
     model = LogisticRegression(class_weight="balanced", max_iter=1000)
     return "HOG with logistic regression", gradients, model

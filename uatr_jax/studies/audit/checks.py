@@ -8,14 +8,13 @@ from typing import Any
 import pandas as pd
 from ml_collections import ConfigDict
 
-from uatr_jax import frontends, task
+from uatr_jax import frontends, runtime, task
 from uatr_jax.config import DataSettings, RunSettings, Settings
 from uatr_jax.data import leakage, loading, splits
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import spread_sample
-from uatr_jax.data.source import Source
 from uatr_jax.errors import UatrError
 from uatr_jax.parts.recipe import resolve
-from uatr_jax.process import runtime
 from uatr_jax.process.console import count, say
 from uatr_jax.reporting.document import Document, Section, Table
 from uatr_jax.studies.audit import baseline, lists, twins
@@ -29,16 +28,16 @@ ENOUGH_GROUPS, ENOUGH_TESTED = 10, 3
 FALL = 0.05
 
 
-def _copies(source: Source) -> Iterator[Finding]:
-    files = source.examples.groupby("source").agg(
+def _copies(dataset: Dataset) -> Iterator[Finding]:
+    files = dataset.examples.groupby("source").agg(
         content=("content", "first"), group=("group", "first"), label=("label", frozenset)
     )
     same = files[files.duplicated("content", keep=False)].reset_index().groupby("content")
     distinct, groups = files["content"].nunique(), files["group"].nunique()
-    text = f"{count(len(files), source.file)} are {distinct:,} distinct "
-    text += "ones" if source.file == "row" else "files"
-    near = len(set(source.search.grouping.groups)) < source.files["content"].nunique()
-    joined = "near-copies" if source.medium != "audio" else "near-copies, pieces"
+    text = f"{count(len(files), dataset.file)} are {distinct:,} distinct "
+    text += "ones" if dataset.file == "row" else "files"
+    near = len(set(dataset.search.grouping.groups)) < dataset.files["content"].nunique()
+    joined = "near-copies" if dataset.medium != "audio" else "near-copies, pieces"
     text += f", and {groups:,} once {joined} and given groups are joined." if near else "."
     if len(same):
         text += f" For one, {' = '.join(same['source'].agg(list).iloc[0][:3])}."
@@ -75,8 +74,8 @@ def _sharing(
     return Finding(check, verdict, text, {"shared": met["group"].mean()})
 
 
-def _few_groups(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
-    unit, groups = source.unit, source.examples.groupby("label")["group"].nunique()
+def _few_groups(dataset: Dataset, table: pd.DataFrame) -> Iterator[Finding]:
+    unit, groups = dataset.unit, dataset.examples.groupby("label")["group"].nunique()
     tested = table[table["part"] == "test"].groupby("label")["group"].nunique()
     tested = tested.reindex(groups.index, fill_value=0)
     short = groups.index[(groups < ENOUGH_GROUPS) | (tested < ENOUGH_TESTED)]
@@ -90,25 +89,25 @@ def _few_groups(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
     )
     verdict = "problem" if groups.min() < ENOUGH_GROUPS else "caution" if len(short) else "fine"
     yield Finding("groups in each class", verdict, text, {"fewest_groups": groups.min()})
-    if source.file != "image" and len(unknown := source.examples.query("~identified")):
-        files = count(unknown["source"].nunique(), source.file)
-        what = "vessel" if source.file == "recording" else "group"
+    if dataset.file != "image" and len(unknown := dataset.examples.query("~identified")):
+        files = count(unknown["source"].nunique(), dataset.file)
+        what = "vessel" if dataset.file == "recording" else "group"
         text = f"The {what} of {files} is not known, so no split can keep it on one side."
         yield Finding("unknown groups", "caution", text)
 
 
-def _fall(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
-    name, x, model = baseline.plain_features(source, sample.index.to_numpy())
+def _fall(dataset: Dataset, sample: pd.DataFrame) -> Iterator[Finding]:
+    name, x, model = baseline.plain_features(dataset, sample.index.to_numpy())
     # As the papers split: even identical files may part.
     loose, strict = (
         baseline.scores(baseline.cross_validate(model, x, sample, together, f"Baseline by {unit}"))[
             0
         ]
-        for unit, together in ((source.example, ["source", "start_s"]), (source.unit, ["group"]))
+        for unit, together in ((dataset.example, ["source", "start_s"]), (dataset.unit, ["group"]))
     )
     text = (
         f"{name} has a macro-F1 of {loose['f1']:.3f} (accuracy {loose['accuracy']:.3f}) split by "
-        f"{source.example}, and {strict['f1']:.3f} ({strict['accuracy']:.3f}) by {source.unit}."
+        f"{dataset.example}, and {strict['f1']:.3f} ({strict['accuracy']:.3f}) by {dataset.unit}."
     )
     figures = {
         f"{key}_{how}": own[key]
@@ -123,40 +122,42 @@ def _fall(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
     )
 
 
-def _lists(source: Source, listed: Sequence[Path], doubts: Sequence[str]) -> Iterator[Finding]:
-    table, unknown = lists.read_lists(listed, source)
-    yield _sharing("groups shared in the lists", table, source.file, source.unit, "names", doubts)
+def _lists(dataset: Dataset, listed: Sequence[Path], doubts: Sequence[str]) -> Iterator[Finding]:
+    table, unknown = lists.read_lists(listed, dataset)
+    yield _sharing("groups shared in the lists", table, dataset.file, dataset.unit, "names", doubts)
     if unknown:
         text = f"{count(len(unknown), 'name')} match no one file, such as {unknown[0]}."
         yield Finding("names in the lists", "caution", text)
 
 
 def _split(
-    source: Source, data: DataSettings, doubts: Sequence[str]
+    dataset: Dataset, data: DataSettings, doubts: Sequence[str]
 ) -> tuple[pd.DataFrame, Finding]:
     """The examples with their parts, and what those share."""
     check = "groups shared between parts"
     try:
-        table = splits.make_unchecked(source, data).table
+        table = splits.make_unchecked(dataset, data).table
     except UatrError as error:
         if data.split not in splits.KEYS:
             raise
         refusal = str(error).partition("\nTo go on")[0]
-        return source.examples.assign(part="train"), Finding(check, "problem", refusal)
-    return table, _sharing(check, table, source.example, source.unit, "group", doubts)
+        return dataset.examples.assign(part="train"), Finding(check, "problem", refusal)
+    return table, _sharing(check, table, dataset.example, dataset.unit, "group", doubts)
 
 
-def _class_findings(source: Source, table: pd.DataFrame) -> Iterator[Finding]:
-    yield from _few_groups(source, table)
-    if len(source.classes) > 1:  # A detector's targets may all be of one class.
-        sample = source.examples.loc[spread_sample(source.examples.index.to_numpy(), MOST_EXAMPLES)]
+def _class_findings(dataset: Dataset, table: pd.DataFrame) -> Iterator[Finding]:
+    yield from _few_groups(dataset, table)
+    if len(dataset.classes) > 1:  # A detector's targets may all be of one class.
+        sample = dataset.examples.loc[
+            spread_sample(dataset.examples.index.to_numpy(), MOST_EXAMPLES)
+        ]
         say("Auditing: a simple baseline.")
-        yield from _fall(source, sample)
+        yield from _fall(dataset, sample)
         say("Auditing: shortcuts.")
-        yield from shortcuts(source, sample)
+        yield from shortcuts(dataset, sample)
 
 
-def _load(settings: RunSettings, given: Source | None) -> Source:
+def _load(settings: RunSettings, given: Dataset | None) -> Dataset:
     """Images are audited small, and also where the front end takes them as ready features."""
     reading: dict[str, Any] = {"image_size": baseline.IMAGE_SIZE}
     if task.of_config(settings.model_dump()).scenes:
@@ -184,7 +185,7 @@ def audit_dataset(
     workdir: str | os.PathLike[str],
     split_lists: Sequence[str | os.PathLike[str]] = (),
     *,
-    data: Source | None = None,
+    data: Dataset | None = None,
 ) -> Document:
     """Checks a dataset and its split for copies, shared groups and shortcuts, without a network.
 
@@ -206,16 +207,16 @@ def audit_dataset(
     for file in listed:  # Refused before the data are prepared.
         lists.read_list(file)
         lists.part_of(file)
-    source = _load(settings, data)
+    dataset = _load(settings, data)
     say("Auditing: the split, and twins.")
-    doubts = leakage.doubts(source, source.examples)
-    table, sharing = _split(source, settings.data, doubts)
-    twinned, twins_section = twins.examine(source, table, verified=not doubts)
-    findings = list(_lists(source, listed, doubts)) if listed else []
-    findings += [*_copies(source), sharing, twinned]
-    if not source.has_boxes:
-        findings += _class_findings(source, table)
-    elif source.classes:
+    doubts = leakage.doubts(dataset, dataset.examples)
+    table, sharing = _split(dataset, settings.data, doubts)
+    twinned, twins_section = twins.examine(dataset, table, verified=not doubts)
+    findings = list(_lists(dataset, listed, doubts)) if listed else []
+    findings += [*_copies(dataset), sharing, twinned]
+    if not dataset.has_boxes:
+        findings += _class_findings(dataset, table)
+    elif dataset.classes:
         crops = loading.load(
             settings.data, "image", image_size=baseline.IMAGE_SIZE, from_scenes=True
         )
@@ -224,7 +225,7 @@ def audit_dataset(
 
     rows = [[one.check, one.verdict, one.text] for one in findings]
     document = Document(
-        f"Audit of {'SIMULATED data' if source.simulated else source.title}",
+        f"Audit of {'SIMULATED data' if dataset.simulated else dataset.title}",
         f"Scores are over {baseline.FOLDS} pooled folds of at most {MOST_EXAMPLES:,} examples.",
         [
             Section(
@@ -233,7 +234,7 @@ def audit_dataset(
                 [Table(["Check", "Verdict", "Finding"], rows, False)],
             ),
             *twins_section,
-            Section("Data", source.summary),
+            Section("Data", dataset.summary),
         ],
         [
             {"check": one.check, "verdict": one.verdict, "text": one.text}

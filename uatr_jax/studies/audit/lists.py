@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.split_file import SYNONYMS
 from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.errors import UatrError
@@ -53,9 +53,9 @@ def describe(files: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def read_lists(files: Sequence[Path], source: Source) -> tuple[pd.DataFrame, list[str]]:
+def read_lists(files: Sequence[Path], dataset: Dataset) -> tuple[pd.DataFrame, list[str]]:
     """The listed files with their `part`, whether or not they are here, and the unknown names."""
-    here = source.used_files.to_dict("index")
+    here = dataset.used_files.to_dict("index")
     by_stem = collections.defaultdict[str, list[str]](list)
     for own in here:
         by_stem[Path(own).stem.casefold()].append(own)
@@ -71,7 +71,7 @@ def read_lists(files: Sequence[Path], source: Source) -> tuple[pd.DataFrame, lis
 
     listed = [(name, part_of(file)) for file in files for name in read_list(file)]
     absent = [Path(name) for name, _ in listed if len(present(name)) != 1]
-    by_name = {row["source"]: row for row in source.files_by_name(absent).to_dict("records")}
+    by_name = {row["source"]: row for row in dataset.files_by_name(absent).to_dict("records")}
     rows, unknown = [], []
     for name, part in listed:
         if len(matches := present(name)) == 1:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from uatr_jax.data.source import Source
+from uatr_jax.data.dataset import Dataset
 from uatr_jax.process.console import count, progress
 from uatr_jax.studies.audit import baseline, lists
 from uatr_jax.studies.audit.finding import Finding
@@ -70,29 +70,29 @@ def _days(dates: pd.Series) -> pd.DataFrame:
     return ((parsed - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_frame()
 
 
-def shortcuts(source: Source, sample: pd.DataFrame) -> Iterator[Finding]:
-    sound = source.medium == "audio"
-    table = source.examples.drop_duplicates("source") if source.example == "clip" else sample
-    files = source.files.loc[table["source"]].set_index(table.index)
-    scope = f"these {count(len(table), source.file if sound else source.example)}"
+def shortcuts(dataset: Dataset, sample: pd.DataFrame) -> Iterator[Finding]:
+    sound = dataset.medium == "audio"
+    table = dataset.examples.drop_duplicates("source") if dataset.example == "clip" else sample
+    files = dataset.files.loc[table["source"]].set_index(table.index)
+    scope = f"these {count(len(table), dataset.file if sound else dataset.example)}"
     in_names = table["source"].str.extract(r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)")
     dates = files["date"].where(files["date"] != "", in_names[0] + in_names[1] + in_names[2])
     facts: dict[str, Any] = {"date": _days(dates)}
     if sound:
         facts["duration"] = files["seconds"]
         facts["sample rate"] = files["sample_rate"]
-        facts["level"] = table["source"].map(source.examples.groupby("source")["level_db"].mean())
+        facts["level"] = table["source"].map(dataset.examples.groupby("source")["level_db"].mean())
     else:
         if "boxes" in files:
             numbered = zip(files["boxes"], table["start_s"], strict=True)
             boxes = np.array([own[int(number)] for own, number in numbered])
             facts["image size"] = boxes[:, 2:] - boxes[:, :2]
-        facts["level"] = [source.read([row]).mean() for row in progress("Levels", table.index)]
+        facts["level"] = [dataset.read([row]).mean() for row in progress("Levels", table.index)]
     for what, values in facts.items():
         yield from _shortcut(what, pd.DataFrame(values), table, scope)
     # A partial copy may hide what a model trained on the whole would learn.
-    whole = source.files_by_name()
-    if len(whole) > 1.1 * len(source.used_files):
+    whole = dataset.files_by_name()
+    if len(whole) > 1.1 * len(dataset.used_files):
         table = lists.describe(whole.assign(content=whole["source"]))
         scope = f"all {len(whole)} published recordings, by their names"
         yield from _shortcut("date, in the whole dataset", _days(table["date"]), table, scope)

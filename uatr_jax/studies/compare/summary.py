@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jax
 
+from uatr_jax import runtime
 from uatr_jax.errors import UatrError, unknown_choice
-from uatr_jax.process import runtime
 from uatr_jax.process.console import progress
 from uatr_jax.reporting.document import Document, Section, Table
 from uatr_jax.runs import RunDir, find_runs

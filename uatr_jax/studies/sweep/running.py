@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from uatr_jax import runtime
 from uatr_jax.config import load_config
 from uatr_jax.errors import Busy, UatrError, bullets
-from uatr_jax.process import runtime
 from uatr_jax.process.console import count, say
 from uatr_jax.studies.sweep.planning import Job, folder_of, plan, precedent
 from uatr_jax.studies.sweep.workers import default_workers, map_in_workers

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
-from uatr_jax import cli
+from uatr_jax import cli, runtime
 from uatr_jax.ops import accelerators
-from uatr_jax.process import runtime, threads
+from uatr_jax.process import threads
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

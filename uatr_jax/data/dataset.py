@@ -22,7 +22,7 @@ NAMED_COLUMNS = ["source", "labels", "given", "date"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Source:
+class Dataset:
     """Labelled examples, in groups that a split keeps whole.
 
     A config's `data` section makes one from files, and `from_arrays` from arrays.
@@ -73,7 +73,7 @@ class Source:
         *,
         sample_rate: int | None = None,
         medium: Medium | None = None,
-    ) -> "Source":
+    ) -> "Dataset":
         """Makes a dataset of waveforms, images or ready features, with one example in each row.
 
         Every row is checked, and searched for copies, now. The inputs are not copied, so they may
