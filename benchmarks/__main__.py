@@ -31,6 +31,7 @@ _BY_MODULE = {
     "feeding": ("feeding",),
     "commands": ("start_up", "demo", "memory"),
     "own_networks": ("dense", "separable", "waveform"),
+    "interfaces": ("own_methods", "arrays"),
 }
 BENCHMARKS = {name: module for module, names in _BY_MODULE.items() for name in names}
 # These run only when they are named, and alone.

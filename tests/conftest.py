@@ -1,4 +1,6 @@
 import contextlib
+import gc
+import importlib.metadata
 import os
 import socket
 import warnings
@@ -10,11 +12,17 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# Most programs here take far longer to compile than to run. Later JAXs lack the second flag.
+QUICK_FLAGS = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    QUICK_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
 
-from uatr_jax import tune_process
-from uatr_jax.io import audio
-from uatr_jax.parts.kinds import KINDS
+from uatr_jax import cli, tune_process  # noqa: E402
+from uatr_jax.io import audio  # noqa: E402
+from uatr_jax.parts.kinds import KINDS  # noqa: E402
 
+gc.set_threshold(cli.OBJECTS_BETWEEN_COLLECTIONS)
 tune_process()
 
 settings.register_profile(

@@ -1,37 +1,12 @@
-"""`python -m benchmarks accelerator`. CI also runs it with all four networks."""
+"""How `python -m benchmarks accelerator` runs its checks. `.ci/run` runs the command itself."""
 
-import json
 import os
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 from benchmarks.measure import Row
 from benchmarks.tasks import Task, run_tasks
 
 HERE = "tests.test_accelerator_check"
-
-
-def test_the_command_checks_a_cpu_at_a_tiny_size(tmp_path):
-    options = [
-        "--tiny",
-        "--networks=cnn_lstm",
-        "--compiled-sizes=0",
-        f"--json={tmp_path}/rows.json",
-    ]
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks", "accelerator", *options],
-        cwd=Path(__file__).parents[1],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    rows = {row["figure"]: row["value"] for row in json.loads((tmp_path / "rows.json").read_text())}
-    assert rows["log-mel, largest"] < 0.01
-    assert rows["epochs trained after the kill"] >= 1
-    assert rows["predict less training's scores"] < 0.002
-    assert rows["uatr-jax"] > 0
 
 
 def aborts(_):

@@ -1,6 +1,7 @@
 """What the commands share: `--config.KEY=VALUE` flags, and endings without a traceback."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -13,6 +14,8 @@ from uatr_jax.errors import UatrError
 from uatr_jax.io.files import explain
 
 _PREFIX = "--config."
+# Importing and tracing make millions of objects that stay. Python would keep searching them.
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def parser(command: str, description: str | None, **more: Any) -> argparse.ArgumentParser:
@@ -78,6 +81,7 @@ def run(command: Callable[[], object], when_stopped: str = "Stopped.") -> NoRetu
         else:
             sys.__unraisablehook__(report)
 
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     sys.unraisablehook = on_unraisable
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)

@@ -12,7 +12,7 @@ NOISE = np.random.default_rng(0).standard_normal(RATE // 2)
 # As in DeepShip: a falling spectrum, under an offset that is several times its deviation.
 SHIP = 0.002 * signal.lfilter([1], [1, -0.9], NOISE) + 0.03
 GAINS_DB = np.array([0, -140, -20, 20, 100])
-AUDIO = [name for name, kind in frontends.FRONTENDS.choices.items() if kind.medium == "audio"]
+AUDIO = [name for name in frontends.FRONTENDS.choices if frontends.build(name).medium == "audio"]
 
 
 def assert_alike(first, second):
@@ -22,7 +22,7 @@ def assert_alike(first, second):
 
 @pytest.mark.parametrize("name", AUDIO)
 def test_a_configs_front_end_gives_the_same_features_at_any_gain_and_offset(name):
-    network = "cnn_lstm" if name.endswith("vector") else "small_cnn"
+    network = "cnn_lstm" if frontends.build(name).rank == 1 else "small_cnn"
     config = load_config("configs/bahtnet.py", {"frontend.name": name, "model.name": network})
     waves = [*(10 ** (GAINS_DB[:, None] / 20) * SHIP), SHIP - 0.03]
     frontend = frontends.build(**resolve(config).frontend)

@@ -71,7 +71,8 @@ def test_a_channel_can_be_chosen(model, tmp_path):
         soundfile.read(write_noise(tmp_path / f"{hz}.wav", tone_hz=hz))[0] for hz in (2510, 635)
     ]
     soundfile.write(both := tmp_path / "both.wav", np.stack(sounds, axis=1), RATE)
-    assert [set(model.predict(both, channel=n)["label"]) for n in (0, 1)] == [{"high"}, {"low"}]
+    tables = [model.predict(both, channel=n, unknown=False) for n in (0, 1)]
+    assert [set(table["label"]) for table in tables] == [{"high"}, {"low"}]
     with pytest.raises(UatrError, match=r"both\.wav: no channel 2"):
         model.predict(both, channel=2)
 

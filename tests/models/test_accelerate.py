@@ -75,6 +75,21 @@ def test_any_convolution_runs_in_kernels_and_equals_flaxs(
     assert "convolution" not in assert_as_flax(layer, noise(2, *(11, 10)[:rank], groups * inputs))
 
 
+@pytest.mark.parametrize(
+    ("size", "strides", "padding"),
+    [
+        ((4, 3), (2, 2), "SAME"),
+        ((2, 1), (3, 2), "VALID"),
+        ((5,), (4,), [(7, 0)]),
+        ((3, 2), (1, 2), [(0, 0), (0, 5)]),
+    ],
+)
+@needs_kernels
+def test_a_transposed_convolution_runs_in_kernels_and_equals_flaxs(size, strides, padding):
+    layer = nnx.ConvTranspose(5, 7, size, strides, padding=padding, rngs=RNGS)
+    assert "convolution" not in assert_as_flax(layer, noise(2, *(5, 4)[: len(size)], 5))
+
+
 def conv(**options):
     return nnx.Conv(6, 6, **{"kernel_size": (3, 3), "rngs": RNGS} | options)
 
@@ -139,13 +154,12 @@ def test_it_equals_flax_at_rest_too(name):
 
 def test_what_the_kernels_cannot_do_is_left_to_flax():
     module = nnx.Sequential(
-        conv(input_dilation=(2, 1), padding=1),
+        conv(input_dilation=(2, 1), strides=(1, 2), padding=1),
         conv(padding=[(-1, 0), (1, 1)]),
         nnx.BatchNorm(2, axis=0, rngs=RNGS),
         norm(use_fast_variance=False),
         nnx.LayerNorm(6, reduction_axes=(1, 3), rngs=RNGS),
         nnx.GroupNorm(6, 2, rngs=RNGS),
-        nnx.ConvTranspose(6, 6, (2, 2), 2, rngs=RNGS),
         conv(kernel_size=(2, 2, 2)),
     )
     assert "uatr_jax_kernel" not in assert_as_flax(module, noise(2, 3, 4, 6), tolerance=2e-4)

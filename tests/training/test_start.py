@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from flax import nnx
 
 import uatr_jax
 from tests.support import small_config, small_overrides, stored_arrays, write_tones
@@ -135,7 +136,7 @@ def test_a_network_and_a_loss_from_the_users_file_train_and_predict_only_with_th
     (file := tmp_path / "mine.py").write_text(OWN)
     data, run = audio_run.parent / "data", tmp_path / "run"
     overrides = small_overrides(
-        data, model__name="mine", loss__name="smoothed", model__width=4, train__epochs=20
+        data, model__name="mine", loss__name="smoothed", model__width=4, train__epochs=12
     )
     del overrides["model.depth"]
     result = train_and_evaluate(uatr_jax.load_config(file, overrides), run)
@@ -162,9 +163,22 @@ def test_a_network_and_a_loss_from_the_users_file_train_and_predict_only_with_th
     subprocess.run([*command, f"--config={file}", "--no-unknown"], check=True)
     assert set(pd.read_csv(tmp_path / "out.csv")["label"]) == {"low"}
 
+    class Longer(uatr_jax.models.NETWORKS.choices["mine"]):
+        def __init__(self, input_shape, num_classes, *, rngs):
+            super().__init__(input_shape, num_classes, width=4, rngs=rngs)
+            self.added = nnx.LayerNorm(4, rngs=rngs)
+
+    uatr_jax.register("longer", Longer)
+    longer = uatr_jax.build_network("longer", (16, 16, 1), 2, start_from=run, keep_head=True)
+    stored = stored_arrays(run)
+    for name in ("conv", "head"):
+        expected = stored[f"best/params.network.{name}.kernel"]
+        np.testing.assert_array_equal(getattr(longer, name).kernel[...], expected)
+    np.testing.assert_array_equal(longer.norm.var[...], stored["best/stats.network.norm.var"])
+
 
 def test_a_shipped_name_and_a_class_of_another_kind_cannot_be_registered():
     with pytest.raises(UatrError, match="is taken"):
         uatr_jax.register("resnet18", uatr_jax.models.Network)
-    with pytest.raises(UatrError, match="must be a subclass"):
+    with pytest.raises(UatrError, match="Cannot tell what kind"):
         uatr_jax.register("other", dict)

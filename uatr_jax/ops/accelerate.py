@@ -14,7 +14,7 @@ Module = TypeVar("Module", bound=nnx.Module)
 
 _FASTER = {nnx.BatchNorm: flax_layers.BatchNorm, nnx.LayerNorm: flax_layers.LayerNorm}
 # Outside a trace only these are rewritten, so that the user's own Python sees real arrays.
-_LAYERS = (nnx.Conv, nnx.Linear, nnx.LinearGeneral, *_FASTER)
+_LAYERS = (nnx.Conv, nnx.ConvTranspose, nnx.Linear, nnx.LinearGeneral, *_FASTER)
 
 
 class _ChangesItselfError(Exception):

@@ -11,7 +11,7 @@ import jax
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Primitive, primitives
 
-from uatr_jax.ops import conv, marks, norm, patterns, platform, pool, reference
+from uatr_jax.ops import conv, marks, norm, patterns, platform, pool, reference, transposed
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.reference import Norm
 from uatr_jax.ops.rewrite import Chain, Replacement, Rule
@@ -85,9 +85,21 @@ def _finished(y: Array, bias: Array | None, activation: str | None) -> Array:
     return getattr(jax.nn, activation)(y) if activation else y
 
 
+def _transposed(chain: Chain, geometry: Geometry, spacing: tuple[int, int]) -> Replacement | None:
+    if not transposed.is_faster(geometry):
+        return None
+
+    def convolve(x: Array, kernel: Array) -> Array:
+        return transposed.convolve(geometry, spacing, _as_map(x), _as_kernel(kernel))
+
+    return _replace(chain, convolve, *chain.head.invars)
+
+
 def _convolution(chain: Chain) -> Replacement | None:
     if (geometry := patterns.convolution(chain.head)) is None:
         return None
+    if (spacing := (1, *chain.head.params["lhs_dilation"])[-2:]) != (1, 1):
+        return _transposed(chain, geometry, spacing)
     operands = *chain.head.invars, chain.extend(patterns.bias)
     if marked := chain.extend(patterns.statistics):
         return _replace(chain, functools.partial(_before_batch_norm, geometry, marked), *operands)

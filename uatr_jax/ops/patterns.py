@@ -40,14 +40,13 @@ def _geometry(size: Any, strides: Any, padding: Any, dilations: Any, groups: int
 
 
 def convolution(equation: JaxprEqn) -> Geometry | None:
-    """Of a sequence or a map, channels last."""
+    """Of a sequence or a map, channels last. Its input may still be dilated."""
     params, shape = equation.params, equation.invars[1].aval.shape  # type: ignore[attr-defined]
     layouts = {3: ("NWC", "WIO", "NWC"), 4: ("NHWC", "HWIO", "NHWC")}
     if (
         len(shape) not in layouts
         or params["dimension_numbers"]
         != lax.conv_dimension_numbers(shape, shape, layouts[len(shape)])
-        or set(params["lhs_dilation"]) != {1}
         or params["batch_group_count"] != 1
         or not is_plain(equation)
     ):

@@ -18,6 +18,8 @@ from uatr_jax.process.console import say
 from uatr_jax.runs import RunDir, Unwritten, default_workdir, identity, otherwise_named
 from uatr_jax.training.switches import idle_keys
 
+Config = dict[str, Any]
+
 
 def _was_begun_by(run: RunDir, config: Mapping[str, Any]) -> bool:
     try:
@@ -36,20 +38,30 @@ def _run_at_hand(config: Mapping[str, Any], workdir: str | Path | None) -> RunDi
     return min(begun, key=lambda run: run.result() is not None, default=None)
 
 
+def _changed_alike(own: Config, before: Config, after: Config) -> Config:
+    """`own` with the changes from `before` to `after`. Each host keeps its other keys."""
+    changed = {key: value for key, value in own.items() if key in after or key not in before}
+    for key, value in after.items():
+        if all(isinstance(one.get(key), Mapping) for one in (own, before, after)):
+            changed[key] = _changed_alike(own[key], before[key], value)
+        elif key not in before or before[key] != value:
+            changed[key] = value
+    return changed
+
+
 def settings_and_folder(
     config: ConfigDict | Mapping[str, Any], workdir: str | Path | None
 ) -> tuple[RunSettings, RunDir]:
     """Refuses a folder that `config` could neither start in nor resume."""
     given = check(config).model_dump()
 
-    def look() -> tuple[Path | None, dict[str, Any], list[str]]:
-        run = _run_at_hand(given, workdir)
-        return (
-            (run.path, run.as_begun(given), run.kept_defaults(given)) if run else (None, given, [])
-        )
+    def look() -> tuple[Path | None, Config, Config, list[str]]:
+        if run := _run_at_hand(given, workdir):
+            return run.path, given, run.as_begun(given), run.kept_defaults(given)
+        return None, given, given, []
 
-    path, meant, remarks = hosts.from_leader(look)
-    settings = resolve(meant)
+    path, leaders, as_begun, remarks = hosts.from_leader(look)
+    settings = resolve(_changed_alike(given, leaders, as_begun))
     stored_config = settings.model_dump(mode="json")
     folder = workdir or path or default_workdir(stored_config)
     run = (RunDir if hosts.leading() else Unwritten)(folder)
