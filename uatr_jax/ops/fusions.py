@@ -74,7 +74,7 @@ def _with_norm(
 ) -> Array:
     if bias is not None:
         terms = [terms[0] - bias.ravel(), *terms[1:]]
-    plus = None if plus is None else _as_map(plus)
+    plus = jax.tree.map(_as_map, plus)
     return conv.convolve_and_normalise(
         geometry, settings, _as_map(x), _as_kernel(kernel), terms, plus
     )
@@ -145,7 +145,12 @@ def _normalise(chain: Chain) -> Replacement | None:
     (x, *terms), params = chain.head.invars, chain.head.params
     settings, plus = _ending(chain, params["settings"])
     operation = norm.normalise_batch if params["by_batch"] else norm.normalise
-    return _replace(chain, functools.partial(operation, settings), x, terms, plus)
+
+    def normalise(x: Array, terms: list[Array], plus: Array | None) -> Array:
+        # In the shape that its neighbours use, or XLA would copy the gradient between them.
+        return operation(settings, _as_map(x), terms, jax.tree.map(_as_map, plus))
+
+    return _replace(chain, normalise, x, terms, plus)
 
 
 RULES: dict[Primitive, Rule] = {
