@@ -1,7 +1,9 @@
 """Published weights, from files in timm's layout that the tests make."""
 
+import os
 import types
 
+import huggingface_hub.constants
 import jax
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from scipy.special import expit
 import uatr_jax
 from tests.models.checks import assert_close, noise, quick_jit
 from uatr_jax import UatrError, build_network, models
-from uatr_jax.models import weights
+from uatr_jax.models import pretrained, weights
 
 
 class Timm:
@@ -135,6 +137,22 @@ def test_a_file_in_timms_layout_gives_what_its_layers_give_in_numpy(name, family
 def test_pretrained_comes_from_the_hubs_cache_for_any_channels_and_classes(on_the_hub):
     network = build_network("resnet18", GREY.shape[1:], 3, start_from="pretrained")
     assert_close(outputs(network, GREY).embedding, on_the_hub.embedding, 1e-4)
+
+
+def test_a_download_has_telemetry_off_and_leaves_the_switch_as_it_was(on_the_hub, monkeypatch):
+    def switches():
+        return os.environ.get(name), getattr(huggingface_hub.constants, name)
+
+    def download(repository, file):
+        assert (repository, switches()) == ("some/other", ("1", True))
+        return on_the_hub.path
+
+    name = "HF_HUB_DISABLE_TELEMETRY"
+    monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(huggingface_hub.constants, name, False)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert pretrained.download("some/other") == on_the_hub.path
+    assert switches() == (None, False)
 
 
 class WithBackbone(nnx.Module):

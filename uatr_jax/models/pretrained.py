@@ -1,6 +1,8 @@
 """Published weights, from a safetensors file or the Hugging Face hub."""
 
+import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from flax import nnx
@@ -10,21 +12,24 @@ from uatr_jax.models import timm_layout, weights
 from uatr_jax.models.weights import MisfitError, Tensors
 from uatr_jax.process.console import say
 
+_NO_TELEMETRY = "HF_HUB_DISABLE_TELEMETRY"
+
 
 def download(repository: str) -> Path:
     """Asks the hub only if the weights are not in its cache."""
-    import huggingface_hub  # Slow to import.
+    import huggingface_hub.constants  # Slow to import.
 
     try:
         cached = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
         if isinstance(cached, str):
             return Path(cached)
         say(f"Downloading {repository} from the Hugging Face hub.")
-        # In place of the client's own, which lists the libraries that are installed.
-        headers = {"user-agent": "uatr-jax"}
-        return Path(
-            huggingface_hub.hf_hub_download(repository, "model.safetensors", headers=headers)
-        )
+        # The client read its switch when it was imported, and its downloader reads it now.
+        with (
+            mock.patch.object(huggingface_hub.constants, _NO_TELEMETRY, True),
+            mock.patch.dict(os.environ, {_NO_TELEMETRY: "1"}),
+        ):
+            return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # The hub's client and its transport raise many kinds.
         cause = str(error).strip().partition("\n")[0][:200]
         raise UatrError(
