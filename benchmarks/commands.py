@@ -23,12 +23,10 @@ DEEPSHIP_RECORDINGS = 674
 def _train(scratch: Path, config: str, *flags: str) -> tuple[float, float, dict[str, Any]]:
     """Seconds, peak gigabytes, and the result."""
     seconds, peak = process(
-        *(
-            "uatr_jax.train",
-            f"--config=configs/{config}.py",
-            *flags,
-            f"--workdir={scratch / 'run'}",
-        ),
+        "uatr_jax.train",
+        f"--config=configs/{config}.py",
+        *flags,
+        f"--workdir={scratch / 'run'}",
         UATR_JAX_CACHE=str(scratch / "cache"),
         NUMBA_CACHE_DIR=str(scratch / "numba"),
     )

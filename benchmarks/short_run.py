@@ -74,7 +74,9 @@ def check(_: Alone, name: str, tiny: bool) -> Iterator[Row]:
             _write_ships(data, 4 if tiny else 12, 1 if tiny else 10)
         settings = {"data.name": "folder", "data.path": data, "train.epochs": epochs}
         command = [
-            *(sys.executable, "-m", "uatr_jax.train"),
+            sys.executable,
+            "-m",
+            "uatr_jax.train",
             f"--config={CONFIGS[name][0]}",
             f"--workdir={run.path}",
             *(

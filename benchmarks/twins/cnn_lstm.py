@@ -28,8 +28,13 @@ class CNNLSTM(nn.Module):
     def __init__(self, num_classes: int, activation: str = "sigmoid"):
         super().__init__()
         self.convs = nn.Sequential(
-            *(nn.Conv1d(1, 64, 3), nn.MaxPool1d(3), nn.ReLU()),
-            *(nn.Conv1d(64, 128, 3), nn.MaxPool1d(3), nn.ReLU(), nn.Dropout(0.25)),
+            nn.Conv1d(1, 64, 3),
+            nn.MaxPool1d(3),
+            nn.ReLU(),
+            nn.Conv1d(64, 128, 3),
+            nn.MaxPool1d(3),
+            nn.ReLU(),
+            nn.Dropout(0.25),
         )
         self.lstm = (SigmoidLSTM if activation == "sigmoid" else nn.LSTM)(128, 32)
         self.head = nn.Sequential(nn.Dropout(0.25), nn.Linear(32, num_classes))

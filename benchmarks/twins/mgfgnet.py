@@ -76,9 +76,12 @@ class MGFGNet(nn.Module):
         self.layers = nn.ModuleList(
             [
                 ConvSiLU(3, 32, 6, 2),
-                *(ConvSiLU(32, 64, 3, 2), MultiGrad(64, 1, 8)),
-                *(ConvSiLU(64, 128, 3, 2), MultiGrad(128, 2, 4)),
-                *(ConvSiLU(128, 224, 3, 2), MultiGrad(224, 4, 2)),
+                ConvSiLU(32, 64, 3, 2),
+                MultiGrad(64, 1, 8),
+                ConvSiLU(64, 128, 3, 2),
+                MultiGrad(128, 2, 4),
+                ConvSiLU(128, 224, 3, 2),
+                MultiGrad(224, 4, 2),
                 ConvSiLU(224, 1024, 3, 2),
             ]
         )

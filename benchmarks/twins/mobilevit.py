@@ -90,11 +90,16 @@ class MobileViT(nn.Module):
         super().__init__()
         self.stem = ConvSiLU(3, 16, 3, 2)
         self.blocks = nn.Sequential(
-            *(MV2(16, 32, 1, res2net), MV2(32, 48, 2, res2net)),
-            *(MV2(48, 48, 1, res2net), MV2(48, 48, 1, res2net)),
-            *(MV2(48, 64, 2, res2net), Block(64, 96, 2, skips)),
-            *(MV2(64, 80, 2, res2net), Block(80, 120, 4, skips)),
-            *(MV2(80, 96, 2, res2net), Block(96, 144, 3, skips)),
+            MV2(16, 32, 1, res2net),
+            MV2(32, 48, 2, res2net),
+            MV2(48, 48, 1, res2net),
+            MV2(48, 48, 1, res2net),
+            MV2(48, 64, 2, res2net),
+            Block(64, 96, 2, skips),
+            MV2(64, 80, 2, res2net),
+            Block(80, 120, 4, skips),
+            MV2(80, 96, 2, res2net),
+            Block(96, 144, 3, skips),
         )
         self.widen, self.head = ConvSiLU(96, 384, 1), nn.Linear(384, num_classes)
 
