@@ -98,9 +98,8 @@ def _transposed(chain: Chain, geometry: Geometry, spacing: tuple[int, int]) -> R
 def _convolution(chain: Chain) -> Replacement | None:
     if (geometry := patterns.convolution(chain.head)) is None:
         return None
-    *_, down, across = 1, *chain.head.params["lhs_dilation"]
-    if (down, across) != (1, 1):
-        return _transposed(chain, geometry, (down, across))
+    if (spacing := patterns.input_dilation(chain.head)) != (1, 1):
+        return _transposed(chain, geometry, spacing)
     operands = *chain.head.invars, chain.extend(patterns.bias)
     if marked := chain.extend(patterns.statistics):
         return _replace(chain, functools.partial(_before_batch_norm, geometry, marked), *operands)

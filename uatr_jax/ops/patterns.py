@@ -27,16 +27,18 @@ def is_plain(equation: JaxprEqn) -> bool:
     )
 
 
-def _geometry(size: Any, strides: Any, padding: Any, dilations: Any, groups: int = 1) -> Geometry:
+def _pair(values: Any, first: Any = 1) -> Any:
     """A sequence is taken as a map of one row."""
+    return (first, *values)[-2:]
 
-    def pair(values: Any, first: Any) -> Any:
-        return (first, *values)[-2:]
 
+def _geometry(size: Any, strides: Any, padding: Any, dilations: Any, groups: int = 1) -> Geometry:
     padding = [(int(before), int(after)) for before, after in padding]
-    return Geometry(
-        pair(size, 1), pair(strides, 1), pair(padding, (0, 0)), pair(dilations, 1), groups
-    )
+    return Geometry(_pair(size), _pair(strides), _pair(padding, (0, 0)), _pair(dilations), groups)
+
+
+def input_dilation(convolution: JaxprEqn) -> tuple[int, int]:
+    return _pair(convolution.params["lhs_dilation"])
 
 
 def convolution(equation: JaxprEqn) -> Geometry | None:
