@@ -1,12 +1,12 @@
 """Published weights, from a safetensors file or the Hugging Face hub."""
 
-import os
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 from flax import nnx
 
+from uatr_jax import runtime
 from uatr_jax.errors import UatrError
 from uatr_jax.models import timm_layout, weights
 from uatr_jax.models.weights import MisfitError, Tensors
@@ -27,7 +27,7 @@ def download(repository: str) -> Path:
         # The client read its switch when it was imported, and its downloader reads it now.
         with (
             mock.patch.object(huggingface_hub.constants, _NO_TELEMETRY, True),
-            mock.patch.dict(os.environ, {_NO_TELEMETRY: "1"}),
+            runtime.environment(**{_NO_TELEMETRY: "1"}),
         ):
             return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # The hub's client and its transport raise many kinds.

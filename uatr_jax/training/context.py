@@ -44,7 +44,7 @@ class Context:
         model: Classifier,
         seed: int,
     ) -> None:
-        self._source, self._split, self._frontend = dataset, split, frontend
+        self._dataset, self._split, self._frontend = dataset, split, frontend
         self._model, self._seed = model, seed
         self.classes = list(dataset.classes)
         self.examples = split.table.loc[split.rows("train")]
@@ -54,7 +54,7 @@ class Context:
 
     def group_numbers(self) -> np.ndarray:
         """Of every example of the dataset; -1 for a group that the training part lacks."""
-        numbers = np.full(len(self._source.examples), -1, np.int32)
+        numbers = np.full(len(self._dataset.examples), -1, np.int32)
         numbers[self.examples.index] = pd.Index(self.groups).get_indexer(self.examples["group"])
         return numbers
 
@@ -66,7 +66,7 @@ class Context:
     @functools.cached_property
     def embedding_size(self) -> int:
         """The width of the network's embedding."""
-        shape = self._frontend.compact_shape(self._source.input_shape)
+        shape = self._frontend.compact_shape(self._dataset.input_shape)
         graph, state = nnx.split(self._model)
         with ops.portable():
             outputs = jax.eval_shape(
@@ -94,7 +94,7 @@ class Context:
         other = RunDir(run)
         classes = other.finished()["classes"]
         theirs = frontends.build(**model_settings(other).frontend).reading
-        shape, own_shape = tuple(other.manifest()["input_shape"]), self._source.input_shape
+        shape, own_shape = tuple(other.manifest()["input_shape"]), self._dataset.input_shape
         if same_classes and classes != self.classes:
             raise UatrError(
                 f"The run in {other.path} has the classes {classes}, not {self.classes}."
@@ -105,7 +105,7 @@ class Context:
                 f"this one {own_shape}, read with {self._frontend.reading}. Give both the same "
                 "data.clip_s and frontend.sample_rate, or the same size of image."
             )
-        self.seen.append(start.refuse_leak(other, self._source, self._split))
+        self.seen.append(start.refuse_leak(other, self._dataset, self._split))
         return load(other.path)
 
     def per_example(self, function: Callable[[jax.Array], jax.Array]) -> np.ndarray:
@@ -119,7 +119,7 @@ class Context:
         """
         rows, apply = self.examples.index.to_numpy(), jax.jit(lambda inputs: function(inputs))
         chunks = progress("Objective", in_rows_of(rows, tuning.current().prediction_batch))
-        found: Any = np.concatenate([np.asarray(apply(self._source.read(own))) for own in chunks])
-        table = np.zeros((len(self._source.examples), *found.shape[1:]), found.dtype)
+        found: Any = np.concatenate([np.asarray(apply(self._dataset.read(own))) for own in chunks])
+        table = np.zeros((len(self._dataset.examples), *found.shape[1:]), found.dtype)
         table[rows] = found[: len(rows)]
         return table
