@@ -62,8 +62,8 @@ class Row:
         )
 
 
-def peer_name(compiled: bool, graphed: bool) -> str:
-    return "PyTorch" + ", compiled" * compiled + ", CUDA graph" * graphed
+def peer_name(compiled: bool, graphed: bool = False, bfloat16: bool = False) -> str:
+    return "PyTorch" + ", bfloat16" * bfloat16 + ", compiled" * compiled + ", CUDA graph" * graphed
 
 
 def _seconds(job: Callable[[], object]) -> float:

@@ -5,8 +5,10 @@ import copy
 import dataclasses
 import functools
 import gc
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,10 +16,11 @@ import numpy as np
 import torch
 import torch._inductor.config
 
+from benchmarks import onnx_peer
 from benchmarks.epochs import our_epoch, random_examples
 from benchmarks.measure import OURS, Row, peer_name, race, time_steps
 from benchmarks.papers import CLASSES, Paper
-from benchmarks.peer_epochs import TORCH_DEVICE, Peer
+from benchmarks.peer_epochs import TORCH_DEVICE, Peer, Way, ways
 from benchmarks.tasks import Alone
 from benchmarks.twins import bahtnet as bahtnet_twin
 from benchmarks.twins import cnn_lstm as cnn_lstm_twin
@@ -34,6 +37,9 @@ ON_CPU = jax.default_backend() == "cpu"
 ADAM = OptimizerSettings(name="adam", learning_rate=1e-3)
 TORCH_ADAM = functools.partial(torch.optim.Adam, fused=True, capturable=TORCH_DEVICE == "cuda")
 CM3F_SIZES = ((16, (128, 216, 3)), (40, (96, 130, 3)))
+CONVOLUTIONAL_FLOORS = (1.3, 1)
+# What each takes of a batch at once. One example at a time can be faster, as it stays in the cache.
+ONNX_PEERS = {"onnxruntime": slice(None), "onnxruntime, singly": slice(1)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,10 +81,11 @@ class Contest:
             jobs = _inference(network, twin, examples[0][:batch_size], steps, compiling)
             work = f"{self.name} inference, {size}"
             yield from race(work, jobs, items=steps, item="batch", at_least=floors[1])
-            ours, theirs = jobs[OURS](), jobs["PyTorch"]()
+            ours = jobs[OURS]()
+            theirs = np.stack([jobs[name]() for name in ("PyTorch", *ONNX_PEERS) if name in jobs])
             gap = np.abs(ours - theirs).max() / np.abs(theirs).max()
             yield Row(
-                work, "logits less the twin's, relative", gap, at_most=1e-3 if ON_CPU else 0.1
+                work, "logits less the peers', relative", gap, at_most=1e-3 if ON_CPU else 0.1
             )
 
             jobs = {OURS: our_epoch(network, self.loss[0], self.optimizer[0], examples, batch_size)}
@@ -99,18 +106,29 @@ def _inference(
     theirs = theirs.permute(0, 3, 1, 2) if x.ndim == 4 else theirs
 
     @torch.no_grad()
-    @half_precision(TORCH_DEVICE)
-    def run(model: Any) -> np.ndarray:
-        return [model(theirs) for _ in range(calls)][-1].float().cpu().numpy()
+    @torch._inductor.config.patch(freezing=True)
+    def run(model: Any, way: Way) -> np.ndarray:
+        with half_precision(TORCH_DEVICE, way.bfloat16):
+            return [model(theirs) for _ in range(calls)][-1].float().cpu().numpy()
 
-    jobs = {
-        OURS: lambda: np.asarray([ours(arrays, batch) for _ in range(calls)][-1]),
-        "PyTorch": functools.partial(run, twin),
-    }
-    if compiling:
-        frozen = torch._inductor.config.patch(freezing=True)(run)
-        jobs["PyTorch, compiled"] = functools.partial(frozen, torch.compile(twin, dynamic=False))
+    jobs = {OURS: lambda: np.asarray([ours(arrays, batch) for _ in range(calls)][-1])}
+    for way in ways(compiling):
+        model = torch.compile(twin, dynamic=False) if way.compiled else twin
+        jobs[peer_name(*way)] = functools.partial(run, model, way)
+    if TORCH_DEVICE == "cpu":
+        inputs = theirs.contiguous().numpy()
+        jobs |= {name: _in_onnx(twin, inputs, part, calls) for name, part in ONNX_PEERS.items()}
     return jobs
+
+
+def _in_onnx(
+    twin: torch.nn.Module, x: np.ndarray, part: slice, calls: int
+) -> Callable[[], np.ndarray]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "twin.onnx")
+        onnx_peer.export(twin, x[part], path)
+        logits = onnx_peer.load(path)
+    return lambda: [logits(x) for _ in range(calls)][-1]
 
 
 bahtnet = Contest(
@@ -119,7 +137,7 @@ bahtnet = Contest(
     functools.partial(bahtnet_twin.BAHTNet, CLASSES),
     loss=("lmf", bahtnet_twin.objective),
     optimizer=(OptimizerSettings(), functools.partial(Lion, lr=4e-4)),
-    floors=(0.7, 1),
+    floors=CONVOLUTIONAL_FLOORS,
 )
 mgfgnet = Contest(
     "mgfgnet",
@@ -127,13 +145,13 @@ mgfgnet = Contest(
     ((4 if ON_CPU else 32, (480, 640, 3)), (8, (160, 224, 3))),
     functools.partial(mgfgnet_twin.MGFGNet, CLASSES),
     loss=("taylor_mce", lambda twin, x, y: mgfgnet_twin.taylor_mce(twin(x), y)),
-    floors=(0.9, 1),
+    floors=CONVOLUTIONAL_FLOORS,
 )
 mobilevit = Contest(
     "mobilevit",
     ((8, (224, 224, 3)), (24, (80, 80, 3))),
     functools.partial(mobilevit_twin.MobileViT, CLASSES),
-    floors=(0.7, 1),
+    floors=CONVOLUTIONAL_FLOORS,
 )
 resnet18 = Contest("resnet18", CM3F_SIZES, floors=(0.9, None))
 efficientnet_b0 = Contest("efficientnet_b0", CM3F_SIZES)
@@ -169,7 +187,7 @@ def time_twin(alone: Alone, work: str, name: str, tiny: bool, compiling: bool) -
     examples, graphed = random_examples(steps * batch_size, paper.shape), TORCH_DEVICE == "cuda"
     for compiled in (False, True) if compiling else (False,):
         start = time.perf_counter()
-        epoch = peer.epoch(examples, batch_size, compiled, graphed)
+        epoch = peer.epoch(examples, batch_size, Way(compiled, graphed))
         yield time_steps(work, peer_name(compiled, graphed), epoch, steps, start, alone)
         del epoch  # A CUDA graph holds all its activations.
         gc.collect()

@@ -91,7 +91,9 @@ class XCA(nn.Module):
         q, k, v = (
             self.qkv(self.norm(x)).flatten(1, 2).unflatten(2, (3, 4, -1)).permute(2, 0, 3, 4, 1)
         )
-        covariance = functional.normalize(q, dim=-1) @ functional.normalize(k, dim=-1).mT
+        covariance = functional.normalize(q, dim=-1) @ functional.normalize(k, dim=-1).transpose(
+            2, 3
+        )
         attention = (covariance / self.log_temperature.exp()).softmax(-1)
         return self.project((attention @ v).permute(0, 3, 1, 2).reshape(x.shape))
 

@@ -12,9 +12,17 @@ Objective = Callable[[nn.Module, Tensor, Tensor], Tensor]
 FLOAT16_LOSS_SCALE = 1024
 
 
-def half_precision(device: str) -> torch.autocast:
-    """The type that ours takes on the same GPU."""
-    generation = torch.cuda.get_device_capability()[0] if device == "cuda" else 0
+def cpu_has_bfloat16() -> bool:
+    """Without the instructions, bfloat16 is emulated, and far slower than float32."""
+    found = torch.cpu.get_capabilities()
+    return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def half_precision(device: str, bfloat16: bool = False) -> torch.autocast:
+    """On a GPU, the type that ours takes there. On a CPU, `bfloat16` or nothing."""
+    if device == "cpu":
+        return torch.autocast(device, torch.bfloat16, enabled=bfloat16)
+    generation = torch.cuda.get_device_capability()[0]
     dtype = torch.float16 if generation == 7 else torch.bfloat16
     return torch.autocast(device, dtype, enabled=generation >= 7, cache_enabled=False)
 
@@ -50,15 +58,17 @@ def epoch_runner(
     *,
     compiled: bool,
     graphed: bool,
+    bfloat16: bool = False,
 ) -> Callable[..., None]:
     """An epoch over features already on the device: channels last, and 16 bits on a GPU.
 
-    `graphed` replays the whole step, optimiser included, as one CUDA graph.
+    `graphed` replays the whole step, optimiser included, as one CUDA graph. `bfloat16` turns
+    autocast on for a CPU.
     """
     on_gpu = features.is_cuda
     rows = torch.zeros(batch_size, dtype=torch.long, device=features.device)
 
-    autocast = half_precision(features.device.type)
+    autocast = half_precision(features.device.type, bfloat16)
 
     def loss_of(x: Tensor, y: Tensor) -> Tensor:
         return objective(twin, x.permute(0, 3, 1, 2) if x.ndim == 4 else x, y)
