@@ -15,7 +15,7 @@ import threading
 import time
 from pathlib import Path
 
-SLOW_IMPORTS = ("uatr_jax.training.experiment", "uatr_jax.reporting.run_report", "tensorboardX")
+SLOW_IMPORTS = ("uatr_jax.training.experiment", "uatr_jax.reporting.run_report", "orbax.checkpoint")
 FIRST_CHECKPOINT = "while the first checkpoint is written"
 MOMENTS = [
     (signal.SIGKILL, "Run folder"),
