@@ -1,5 +1,7 @@
 """Checkpoints on Google Drive, which keeps what is deleted, and on a full disk."""
 
+import contextlib
+import itertools
 import os
 import shutil
 import types
@@ -70,6 +72,17 @@ def test_drive_is_written_rarely(drive, monkeypatch):
         for step in range(9):
             store.offer(step, {}, {})
     assert written == [8]
+
+
+@pytest.mark.parametrize(("runs", "expected"), [(1, [0, 1]), (30, [1] * 30)])
+def test_runs_that_train_together_do_not_all_write_at_once(runs, expected, tmp_path, monkeypatch):
+    written = []
+    monkeypatch.setattr(checkpoints.Checkpoints, "_save", lambda _, step, *__: written.append(step))
+    with contextlib.ExitStack() as stack:
+        stores = [stack.enter_context(RunDir(tmp_path).checkpoints()) for _ in range(runs)]
+        for step, store in itertools.product(range(2), stores):
+            store.offer(step, {}, {})
+    assert written == expected
 
 
 def test_an_unfinished_run_moves_to_drive_and_away_again(drive, tmp_path):

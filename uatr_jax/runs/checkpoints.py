@@ -6,11 +6,12 @@ disagree after a kill, and no metric (such as a NaN) decides what is deleted.
 
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -27,6 +28,8 @@ with side_effects.undone():
 # writer rests this many times as long as it wrote, up to a limit.
 REST_RATIO = 15
 LONGEST_REST_S = 60.0
+# Runs that train together take turns, so each also rests for the others, and at least this long.
+LEAST_REST_FOR_ANOTHER_S = 1.0
 # Google Drive uploads each write whole.
 DRIVE_REST_S = 600.0
 METADATA_BYTES = 2e6
@@ -82,6 +85,9 @@ class Checkpoints:
     Each item that is restored goes through `in_current_form`, with the stored progress.
     """
 
+    _open: ClassVar[set["Checkpoints"]] = set()
+    _turn = threading.Lock()
+
     def __init__(
         self, folder: Path, in_current_form: Callable[[Arrays, Mapping[str, Any]], Arrays]
     ) -> None:
@@ -90,7 +96,7 @@ class Checkpoints:
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._waiting: tuple[int, Mapping[str, Any], Any] | None = None
-        self._rested_at = time.monotonic() + DRIVE_REST_S if self._on_drive else -np.inf
+        self._idle_since, self._last_write_s = time.monotonic(), 0.0
 
     def restore(self, like: Mapping[str, Any]) -> tuple[dict[str, Any], Any] | None:
         """The latest trees, as NumPy arrays in the structure of `like`, and their progress.
@@ -142,20 +148,32 @@ class Checkpoints:
         self._waiting = (step, trees, progress)
         if self._writing is None or self._writing.done():
             self._wait()
-            if time.monotonic() >= self._rested_at:
+            if time.monotonic() - self._idle_since >= self._rest_s():
                 self._start()
+
+    def _rest_s(self) -> float:
+        if self._on_drive:
+            return DRIVE_REST_S
+        own, others = REST_RATIO * self._last_write_s, max(len(self._open) - 1, 0)
+        return min(own + others * max(own, LEAST_REST_FOR_ANOTHER_S), LONGEST_REST_S)
 
     def _start(self) -> None:
         if self._waiting:
-            self._writing = self._writer.submit(self._save, *self._waiting)
+            self._writing = self._writer.submit(self._save_in_turn, *self._waiting)
             self._waiting = None
 
     def _wait(self) -> None:
         if self._writing:
             self._writing.result()
 
+    def _save_in_turn(self, step: int, trees: Mapping[str, Any], progress: Any) -> None:
+        with self._turn:
+            start = time.monotonic()
+            self._save(step, trees, progress)
+            self._idle_since = time.monotonic()
+            self._last_write_s = self._idle_since - start
+
     def _save(self, step: int, trees: Mapping[str, Any], progress: Any) -> None:
-        start = time.monotonic()
         arrays = {name: by_name(jax.device_get(tree)) for name, tree in trees.items()}
         try:
             self._folder.mkdir(exist_ok=True)
@@ -171,14 +189,13 @@ class Checkpoints:
                 "Any earlier one is kept. Make room there, or move the run folder to another disk "
                 "and give it as --workdir; the same command then resumes the run."
             ) from error
-        now = time.monotonic()
-        rest_s = min(REST_RATIO * (now - start), LONGEST_REST_S)
-        self._rested_at = now + (DRIVE_REST_S if self._on_drive else rest_s)
 
     def __enter__(self) -> Self:
+        self._open.add(self)
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._open.discard(self)
         with self._writer:
             self._start()
             self._wait()
