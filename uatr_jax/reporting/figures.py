@@ -7,11 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uatr_jax.process import side_effects
+from uatr_jax.reporting.tsne import lay_out
 from uatr_jax.runs import Metrics, RunDir, Samples
-
-with side_effects.undone():
-    from sklearn.manifold import TSNE
 
 FEWEST_FOR_TSNE = 4
 # Of ready-made features, which can have hundreds.
@@ -54,9 +51,7 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
     """None where there are too few distinct embeddings to lay out."""
     if len(np.unique(samples.embeddings, axis=0)) < FEWEST_FOR_TSNE:
         return None
-    perplexity = min(30, (len(samples.embeddings) - 1) / 3)
-    layout = TSNE(perplexity=perplexity, init="random", random_state=0, max_iter=400, angle=0.8)
-    x, y = layout.fit_transform(samples.embeddings).T
+    x, y = lay_out(samples.embeddings).T
     figure = _figure(7.5, 4, right=0.75)
     axes = figure.subplots()
     present = np.unique(samples.embedding_labels)
