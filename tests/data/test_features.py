@@ -13,7 +13,7 @@ from uatr_jax.config import TrainSettings
 from uatr_jax.data import placement
 from uatr_jax.data.features import Features, layout_of
 from uatr_jax.data.packing import Packing
-from uatr_jax.data.responses import RESPONSES, with_response
+from uatr_jax.data.responses import RESPONSES, with_responses
 from uatr_jax.training import parallel
 
 FRONTEND = frontends.build("fbank", n_bins=8, n_fft=256)
@@ -110,8 +110,8 @@ def test_responses_are_the_slopes_and_the_filter_that_they_are_named_for():
         "3 dB less an octave": -3 * np.log2(hertz[20:]),
         "a 20 Hz high-pass": 20 * np.log10(np.abs(butterworth)),
     }
-    for name, response in RESPONSES.items():
-        [heard] = with_response(noise.__getitem__, response, rate)(np.arange(1))
+    filtered = with_responses(noise.__getitem__, rate)(np.arange(len(RESPONSES)))
+    for name, heard in zip(RESPONSES, filtered, strict=True):
         gain = 10 * np.log10(signal.welch(heard, rate, nperseg=4000)[1] / before)[20:]
         assert np.ptp(gain - expected[name]) < 0.5  # dB
         np.testing.assert_allclose(np.linalg.norm(heard), np.linalg.norm(noise), rtol=1e-3)

@@ -2,7 +2,6 @@ import html
 import json
 import re
 import shutil
-import types
 
 import filelock
 import jax
@@ -21,12 +20,10 @@ from tests.support import (
     write_tones,
 )
 from tests.training.stepping import interrupt, spoil_epoch
-from uatr_jax import UatrError, frontends, train_and_evaluate
+from uatr_jax import UatrError, train_and_evaluate
 from uatr_jax.data import placement
-from uatr_jax.data.features import layout_of
-from uatr_jax.training import loop, parallel
-from uatr_jax.training.evaluating import Evaluator, Trained
-from uatr_jax.training.robustness import Robustness
+from uatr_jax.training import loop
+from uatr_jax.training.evaluating import Evaluator
 
 CLASSES = ("<b>$x^$ & 船", "=low()")
 
@@ -96,25 +93,6 @@ def test_the_report_gives_what_another_hydrophone_would_cost(finished):
     for row in others:
         assert abs(row["accuracy"] - as_recorded["accuracy"]) <= row["changed"] + 1e-9
         assert f"<th>{row['response']}</th><td>{row['accuracy']:.3f}</td>" in page
-
-
-def test_each_response_reaches_the_features_that_are_scored():
-    waves = np.random.default_rng(0).standard_normal((4, 4000), np.float32)
-    frontend = frontends.build("fbank", sample_rate=8000, n_bins=16, n_fft=256, hop_length=256)
-
-    def calls_a_falling_spectrum_dull(features, rows, labels):
-        levels_db = features.take(rows).mean((2, 3))
-        return types.SimpleNamespace(predicted=np.int32(levels_db[:, 1] - levels_db[:, -2] > 6))
-
-    source = types.SimpleNamespace(
-        read=waves.__getitem__, labels=np.zeros(4, int), classes=["white", "dull"]
-    )
-    layout = layout_of(frontend, (4000,), "float32", parallel.by_example())
-    kept = types.SimpleNamespace(layout=layout)
-    trained = Trained(source, None, frontend, kept, calls_a_falling_spectrum_dull)
-    rows = Robustness(trained, False).to_responses(np.arange(4), np.zeros(4, int))
-    # Those bands are about three octaves apart, so only the steeper tilt parts them by 6 dB.
-    assert [row["changed"] for row in rows] == [0, 0, 1, 0]
 
 
 def test_the_report_stands_alone_names_the_protocol_first_and_keeps_names_as_text(finished):

@@ -9,6 +9,7 @@ from jaxtyping import Float
 BANDS, FRAME = 15, 2048
 # A band is missing if it is this far below its weakest in training.
 MISSING_DB = 15.0
+_TAPER = np.kaiser(FRAME, 14)
 
 
 def _edges(top_hz: float) -> np.ndarray:
@@ -17,7 +18,7 @@ def _edges(top_hz: float) -> np.ndarray:
 
 def _levels(clip: Float[np.ndarray, " samples"], rate: int, top_hz: float) -> np.ndarray:
     """In dB above the mean of the lowest three bands, so that gain does not matter."""
-    frames = np.resize(clip, (max(len(clip) // FRAME, 1), FRAME)) * np.kaiser(FRAME, 14)
+    frames = np.resize(clip, (max(len(clip) // FRAME, 1), FRAME)) * _TAPER
     power = np.square(np.abs(np.fft.rfft(frames))).mean(0)
     starts = np.round(_edges(top_hz) * FRAME / rate).astype(int)
     levels = 10 * np.log10(np.add.reduceat(power, starts)[:-1] + 1e-30)

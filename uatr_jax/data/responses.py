@@ -8,6 +8,7 @@ import numpy as np
 import scipy.fft
 
 from uatr_jax.data.noise import Reader
+from uatr_jax.process.threads import WORKERS
 
 Response = Callable[[np.ndarray], np.ndarray]
 """The gain in amplitude at each frequency in hertz."""
@@ -31,17 +32,33 @@ RESPONSES: dict[str, Response] = {
 }
 
 
-def with_response(read: Reader, response: Response, sample_rate: int) -> Reader:
-    """Each clip keeps its RMS level, so that only the shape of its spectrum changes."""
+@functools.lru_cache(1)
+def _gains(sample_rate: int, samples: int) -> np.ndarray:
+    hertz = np.linspace(0, sample_rate / 2, samples, endpoint=False)
+    return np.array([response(hertz) for response in RESPONSES.values()], np.float32)
 
-    def filtered(rows: np.ndarray) -> np.ndarray:
+
+def rows_through_responses(rows: np.ndarray) -> np.ndarray:
+    """`[rows, responses]`: the numbers under which `with_responses` gives these clips."""
+    return rows[:, None] * len(RESPONSES) + np.arange(len(RESPONSES))
+
+
+def with_responses(read: Reader, sample_rate: int) -> Reader:
+    """Each clip through each of `RESPONSES`, which share its reading and its spectrum.
+
+    A clip keeps its RMS level, so that only the shape of its spectrum changes.
+    """
+
+    def filtered(numbers: np.ndarray) -> np.ndarray:
+        rows, responses = np.divmod(numbers, len(RESPONSES))
+        distinct, places = np.unique(rows, return_inverse=True)
         # Cosines mirror the clip at its ends, where an FFT would join them with a click.
-        spectra = scipy.fft.dct(read(rows), norm="ortho")
-        hertz = np.linspace(0, sample_rate / 2, spectra.shape[1], endpoint=False)
-        before = np.linalg.norm(spectra, axis=1, keepdims=True)
-        spectra *= response(hertz).astype(spectra.dtype)
-        after = np.linalg.norm(spectra, axis=1, keepdims=True)
-        spectra *= before / np.where(after > 0, after, 1)
-        return scipy.fft.idct(spectra, norm="ortho", overwrite_x=True)
+        recorded = scipy.fft.dct(read(distinct), norm="ortho", workers=WORKERS)
+        gains, spectra = _gains(sample_rate, recorded.shape[1]), recorded[places]
+        for spectrum, response in zip(spectra, responses, strict=True):
+            before = np.linalg.norm(spectrum)
+            spectrum *= gains[response]
+            spectrum *= before / (np.linalg.norm(spectrum) or 1)
+        return scipy.fft.idct(spectra, norm="ortho", overwrite_x=True, workers=WORKERS)
 
     return filtered

@@ -1,20 +1,28 @@
 """What a trained classifier loses to noise, and to a hydrophone with another response."""
 
 import dataclasses
-from collections.abc import Mapping
+import weakref
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from uatr_jax.data.features import Features, spread_sample
 from uatr_jax.data.noise import Reader, with_noise
-from uatr_jax.data.responses import RESPONSES, with_response
+from uatr_jax.data.responses import RESPONSES, rows_through_responses, with_responses
+from uatr_jax.frontends import FrontEnd
 from uatr_jax.metrics import classification_scores
 from uatr_jax.training.evaluating import Trained
 
-# Altered examples are scored once, so their features are kept only this many at a time.
+# The features of altered examples are computed and scored this many at a time.
 BLOCK = 512
 RESPONSE_SAMPLE = 1024
+# If a dataset's features are as small as this, the altered ones are kept for a sweep's next runs.
+MOST_SHARED_BYTES = 50e6
+
+_SHARED: weakref.WeakKeyDictionary[Features, dict[Hashable, dict[int, np.ndarray]]]
+_SHARED = weakref.WeakKeyDictionary()
+"""By alteration and row, for as long as runs share the features of the examples as they are."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,22 +30,35 @@ class Robustness:
     trained: Trained
     deterministic: bool
 
-    def _predict_block(self, read: Reader, rows: np.ndarray) -> np.ndarray:
-        trained = self.trained
-        features = Features(
+    def _compute(self, read: Reader, rows: np.ndarray, frontend: FrontEnd | None) -> Features:
+        layout = self.trained.features.layout
+        return Features(
             lambda places: read(rows[places]),
             len(rows),
-            trained.frontend,
-            trained.features.layout,
+            frontend,
+            layout,
             "host",
             self.deterministic,
         )
-        labels = trained.dataset.labels[rows]
-        return trained.evaluate(features, np.arange(len(rows)), labels).predicted
 
-    def _predict(self, read: Reader, rows: np.ndarray) -> np.ndarray:
-        blocks = np.split(rows, range(BLOCK, len(rows), BLOCK))
-        return np.concatenate([self._predict_block(read, block) for block in blocks])
+    def _features(self, alteration: Hashable, read: Reader, rows: np.ndarray) -> Features:
+        frontend, clean = self.trained.frontend, self.trained.features
+        is_large = len(self.trained.dataset.labels) * clean.layout.row_bytes > MOST_SHARED_BYTES
+        if is_large or clean.layout.packing:  # Packing them again would round them again.
+            return self._compute(read, rows, frontend)
+        known = _SHARED.setdefault(clean, {}).setdefault(alteration, {})
+        if new := [row for row in rows.tolist() if row not in known]:
+            computed = self._compute(read, np.array(new), frontend).take(np.arange(len(new)))
+            known.update(zip(new, computed, strict=True))
+        return self._compute(lambda own: np.stack([known[row] for row in own]), rows, None)
+
+    def _predict(self, alteration: Hashable, read: Reader, rows: np.ndarray) -> np.ndarray:
+        predicted = []
+        for block in np.split(rows, range(BLOCK, len(rows), BLOCK)):
+            features, places = self._features(alteration, read, block), np.arange(len(block))
+            any_labels = np.zeros(len(block), np.int32)  # Only the loss would read them.
+            predicted.append(self.trained.evaluate(features, places, any_labels).predicted)
+        return np.concatenate(predicted)
 
     def _scores(self, rows: np.ndarray, predicted: np.ndarray, *keys: str) -> dict[str, Any]:
         dataset = self.trained.dataset
@@ -47,7 +68,7 @@ class Robustness:
     def in_noise(self, snr_db: float, parts: Mapping[str, np.ndarray]) -> dict[str, Any]:
         noisy = with_noise(self.trained.dataset.read, snr_db)
         figures = {
-            part: self._scores(rows, self._predict(noisy, rows), "confusion")
+            part: self._scores(rows, self._predict(snr_db, noisy, rows), "confusion")
             for part, rows in parts.items()
         }
         return {"snr_db": snr_db, **figures}
@@ -56,9 +77,10 @@ class Robustness:
         """A row for the clips as they are, with the classes `as_recorded`, then one a response."""
         rows, as_recorded = (spread_sample(part, RESPONSE_SAMPLE) for part in (rows, as_recorded))
         read, rate = self.trained.dataset.read, self.trained.frontend.reading["sample_rate"]
+        numbers = rows_through_responses(rows)
+        filtered = self._predict("responses", with_responses(read, rate), numbers.ravel())
         heard = {"as recorded": as_recorded}
-        for name, response in RESPONSES.items():
-            heard[name] = self._predict(with_response(read, response, rate), rows)
+        heard.update(zip(RESPONSES, filtered.reshape(numbers.shape).T, strict=True))
         return [
             {
                 "response": name,

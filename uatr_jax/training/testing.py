@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 
 from uatr_jax import frontends
@@ -20,13 +21,16 @@ EMBEDDINGS_KEPT, PICTURED_CLASSES = 1000, 8
 NOVELTY_SAMPLE, BAND_SAMPLE = 1024, 64
 SCORED_PARTS, SCORED_AT_ONCE = ("validation", "test"), 1024
 
+_block_scores = jax.jit(Scoring.scores, static_argnums=0)
+
 
 def _scores(
     scoring: Scoring, logits: np.ndarray, calibrated: calibration.Calibration | None = None
 ) -> np.ndarray:
     """In blocks of one size, or each fold would compile them again."""
     blocks = logits[in_rows_of(np.arange(len(logits)), SCORED_AT_ONCE)]
-    return np.concatenate([scoring.scores(block, calibrated) for block in blocks])[: len(logits)]
+    scores = [_block_scores(scoring, block, calibrated) for block in blocks]
+    return np.concatenate(scores)[: len(logits)]
 
 
 def _fit_limits(trained: Trained, embeddings: np.ndarray) -> dict[str, Any]:
