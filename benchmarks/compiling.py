@@ -8,24 +8,36 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from benchmarks.cards import H100, T4, Card
 from benchmarks.measure import Row
-from benchmarks.papers import CONSTANTS, DEEPSHIP_CLIPS, Paper
+from benchmarks.papers import DEEPSHIP_CLIPS, Paper
 from uatr_jax.data import feature_tables, features, placement
 from uatr_jax.ops import platform, precision
 from uatr_jax.training import parallel
+from uatr_jax.training.stack import Stack
+from uatr_jax.training.together import STACKED_MEMORY_RATIO
 
 MOST_GRAPHS = {"bahtnet": 5, "cnn_lstm": 1}
+STACKED, STACKED_NETWORKS = 8, ("bahtnet", "cnn_lstm")
 _LAUNCH = re.compile(r"( *)\d+: k(\w+)")
 
 
-def _launches(thunks: str) -> tuple[int, int]:
-    """The CUDA graphs in the loop over steps, and the launches there that are outside any graph."""
-    graphs = others = 0
+class _Launches(NamedTuple):
+    """Of one turn of the loop over steps."""
+
+    graphs: int
+    outside_graphs: int
+    kernels: int
+    """All of them, in graphs or not, and the calls of cuDNN and cuBLAS."""
+
+
+def _launches(thunks: str) -> _Launches:
+    graphs = others = kernels = 0
     graph_depth = None
     for line in thunks.partition("body:\n")[2].splitlines():
         if not (launch := _LAUNCH.match(line)):
@@ -33,16 +45,38 @@ def _launches(thunks: str) -> tuple[int, int]:
         depth, kind = len(launch[1]), launch[2]
         if depth == 0:
             break
+        kernels += kind != "CommandBuffer"
         if graph_depth is None or depth <= graph_depth:
             graph_depth = depth if kind == "CommandBuffer" else None
             graphs += kind == "CommandBuffer"
             others += kind != "CommandBuffer"
-    return graphs, others
+    return _Launches(graphs, others, kernels)
 
 
-def _trace(paper: Paper, half: str) -> jax.stages.Traced:
+def _trace(paper: Paper, half: str, runs: int = 1) -> tuple[Stack, jax.stages.Traced]:
     step, state = paper.step(half)
-    return step.trace(state, paper.batches(DEEPSHIP_CLIPS).outline(), CONSTANTS)
+    stack = Stack(step, [paper.job(DEEPSHIP_CLIPS)] * runs)
+    return stack, step.trace(*stack.outline(state))
+
+
+def _compile(lowered: jax.stages.Lowered) -> tuple[Any, _Launches]:
+    with tempfile.TemporaryDirectory() as dump:
+        step = lowered.compile({"xla_dump_to": dump})
+        [thunks] = Path(dump).glob("*thunk_sequence_after_thunk_passes.txt")
+        return step, _launches(thunks.read_text())
+
+
+def _stacked_rows(
+    work: str, paper: Paper, half: str, alone: _Launches, bytes_alone: int
+) -> Iterator[Row]:
+    stack, traced = _trace(paper, half, STACKED)
+    step, launches = _compile(traced.lower())
+    work = f"{STACKED} of {work}"
+    yield Row(work, "CUDA graphs", launches.graphs, at_least=1)
+    yield Row(work, "kernels", launches.kernels)
+    yield Row(work, "kernels over those of one", launches.kernels / alone.kernels, "x", at_most=2)
+    memory = (stack.device_bytes(step) - stack.queued_bytes) / STACKED / bytes_alone
+    yield Row(work, "a run's memory over its own alone", memory, "x", at_most=STACKED_MEMORY_RATIO)
 
 
 def _precision_rows(work: str, step: jax.stages.Traced, half: str, text: str) -> Iterator[Row]:
@@ -88,20 +122,22 @@ def _on_gpu(name: str, card: Card, number: int = 1) -> Iterator[Row]:
     devices, paper = card.devices(number), Paper.named(name)
     half = precision.native(devices[0])
     work = f"{name}'s step for {number} {card.name}"
-    with platform.tracing_for("gpu", devices), tempfile.TemporaryDirectory() as dump:
-        batches, traced = paper.batches(DEEPSHIP_CLIPS), _trace(paper, half)
+    with platform.tracing_for("gpu", devices):
+        stack, traced = _trace(paper, half)
         lowered = traced.lower()
         yield from _precision_rows(work, traced, half, lowered.as_text())
-        step = lowered.compile({"xla_dump_to": dump})
-        [thunks] = Path(dump).glob("*thunk_sequence_after_thunk_passes.txt")
-        graphs, others = _launches(thunks.read_text())
+        step, launches = _compile(lowered)
         most = MOST_GRAPHS.get(name) if number == 1 else None
-        yield Row(work, "CUDA graphs", graphs, at_least=1, at_most=most)
-        yield Row(work, "launches outside them", others, at_most=most)
+        yield Row(work, "CUDA graphs", launches.graphs, at_least=1, at_most=most)
+        yield Row(work, "launches outside them", launches.outside_graphs, at_most=most)
+        yield Row(work, "kernels", launches.kernels)
         yield Row(work, "scratch", step.memory_analysis().temp_size_in_bytes / 1e9, "GB")
+        if card is H100 and name in STACKED_NETWORKS:
+            own_bytes = stack.device_bytes(step) - stack.queued_bytes
+            yield from _stacked_rows(work, paper, half, launches, own_bytes)
         if card is T4 and name in ("bahtnet", "mgfgnet"):
-            table, scratch = _table_bytes(paper, half, batches.call_shape)
-            room = placement.room_beside(batches.device_bytes(step), card.limit)
+            table, scratch = _table_bytes(paper, half, stack.call_shape)
+            room = placement.room_beside(stack.device_bytes(step), card.limit)
             yield Row(work, "DeepShip's features, a device", table / 1e9, "GB", at_most=room / 1e9)
             spare = placement.SPARE_BYTES / 1e9
             yield Row(work, "scratch to make or gather them", scratch / 1e9, "GB", at_most=spare)
@@ -110,7 +146,7 @@ def _on_gpu(name: str, card: Card, number: int = 1) -> Iterator[Row]:
 def _on_tpu(name: str) -> Iterator[Row]:
     paper = Paper.named(name)
     with platform.tracing_for("tpu"):
-        traced = _trace(paper, "bfloat16")
+        _, traced = _trace(paper, "bfloat16")
         text = traced.lower(lowering_platforms=("tpu",)).as_text()
     work = f"{name}'s step, lowered for a TPU"
     yield from _precision_rows(work, traced, "bfloat16", text)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from benchmarks.measure import OURS, Row, time_steps
-from benchmarks.papers import CLASSES, CONSTANTS, Paper, batches_of
+from benchmarks.papers import CLASSES, Paper, job_of
 from benchmarks.tasks import Alone
 from uatr_jax import losses, models, objectives, optimizers, runtime
 from uatr_jax.config import OptimizerSettings
@@ -16,9 +16,8 @@ from uatr_jax.data.features import Features, layout_of
 from uatr_jax.frontends import AudioFrontEnd
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.ops import precision
-from uatr_jax.optimizers import schedules
 from uatr_jax.training import parallel
-from uatr_jax.training.loop import Job
+from uatr_jax.training.stack import Place, Stack
 from uatr_jax.training.state import TrainState
 from uatr_jax.training.step import Step
 
@@ -50,22 +49,18 @@ def _epoch(
     optimizer: OptimizerSettings,
     examples: Examples,
     batch_size: int,
+    runs: int = 1,
 ) -> Callable[[], None]:
     stored, labels = examples
     flat, frontend = stored.reshape(len(stored), -1), _Stored(stored.shape[1:])
     layout = layout_of(frontend, flat.shape[1:], step.precision, parallel.by_example())
-    job = Job(
-        step,
-        parallel.replicate(CONSTANTS),
-        batches_of(labels, stored.shape[1:], batch_size),
-        Features(flat.__getitem__, len(flat), frontend, layout),
-        schedules.build(optimizer, int(CONSTANTS.total_steps)),
-    )
-    state = parallel.replicate(state)
+    features = Features(flat.__getitem__, len(flat), frontend, layout)
+    stack = Stack(step, [job_of(labels, stored.shape[1:], batch_size, optimizer)] * runs)
+    state = stack.join([state] * runs)
 
     def epoch() -> None:
         nonlocal state
-        *_, (state, _, sums) = job.calls(state, 0)
+        *_, (state, _, sums) = stack.calls(state, features, [Place(0)] * runs)
         jax.block_until_ready(sums)
 
     return epoch
@@ -80,8 +75,9 @@ def our_epoch(
 ) -> Callable[[], None]:
     model = Classifier(network, np.float32(0), np.float32(1), precision.choose("auto"))
     objective = objectives.Stateless(objectives.supervised)
-    step = Step(model, objective, optimizers.build(optimizer), losses.build(loss, (1,) * CLASSES))
-    return _epoch(step, step.first_state(model, objective), optimizer, examples, batch_size)
+    method = optimizers.build(optimizer)
+    step = Step(model, objective, method, [losses.build(loss, (1,) * CLASSES)])
+    return _epoch(step, TrainState.first(model, objective, method), optimizer, examples, batch_size)
 
 
 def time_paper(alone: Alone, work: str, name: str, tiny: bool) -> Iterator[Row]:

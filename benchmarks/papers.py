@@ -6,11 +6,13 @@ import math
 import numpy as np
 
 from uatr_jax import frontends, load_config, losses, models, objectives, optimizers
-from uatr_jax.config import Settings
+from uatr_jax.config import OptimizerSettings, Settings
 from uatr_jax.data import transforms
 from uatr_jax.models.classifier import Classifier
+from uatr_jax.optimizers import schedules
 from uatr_jax.parts.recipe import resolve
 from uatr_jax.training.batches import Batches
+from uatr_jax.training.stack import Job
 from uatr_jax.training.state import Constants, TrainState
 from uatr_jax.training.step import Step
 
@@ -67,9 +69,9 @@ class Paper:
     def network(self) -> models.Network:
         return models.build(input_shape=self.shape, num_classes=CLASSES, **self.settings.model)
 
-    def batches(self, examples: int) -> Batches:
-        shape = self.frontend.compact_shape(self.inputs)
-        return batches_of(np.arange(examples) % CLASSES, shape, self.settings.train.batch_size)
+    def job(self, examples: int) -> Job:
+        shape, labels = self.frontend.compact_shape(self.inputs), np.arange(examples) % CLASSES
+        return job_of(labels, shape, self.settings.train.batch_size, self.settings.optimizer)
 
     def step(self, precision: str) -> tuple[Step, TrainState]:
         """What the train command compiles, and the state that it starts from."""
@@ -77,16 +79,20 @@ class Paper:
         ones = np.ones(frontend.scaling_shape(self.inputs), np.float32)
         model = Classifier(self.network(), 0 * ones, ones, precision, frontend.resize)
         objective = objectives.Stateless(objectives.supervised, mixup=settings.augment.mixup)
+        optimizer = optimizers.build(settings.optimizer)
         step = Step(
             model,
             objective,
-            optimizers.build(settings.optimizer),
-            losses.build(class_counts=(1,) * CLASSES, **settings.loss),
+            optimizer,
+            [losses.build(class_counts=(1,) * CLASSES, **settings.loss)],
             transforms.Pipeline(settings.augment, frontend, self.inputs),
         )
-        return step, step.first_state(model, objective)
+        return step, TrainState.first(model, objective, optimizer)
 
 
-def batches_of(labels: np.ndarray, shape: tuple[int, ...], batch_size: int) -> Batches:
+def job_of(
+    labels: np.ndarray, shape: tuple[int, ...], batch_size: int, optimizer: OptimizerSettings
+) -> Job:
     rows = np.arange(len(labels), dtype=np.int32)
-    return Batches(rows, labels.astype(np.int32), rows, shape, batch_size)
+    batches = Batches(rows, labels.astype(np.int32), rows, shape, batch_size)
+    return Job(CONSTANTS, batches, schedules.build(optimizer, int(CONSTANTS.total_steps)))

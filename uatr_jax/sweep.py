@@ -36,7 +36,13 @@ def main() -> None:
         "--workers",
         type=int,
         metavar="N",
-        help="runs at once; default: 1, or on CPU with vectors one a core",
+        help="processes; default: one an accelerator, or else 1, or with vectors one a core",
+    )
+    parser.add_argument(
+        "--together",
+        type=int,
+        metavar="N",
+        help="runs that a process trains as one program; default: what fits an accelerator, or 1",
     )
     given, overrides = cli.parse(parser)
 
@@ -58,6 +64,7 @@ def main() -> None:
         repeats=given.repeats,
         shard=given.shard,
         workers=given.workers,
+        together=given.together,
     )
     folder = planning.folder_of(workdir, given.sweep)
     if given.shard[1] == 1 and any(folder.glob("*/*/result.json")):

@@ -49,7 +49,7 @@ class Fitting(Protocol):
     def prepare(self, dataset: "Dataset", split: "Split", run: "RunDir") -> "Seen | None":
         """Writes nothing. Gives what a run that this one builds on has already seen."""
 
-    def fit_and_test(self, run: "RunDir", callbacks: Sequence[Callback]) -> Scores:
+    def fit_and_test(self, callbacks: Sequence[Callback]) -> Scores:
         """Fills the run's folder, and gives the task's own part of `result.json`."""
 
 

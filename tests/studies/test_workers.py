@@ -27,7 +27,7 @@ def test_each_worker_sees_one_of_the_gpus_that_the_user_allowed(having, monkeypa
     having("gpu", 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-7f")
     workers = default_workers(small=False)
-    seen = map_in_workers(reading_the_environment, ["CUDA_VISIBLE_DEVICES"] * 2, workers, str)
+    seen = map_in_workers(reading_the_environment, ["CUDA_VISIBLE_DEVICES"] * 2, workers, print)
     assert sorted(device for _, device in seen) == ["5", "GPU-7f"]
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "5,GPU-7f"
     assert "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ
@@ -44,7 +44,7 @@ def test_a_tpu_chip_has_one_worker(having):
     having("tpu", 4)
     assert [accelerators.share_for(n, 4)["TPU_VISIBLE_CHIPS"] for n in range(4)] == list("0123")
     with pytest.raises(UatrError, match="--workers=4"):
-        list(map_in_workers(reading_the_environment, range(9), 5, str))
+        list(map_in_workers(reading_the_environment, range(9), 5, print))
 
 
 def test_a_plugin_without_a_device_counts_as_none(monkeypatch):

@@ -8,8 +8,9 @@ from uatr_jax import losses, objectives
 from uatr_jax.config import AugmentSettings
 from uatr_jax.inference.scoring import Scoring
 from uatr_jax.optimizers import Optimizer
-from uatr_jax.training import loop, parallel
-from uatr_jax.training.state import Constants
+from uatr_jax.training import parallel
+from uatr_jax.training.stack import Stack
+from uatr_jax.training.state import Constants, TrainState
 from uatr_jax.training.step import Step
 from uatr_jax.types import Batch
 
@@ -30,20 +31,20 @@ class Stepping:
         self.model, self.rate = model, rate
         self.objective = objective or objectives.Stateless(objectives.supervised)
         optimizer = optimizer if isinstance(optimizer, Optimizer) else Optimizer(optimizer)
-        self.step = Step(model, self.objective, optimizer, self.loss, **options)
+        self.step = Step(model, self.objective, optimizer, [self.loss], **options)
+        self.initial = lambda: TrainState.first(model, self.objective, optimizer)
         self.constants = parallel.replicate(Constants.of(0, 9, self.loss.class_counts))
 
     def first_state(self):
-        return parallel.replicate(self.step.first_state(self.model, self.objective))
+        return parallel.replicate(self.initial())
 
     def run(self, state, batches):
         """A step on each batch. It uses `state` up, and gives the next with the summed metrics."""
         rates = np.full(len(batches.inputs), self.rate)
-        return self.step.run(state, batches, rates, self.constants)
+        return self.step.run(state, batches, rates, len(rates), self.constants)
 
     def trace(self, batches):
-        state = self.step.first_state(self.model, self.objective)
-        return self.step.trace(state, batches, self.constants)
+        return self.step.trace(self.initial(), batches, self.constants)
 
     def outputs(self, weights, features):
         """In evaluation mode, for one `[batch, ...]` array."""
@@ -57,10 +58,11 @@ def interrupt(_):
 
 def spoil_epoch(monkeypatch, spoilt_epoch, spoil):
     """Passes the metrics of the third step of an epoch, counted from 0, through `spoil`."""
-    calls = loop.Job.calls
+    calls = Stack.calls
 
-    def spoilt(self, state, epoch, first):
-        for index, (state_now, steps, sums) in enumerate(calls(self, state, epoch, first)):
-            yield state_now, steps, spoil(sums) if (epoch, index) == (spoilt_epoch, 2) else sums
+    def spoilt(self, state, inputs, places):
+        is_due = any(place and place.epoch == spoilt_epoch for place in places)
+        for index, (state_now, steps, sums) in enumerate(calls(self, state, inputs, places)):
+            yield state_now, steps, spoil(sums) if is_due and index == 2 else sums
 
-    monkeypatch.setattr(loop.Job, "calls", spoilt)
+    monkeypatch.setattr(Stack, "calls", spoilt)

@@ -173,7 +173,7 @@ def test_ctrl_c_within_an_epoch_resumes_there_and_ends_the_same(
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_best_checkpoint(data, tmp_path, monkeypatch):
-    spoil_epoch(monkeypatch, 2, lambda totals: totals | {"loss": np.nan})
+    spoil_epoch(monkeypatch, 2, lambda totals: totals | {"loss": np.float32("nan")})
     with pytest.raises(
         UatrError, match=r"became nan in epoch 3.*best checkpoint, of epoch 2, is kept"
     ):

@@ -15,6 +15,7 @@ from uatr_jax.models.classifier import Classifier, runs_in
 from uatr_jax.ops import attention, compiler, platform, precision
 from uatr_jax.training import classification, parallel
 from uatr_jax.training.batches import Batches
+from uatr_jax.training.stack import Job, Stack
 from uatr_jax.training.state import loss_scale
 from uatr_jax.types import Outputs
 
@@ -201,8 +202,8 @@ def test_attention_in_turns_gives_what_it_gives_at_once(monkeypatch):
 def test_the_step_that_was_compiled_to_measure_its_memory_is_the_one_that_runs(caplog):
     def compiled(kind):
         steps, rows = steps_of(kind), np.arange(4, dtype=np.int32)
-        first = steps.step.first_state(steps.model, steps.objective)
-        steps.step.compile(first, Batches(rows, rows, rows, SHAPE, 4).outline(), steps.constants)
+        job = Job(steps.constants, Batches(rows, rows, rows, SHAPE, 4), rates=None)
+        Stack(steps.step, [job]).compile(steps.initial())
         return steps
 
     steps = compiled("float16")

@@ -11,10 +11,31 @@ from pydantic import (
 )
 
 from uatr_jax.config.augment import AugmentSettings
+from uatr_jax.config.data import SPLIT_KEYS
 from uatr_jax.config.fields import Fraction, Text, several
 from uatr_jax.config.optimizer import OptimizerSettings
 from uatr_jax.config.registry import Section
 from uatr_jax.config.tasks import RunSettings
+
+# What is passed to the compiled step as numbers, or never reaches it.
+_OWN_TO_A_RUN: dict[str, Any] = {
+    "seed": True,
+    "data": SPLIT_KEYS,
+    "loss": True,
+    "optimizer": {"learning_rate", "schedule", "schedule_options", "warmup", "weight_decay"},
+    "train": {
+        "epochs",
+        "balance",
+        "group_balance",
+        "choose",
+        "choose_after",
+        "patience",
+        "start_from",
+        "keep_head",
+        "refit_at",
+    },
+    "test": True,
+}
 
 
 class TrainSettings(Section):
@@ -79,3 +100,7 @@ class Settings(RunSettings):
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings
     test: TestSettings = TestSettings()
+
+    def shared_by_a_stack(self) -> dict[str, Any]:
+        """The settings in which runs must agree to be trained as one program."""
+        return self.model_dump(exclude=_OWN_TO_A_RUN)

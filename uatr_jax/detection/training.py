@@ -57,7 +57,7 @@ class SwarmTraining:
 
     def prepare(self, dataset: Dataset, split: Split, run: RunDir) -> seen.Seen | None:
         """Gives what the classifier that names the boxes has seen."""
-        self.dataset, self.split = dataset, split
+        self.dataset, self.split, self.run = dataset, split, run
         self.given = RunDir(path) if (path := self.settings.model.classifier) else None
         if self.given is None:
             return None
@@ -69,7 +69,8 @@ class SwarmTraining:
             )
         return refuse_leak(self.given, dataset, split)
 
-    def fit_and_test(self, run: RunDir, callbacks: Sequence[Callback]) -> dict[str, Any]:
+    def fit_and_test(self, callbacks: Sequence[Callback]) -> dict[str, Any]:
+        run = self.run
         if self.given:  # Its own copy, so that the run works wherever it is moved.
             run.keep_classifier(self.given)
         namer = BoxNamer(self.given) if self.given else None

@@ -17,6 +17,8 @@ class Tuning:
     """Whether steps on maps share a call too. A CPU's are long, and Ctrl-C has to wait for it."""
     fits_calls_to_epoch: bool = False
     """An accelerator gathers spare batches far sooner than it compiles for another fold's size."""
+    stacks_runs: bool = True
+    """Whether several runs as one program are faster than in turn. One run keeps a CPU busy."""
     evaluation_batches: int = 2
     """Evaluation keeps no activations, so an accelerator that can train a batch can score two."""
     prediction_batch: int = 64
@@ -37,6 +39,7 @@ _BY_PLATFORM = {
         call_bytes=2e6,
         loops_over_maps=False,
         fits_calls_to_epoch=True,
+        stacks_runs=False,
         evaluation_batches=1,
         prediction_batch=8,
         clip_by_clip=True,

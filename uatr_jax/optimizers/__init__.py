@@ -82,7 +82,7 @@ OPTIMIZERS = _Optimizers("optimizer", _of_optax())
 class Optimizer:
     """An Optax optimiser that is given its learning rate anew in each step."""
 
-    at_rate: Callable[[Any], optax.GradientTransformation]
+    at_rate: Callable[..., optax.GradientTransformation]
     peak_rate: float = 1.0
     joins: Callable[[Array], bool] | None = None
     """Which parameters may be stepped as one array. Only for an optimiser that treats each of
@@ -98,9 +98,15 @@ class Optimizer:
         shapes = jax.eval_shape(init, params)
         return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
 
-    def at(self, rate: Array, loss: Array | float) -> optax.GradientTransformation:
-        """For one step. Some optimisers size it by that step's loss."""
-        optimizer = optax.with_extra_args_support(self.at_rate(rate))
+    def at(
+        self, rate: Array, loss: Array | float, weight_decay: Array | None = None
+    ) -> optax.GradientTransformation:
+        """For one step. Some optimisers size it by that step's loss.
+
+        A `weight_decay` takes the place of the configured one.
+        """
+        changes = {} if weight_decay is None else {"weight_decay": weight_decay}
+        optimizer = optax.with_extra_args_support(self.at_rate(rate, **changes))
 
         def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
             if not self.joins:
@@ -131,8 +137,11 @@ def _decayed(params: Any) -> Any:
     )
 
 
-def _transformation(settings: OptimizerSettings, rate: Any) -> optax.GradientTransformation:
+def _transformation(
+    settings: OptimizerSettings, rate: Any, **changes: Array
+) -> optax.GradientTransformation:
     """Weight decay is the optimiser's own if it has one, as AdamW has, and else an L2 term."""
+    settings = settings.model_copy(update=changes)
     factory, arguments = OPTIMIZERS.lookup(settings.name), settings.own_options
     mask = None if settings.decay_biases_and_norms else _decayed
     shared = {key: getattr(settings, key) for key in ("momentum", "epsilon", "weight_decay")}

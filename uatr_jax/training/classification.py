@@ -12,29 +12,32 @@ from flax import nnx
 from uatr_jax import frontends, losses, models, objectives, ops, optimizers
 from uatr_jax.config import Settings
 from uatr_jax.config.data import ARRAYS
-from uatr_jax.data import placement, sampling, transforms
+from uatr_jax.data import sampling, transforms
 from uatr_jax.data.dataset import Dataset
-from uatr_jax.data.features import Features, layout_of, spread_sample
+from uatr_jax.data.features import Features, spread_sample
 from uatr_jax.data.seen import Seen
 from uatr_jax.data.splits import Split
 from uatr_jax.data.transforms import backgrounds
 from uatr_jax.inference.scoring import Scoring
 from uatr_jax.metrics import classification_scores
 from uatr_jax.models.classifier import Classifier, runs_in
-from uatr_jax.ops import precision, tuning
+from uatr_jax.ops import precision
 from uatr_jax.optimizers import schedules
 from uatr_jax.parts.recipe import refuse_edited_parts
 from uatr_jax.process import hosts
 from uatr_jax.process.console import count, say
 from uatr_jax.runs import Metrics, RunDir
-from uatr_jax.task import Callback
-from uatr_jax.training import continuing, loop, parallel, testing
+from uatr_jax.task import Scores
+from uatr_jax.training import continuing, frozen, parallel, testing
 from uatr_jax.training.batches import Batches
 from uatr_jax.training.context import Context
-from uatr_jax.training.evaluating import Evaluate, Evaluator, Trained
+from uatr_jax.training.evaluating import Evaluation, Evaluator, Trained
+from uatr_jax.training.inputs import Inputs
+from uatr_jax.training.learner import Validation
 from uatr_jax.training.reuse import Reuse
+from uatr_jax.training.stack import Job
 from uatr_jax.training.state import Constants, Weights
-from uatr_jax.training.step import Step
+from uatr_jax.training.together import NetworkFitting
 
 REFIT_SAMPLE = 512
 MOST_INITIAL_STATISTICS = 0.02
@@ -71,7 +74,7 @@ def _together(known: Sequence[Seen | None]) -> Seen | None:
     return Seen._make(map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
 
-class Classification:
+class Classification(NetworkFitting):
     """Everything that is fitted to data here is fitted to the training part alone."""
 
     def __init__(self, settings: Settings, reuse: Reuse) -> None:
@@ -89,7 +92,7 @@ class Classification:
 
     def prepare(self, dataset: Dataset, split: Split, run: RunDir) -> Seen | None:
         """Gives what the initial weights, the backgrounds and any teacher have already seen."""
-        self.dataset, self.split, settings = dataset, split, self.settings
+        self.dataset, self.split, self.run, settings = dataset, split, run, self.settings
         train, rows = settings.train, split.rows("train")
         if has_begun := hosts.from_leader(run.has_checkpoint):
             hosts.from_leader(lambda: refuse_edited_parts(run))
@@ -116,20 +119,30 @@ class Classification:
             weights = Weights.of(self.model).with_objective(Weights.of(self.objective))
             optimizers.try_a_step(settings.optimizer, weights.params)
         compact = self.frontend.compact_shape(dataset.input_shape)
-        self.batches = Batches(
+        changes_waveforms = self.pipeline.changes_waveforms
+        self.inputs = Inputs(dataset, self.frontend, settings, self.precision, changes_waveforms)
+        self.stepped, self.transform = self.model, self.pipeline
+        shape = dataset.input_shape if changes_waveforms else compact
+        self.backbone = frozen.backbone_of(self, compact, split)
+        if self.backbone:
+            self.stepped, self.transform = self.backbone.head(self.model), self.backbone.as_drawn
+            shape, self.stacks = self.backbone.shape, False
+        batches = Batches(
             rows=rows,
             labels=dataset.labels,
             groups=context.group_numbers(),
-            input_shape=dataset.input_shape if self.pipeline.changes_waveforms else compact,
+            input_shape=shape,
             batch_size=train.batch_size,
             seed=settings.seed,
             most_steps_per_call=train.steps_per_call,
             weights=sampling.weights(split.table.loc[rows], train.balance, train.group_balance),
         )
-        self.total_steps = train.epochs * self.batches.steps_per_epoch
-        if not train.start_from and (advice := _advice_on_batch_norm(self.model, self.total_steps)):
+        steps = train.epochs * batches.steps_per_epoch
+        if not train.start_from and (advice := _advice_on_batch_norm(self.model, steps)):
             say(advice)
-        self.rates = schedules.build(settings.optimizer, self.total_steps)
+        counts, recordings = self.loss.class_counts, self.backgrounds.recordings
+        constants = Constants.of(settings.seed, steps, counts, recordings)
+        self.job = Job(constants, batches, schedules.build(settings.optimizer, steps))
         return _together([inherited, self.backgrounds.seen, *context.seen])
 
     def _build_model(self) -> Classifier:
@@ -152,103 +165,86 @@ class Classification:
         unfitted = np.ones(self.frontend.scaling_shape(inputs), np.float32)
         return Classifier(network, unfitted, unfitted, self.precision, self.frontend.resize)
 
-    def _programs(self) -> tuple[Step, Evaluator]:
-        settings, deterministic = self.settings, self.settings.train.deterministic
+    def _evaluator(self, of_embeddings: bool) -> Evaluator:
+        settings, augment = self.settings, self.settings.augment
 
-        def make() -> tuple[Step, Evaluator]:
-            optimizer = optimizers.build(settings.optimizer)
+        def make() -> Evaluator:
             # As in `predict`, whose scores owe nothing to the sizes of the classes.
             even = dataclasses.replace(self.loss, class_counts=(1,) * len(self.dataset.classes))
-            scoring = Scoring(self.model, even, settings.augment)
-            return (
-                Step(
-                    self.model, self.objective, optimizer, self.loss, self.pipeline, deterministic
-                ),
-                Evaluator(scoring, self.loss, settings.augment.average_views, deterministic),
-            )
+            if of_embeddings:
+                scoring: Scoring = frozen.HeadScoring(self.stepped, even, augment)
+            else:
+                scoring = Scoring(self.model, even, augment)
+            deterministic = settings.train.deterministic
+            return Evaluator(scoring, self.loss, augment.average_views, deterministic)
 
-        recipe = settings.model_dump(exclude={"seed", "data", "train", "test"})
-        modes = (settings.train.frozen, deterministic, self.precision)
-        sizes = (self.dataset.input_shape, len(self.dataset.classes))
-        objective = nnx.graphdef(self.objective)
-        return self.reuse("programs", (recipe, modes, sizes, objective), make)
+        key = (self.model_key(), settings.loss)
+        return self.reuse("head's evaluator" if of_embeddings else "evaluator", key, make)
 
-    def _keep_inputs(self, step_bytes: int) -> tuple[Features, Features]:
-        """What the step is fed, and the clean features. Waveform transforms make them differ."""
-        train, dataset, sharding = self.settings.train, self.dataset, parallel.by_example()
-        examples = len(dataset.examples)
-        wanted: dict[str, frontends.FrontEnd | None] = {"features": self.frontend}
-        if self.pipeline.changes_waveforms:  # First, since every step reads them.
-            wanted = {"waveforms": None, **wanted}
-        layouts = [
-            layout_of(frontend, dataset.input_shape, self.precision, sharding)
-            for frontend in wanted.values()
-        ]
-        places = hosts.from_leader(lambda: placement.choose(layouts, examples, train, step_bytes))
-        devices = count(jax.device_count(), tuning.current().label)
-        where = "; ".join(
-            placement.describe(what, place, layout, examples)
-            for what, place, layout in zip(wanted, places, layouts, strict=True)
-        )
-        say(f"{self.settings.model['name']} on {devices} in {self.precision}; {where}.")
-        shape = self.frontend.output_shape(dataset.input_shape)
-        if advice := parallel.advice_on_devices(train.batch_size, shape):
-            say(advice)
-        if "waveforms" not in wanted:
-            self.reuse("waveforms", None, lambda: None)  # Frees those of an earlier run.
-        kept = []
-        for (what, frontend), place, layout in zip(wanted.items(), places, layouts, strict=True):
-            made_from = (dataset.read, examples, frontend, layout, place, train.deterministic)
-            kept.append(self.reuse(what, made_from, functools.partial(Features, *made_from)))
-        return kept[0], kept[-1]
+    def _scale(self) -> None:
+        """A frozen network is shown the same pictures in every fold if they need no scaling."""
+        is_standardised = isinstance(self.frontend, frontends.Image) and self.frontend.standardise
+        if self.settings.train.frozen and is_standardised:
+            ones = np.ones(self.frontend.scaling_shape(self.dataset.input_shape), np.float32)
+            self.model.rescale(0 * ones, ones)
+        else:
+            self.model.rescale(*self._features.scaling(self.split.rows("train")))
 
-    def _validation(
-        self, evaluator: Evaluator, evaluate: Evaluate, features: Features
-    ) -> loop.Validation:
-        rows, labels = self.split.rows("validation"), self.dataset.labels
-
-        def scores(weights: Weights) -> Metrics:
-            found = evaluate(weights, features, rows, labels)
-            figures = classification_scores(labels[rows], found.predicted, self.dataset.classes)
-            shown = {name: figures[name] for name in ("accuracy", "macro_f1")}
-            return {"loss": float(found.loss.mean()), **shown}
-
-        def refit(weights: Weights) -> Weights:
-            sample = spread_sample(self.split.rows("train"), REFIT_SAMPLE)
-            return evaluator.refit(weights, evaluate(weights, features, sample, labels).embedding)
-
-        return loop.Validation(scores, _merit, "accuracy", refit)
-
-    def fit_and_test(self, run: RunDir, callbacks: Sequence[Callback] = ()) -> dict[str, Any]:
-        settings, train = self.settings, self.settings.train
-        step, evaluator = self._programs()
-        state = step.first_state(self.model, self.objective)
-        constants = parallel.replicate(
-            Constants.of(
-                settings.seed, self.total_steps, self.loss.class_counts, self.backgrounds.recordings
-            )
-        )
-        step_bytes = 0
-        if placement.device_limit():  # The step is compiled first, to learn what room it leaves.
-            compiled = step.compile(state, self.batches.outline(), constants)
-            step_bytes = self.batches.device_bytes(compiled)
-        inputs, features = self._keep_inputs(step_bytes)
+    def adapt_to_inputs(
+        self, fed: Features, features: Features, step_bytes: int
+    ) -> tuple[Features, Validation]:
+        self._features = self._scored = features
         if not self.is_scaled:
-            self.model.rescale(*features.scaling(self.split.rows("train")))
-            weights = Weights.of(self.model).with_objective(state.weights.of_objective)
-            state = state._replace(weights=weights)
+            self._scale()
+        self._whole = self._shortest = self._evaluator(of_embeddings=False)
+        if self.backbone:
+            weights = Weights.of(self.model)
+            if hosts.from_leader(
+                self.run.has_checkpoint
+            ):  # It may have begun with another scaling.
+                weights = hosts.from_leader(lambda: self.run.best_weights(weights))
+            embeddings = self.backbone.embeddings(weights, features, len(self.dataset.examples))
+            fed = self._scored = self.inputs.keep_array(embeddings, step_bytes)
+            self._shortest = self._evaluator(of_embeddings=True)
+        return fed, Validation(self._validate, _merit, "accuracy", self._refit)
 
-        job = loop.Job(step, constants, self.batches, inputs, self.rates)
-        evaluate = functools.partial(
-            evaluator, class_counts=constants.class_counts, batch_size=train.batch_size
+    def _evaluate(
+        self, evaluator: Evaluator, weights: Weights, *examples: Any, final: bool = False
+    ) -> Evaluation[np.ndarray]:
+        counts, batch_size = self.job.constants.class_counts, self.settings.train.batch_size
+        return evaluator(
+            weights, *examples, class_counts=counts, batch_size=batch_size, final=final
         )
-        validation = self._validation(evaluator, evaluate, features)
-        best, done = loop.fit(job, state, validation, train, run, callbacks)
 
+    def _on(
+        self, weights: Weights, rows: np.ndarray, final: bool = False
+    ) -> Evaluation[np.ndarray]:
+        labels = self.dataset.labels
+        return self._evaluate(self._shortest, weights, self._scored, rows, labels, final=final)
+
+    @functools.cached_property
+    def _validation_rows(self) -> np.ndarray:
+        return self.split.rows("validation")
+
+    def _validate(self, weights: Weights) -> Metrics:
+        rows, dataset = self._validation_rows, self.dataset
+        found = self._on(weights, rows)
+        figures = classification_scores(dataset.labels[rows], found.predicted, dataset.classes)
+        shown = {name: figures[name] for name in ("accuracy", "macro_f1")}
+        return {"loss": float(found.loss.mean()), **shown}
+
+    def _refit(self, weights: Weights) -> Weights:
+        sample = spread_sample(self.split.rows("train"), REFIT_SAMPLE)
+        return self._shortest.refit(weights, self._on(weights, sample).embedding)
+
+    def test(self, weights: Weights) -> Scores:
         say("Calibrating on validation, then testing and drawing the report.")
-        outputs = functools.partial(evaluate, best, final=True)
-        trained = Trained(self.dataset, self.split, self.frontend, features, outputs)
-        result = {"num_params": self.num_params, "best_epoch": done.best_epoch}
-        if done.stopped:
-            result["epochs_trained"] = done.epochs
-        return result | testing.calibrate_and_test(trained, evaluator.scoring, settings, run)
+        trained = Trained(
+            self.dataset,
+            self.split,
+            self.frontend,
+            self._features,
+            evaluate=functools.partial(self._evaluate, self._whole, weights, final=True),
+            on=functools.partial(self._on, weights, final=True),
+        )
+        return testing.calibrate_and_test(trained, self._whole.scoring, self.settings, self.run)

@@ -34,10 +34,6 @@ class Evaluation(NamedTuple, Generic[Values]):
         return self.logits.argmax(-1)  # type: ignore[attr-defined]
 
 
-Evaluate = Callable[[Weights, Features, np.ndarray, np.ndarray], Evaluation[np.ndarray]]
-"""An `Evaluator` that has been given one run's class counts and batch size."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Trained:
     """A run's chosen weights, with its data."""
@@ -47,10 +43,9 @@ class Trained:
     frontend: FrontEnd
     features: Features
     evaluate: Callable[[Features, np.ndarray, np.ndarray], Evaluation[np.ndarray]]
-    """`(features, rows, labels)`"""
-
-    def on(self, rows: np.ndarray) -> Evaluation[np.ndarray]:
-        return self.evaluate(self.features, rows, self.dataset.labels)
+    """`(features, rows, labels)`, for features of any clips or images."""
+    on: Callable[[np.ndarray], Evaluation[np.ndarray]]
+    """The same for rows of the dataset, by the shortest way."""
 
 
 class Evaluator:
@@ -91,7 +86,7 @@ class Evaluator:
         rows: np.ndarray,
         labels: np.ndarray,
         *,
-        class_counts: Array,
+        class_counts: Any,
         batch_size: int,
         final: bool = False,
     ) -> Evaluation[np.ndarray]:

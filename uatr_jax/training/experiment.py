@@ -1,7 +1,8 @@
 """A whole run, from a config to a run folder."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from uatr_jax.errors import UatrError, bullets
 from uatr_jax.process import hosts
 from uatr_jax.process.console import count, say
 from uatr_jax.runs import RunDir, identity
-from uatr_jax.task import Callback, Fitting, Task
+from uatr_jax.task import Callback, Fitting, Scores, Task
 from uatr_jax.training import manifest
 from uatr_jax.training.reuse import Reuse
 from uatr_jax.training.workdir import settings_and_folder, split_for
@@ -57,6 +58,36 @@ def train_and_evaluate(
     return run_experiment(config, workdir, Reuse(), data, functions)
 
 
+@dataclasses.dataclass
+class Experiment:
+    """A run whose folder this process holds. It has a `result` once it has finished."""
+
+    task: Task
+    fitting: Fitting
+    run: RunDir
+    dataset: Dataset
+    split: splits.Split
+    kind_of_split: str
+    result: dict[str, Any] | None
+
+    def finish(self, scores: Scores) -> None:
+        self.result = _describe(self.kind_of_split, self.dataset, self.split) | scores
+        hosts.from_leader(lambda: _write(self.task, self.run, self.result))
+
+    def complete(self, callbacks: Sequence[Callback] = ()) -> dict[str, Any]:
+        """Trains and tests it alone, unless it has finished. Then it tells and gives the result."""
+        if self.result is None:
+            with runtime.explaining_exhausted_memory():
+                self.finish(self.fitting.fit_and_test(callbacks))
+        assert self.result is not None
+        tested = count(self.result["parts"]["test"]["examples"], self.dataset.example)
+        headline = self.task.headline(self.result["test"])
+        say(f"Test {headline} on {tested} of {_title(self.dataset)}; one run.")
+        say(self.split.protocol)
+        say(f"Report: {self.run.report}" if hosts.leading() else "Process 0 has the report.")
+        return self.result
+
+
 @runtime.library_call()
 def run_experiment(
     config: ConfigDict | Mapping[str, Any],
@@ -65,6 +96,18 @@ def run_experiment(
     given: Dataset | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
+    with opened(config, workdir, reuse, given) as experiment:
+        return experiment.complete(callbacks)
+
+
+@contextlib.contextmanager
+def opened(
+    config: ConfigDict | Mapping[str, Any],
+    workdir: str | Path | None,
+    reuse: Reuse,
+    given: Dataset | None = None,
+) -> Iterator[Experiment]:
+    """Checks a run, reads and splits its data, and holds its folder."""
     config = loading.configured(config, given)
     settings, run = settings_and_folder(config, workdir)
     stored_config = settings.model_dump(mode="json")
@@ -97,15 +140,7 @@ def run_experiment(
                 used = split.table[split.table["part"] != "test"]
                 run.write_arrays("seen", seen.record(dataset, used, inherited))
             say(f"Run folder: {run.path}")
-            with runtime.explaining_exhausted_memory():
-                scores = fitting.fit_and_test(run, callbacks)
-            result = _describe(settings.data.split, dataset, split) | scores
-            hosts.from_leader(lambda: _finish(task, run, result))
-    tested = count(result["parts"]["test"]["examples"], dataset.example)
-    say(f"Test {task.headline(result['test'])} on {tested} of {_title(dataset)}; one run.")
-    say(split.protocol)
-    say(f"Report: {run.report}" if hosts.leading() else "Process 0 has the report.")
-    return result
+        yield Experiment(task, fitting, run, dataset, split, settings.data.split, result or None)
 
 
 def _title(dataset: Dataset) -> str:
@@ -122,7 +157,7 @@ def _load(data: DataSettings, given: Dataset | None, fitting: Fitting, reuse: Re
     return dataset
 
 
-def _finish(task: Task, run: RunDir, result: Any) -> None:
+def _write(task: Task, run: RunDir, result: Any) -> None:
     from uatr_jax.reporting import run_report  # Slow to import, so not before training.
 
     run.write_report(run_report.render(task, run, result))

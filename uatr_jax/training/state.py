@@ -8,6 +8,8 @@ from flax import nnx
 from flax.training.dynamic_scale import DynamicScale
 from jax import Array
 
+from uatr_jax.optimizers import Optimizer
+
 # Lower than the usual 65,536, so that a short run does not spend its first steps on halving it.
 FIRST_LOSS_SCALE = 4096.0
 STEPS_TO_DOUBLE_LOSS_SCALE = 500
@@ -49,6 +51,13 @@ class TrainState(NamedTuple):
     loss_scale: DynamicScale | None = None
     """Only in float16, whose small gradients would otherwise round to zero."""
 
+    @classmethod
+    def first(cls, model: Any, objective: nnx.Module, optimizer: Optimizer) -> Self:
+        weights = Weights.of(model).with_objective(Weights.of(objective))
+        step: Any = np.int32(0)
+        scale = loss_scale() if model.precision == "float16" else None
+        return cls(weights, optimizer.init(weights.params), step, scale)
+
 
 class Constants(NamedTuple):
     """What differs between seeds and folds. As arguments, they let those share one compilation."""
@@ -58,6 +67,10 @@ class Constants(NamedTuple):
     class_counts: Array
     recordings: tuple[Array, ...] = ()
     """The backgrounds that transforms mix in."""
+    loss: Any = None
+    """Which of the step's losses is this run's, where the runs of a stack differ in that."""
+    weight_decay: Any = None
+    """Where they differ in that. Otherwise the optimiser holds it."""
 
     @classmethod
     def of(cls, seed: int, total_steps: int, class_counts: Any = (), recordings: Any = ()) -> Self:

@@ -1,4 +1,7 @@
-"""The train step: one pure function, and the program that takes many of them on every device."""
+"""The train step: one pure function, and the program that takes many of them on every device.
+
+The program serves one run, or a stack of runs whose arrays all have a first axis for the run.
+"""
 
 import dataclasses
 import functools
@@ -18,8 +21,8 @@ from uatr_jax.ops.precision import full_float32
 from uatr_jax.optimizers import Optimizer
 from uatr_jax.process.console import say
 from uatr_jax.training import bundling, parallel
-from uatr_jax.training.state import Constants, TrainState, Weights, loss_scale
-from uatr_jax.types import Batch
+from uatr_jax.training.state import Constants, TrainState, Weights
+from uatr_jax.types import Batch, Outputs
 
 Metrics = dict[str, Array]
 Transform = Callable[[Array, Array, Sequence[Array]], Array]
@@ -49,6 +52,18 @@ def _checked(result: Any) -> Metrics:
     return {name: jnp.asarray(value, jnp.float32).mean() for name, value in named.items()}
 
 
+@dataclasses.dataclass(frozen=True)
+class _OneOf(Loss):
+    """In a stack each loss is computed, with its constants as they are, and a run keeps its own."""
+
+    losses: Sequence[Loss]
+    chosen: Array
+
+    def in_training(self, outputs: Outputs, labels: Array, done: Array | float) -> Array:
+        branches = [loss.in_training for loss in self.losses]
+        return lax.switch(self.chosen, branches, outputs, labels, done)
+
+
 class Step:
     """It holds no seed, split or weights, so the repeats of a sweep trace it only once.
 
@@ -61,11 +76,11 @@ class Step:
         model: Any,
         objective: Objective,
         optimizer: Optimizer,
-        loss: Loss | None = None,
+        losses: Sequence[Loss] = (),
         transform: Transform | None = None,
         deterministic: bool = False,
     ) -> None:
-        self._optimizer, self._loss, self._transform = optimizer, loss, transform
+        self._optimizer, self._losses, self._transform = optimizer, losses, transform
         self.precision: str = model.precision
         self._axis = parallel.shared_axis()
         for module in (model, objective):
@@ -83,11 +98,10 @@ class Step:
 
         self._train_steps = parallel.jit(train_steps, deterministic, donate_argnums=0)
 
-    def first_state(self, model: nnx.Module, objective: Objective) -> TrainState:
-        weights = Weights.of(model).with_objective(Weights.of(objective))
-        step: Any = np.int32(0)
-        scale = loss_scale() if self.precision == "float16" else None
-        return TrainState(weights, self._optimizer.init(weights.params), step, scale)
+    def _loss(self, constants: Constants) -> Loss | None:
+        counts = constants.class_counts
+        losses = [dataclasses.replace(loss, class_counts=counts) for loss in self._losses]
+        return _OneOf(counts, losses, constants.loss) if losses[1:] else next(iter(losses), None)
 
     def __call__(
         self, state: TrainState, batch: Batch, rate: Array, constants: Constants
@@ -101,7 +115,7 @@ class Step:
         if self._transform:
             batch = batch._replace(inputs=self._transform(keys, batch.inputs, constants.recordings))
         progress = (state.step + 0.5) / constants.total_steps
-        loss = self._loss and dataclasses.replace(self._loss, class_counts=constants.class_counts)
+        loss = self._loss(constants)
 
         def minimised(params: nnx.State) -> tuple[Array, tuple[nnx.State, Metrics]]:
             weights = Weights(params, state.weights.stats)
@@ -122,7 +136,7 @@ class Step:
             differentiate = scale.value_and_grad(minimised, has_aux=True, axis_name=axis)
             scale, finite, (_, (stats, metrics)), gradients = differentiate(params)
         metrics = lax.pmean(metrics, axis) if axis else metrics
-        method = self._optimizer.at(rate, metrics["loss"])
+        method = self._optimizer.at(rate, metrics["loss"], constants.weight_decay)
         stepped = bundling.update(method, gradients, state.optimizer, params, self._optimizer.joins)
         if scale is not None:  # A step whose gradients overflowed only lowers the scale.
             keep = functools.partial(jnp.where, finite)
@@ -139,43 +153,61 @@ class Step:
 
         return after._replace(stats=jax.tree.map(one, before.stats, after.stats))
 
+    def _if_counted(
+        self, counted: Array, state: TrainState, *arguments: Any
+    ) -> tuple[TrainState, Metrics]:
+        """A run of a stack stands still while those with longer epochs go on."""
+        stepped, metrics = self(state, *arguments)
+        idle = state, dict.fromkeys(metrics, 0)
+        return jax.tree.map(functools.partial(jnp.where, counted), (stepped, metrics), idle)
+
     def _several(
         self, shared: tuple[TrainState, Array, Array, Constants], batches: Batch
     ) -> tuple[TrainState, Metrics]:
-        state, rates, count, constants = shared
+        state, rates, counts, constants = shared
+        batches = jax.tree.map(lambda x: x.reshape(*rates.shape, *x.shape[1:]), batches)
         names: list[str] = []
 
         def advance(index: Any, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-            batch = jax.tree.map(lambda x: x[index], batches)
-            state, metrics = self(carry[0], batch, rates[index], constants)
+            arguments = carry[0], jax.tree.map(lambda x: x[index], batches), rates[index], constants
+            if counts.ndim:
+                state, metrics = jax.vmap(self._if_counted)(index < counts, *arguments)
+            else:
+                state, metrics = self(*arguments)
             names[:] = metrics
             return state, carry[1].at[: len(metrics)].add(jnp.stack(list(metrics.values())))
 
         # Room for any metrics, since learning their number first would take a second trace.
-        start = (state, jnp.zeros(MOST_METRICS, jnp.float32))
+        start = (state, jnp.zeros((MOST_METRICS, *counts.shape), jnp.float32))
         # Around the whole step, since hand-written gradients are traced outside the model's call.
         with full_float32():
             is_single = len(rates) == 1
             state, sums = (
-                advance(0, start) if is_single else lax.fori_loop(0, count, advance, start)
+                advance(0, start) if is_single else lax.fori_loop(0, counts.max(), advance, start)
             )
         return state, {name: sums[place] for place, name in enumerate(names)}
 
     def run(
-        self, state: TrainState, batches: Batch, rates: np.ndarray, constants: Constants
+        self,
+        state: TrainState,
+        batches: Batch,
+        rates: np.ndarray,
+        counts: np.ndarray,
+        constants: Constants,
     ) -> tuple[TrainState, Metrics]:
-        """Takes a step at each of `rates`, on the first of `[steps, batch, ...]` `batches`.
+        """Takes the first `counts` of `[steps, batch, ...]` `batches`, at `[steps]` `rates`.
 
-        `state` is used up. The metrics are sums over the steps.
+        For a stack they are `[runs]`, `[steps * runs, batch, ...]` and `[steps, runs]`. `state` is
+        used up. The metrics are sums over the steps.
         """
-        padded = np.resize(np.float32(rates), len(batches.inputs))
-        return self._train_steps(state, batches, padded, np.int32(len(rates)), constants)
+        return self._train_steps(state, batches, np.float32(rates), np.int32(counts), constants)
 
     def trace(self, state: TrainState, batches: Batch, constants: Constants) -> jax.stages.Traced:
         """`run`'s program. The arguments need only have the shapes of `run`'s."""
-        rates = np.zeros(batches.inputs.shape[0], np.float32)
+        counts = np.zeros(state.step.shape, np.int32)
+        rates = np.zeros(batches.inputs.shape[0], np.float32).reshape(-1, *counts.shape)
         state, constants = parallel.shapes_of((state, constants))
-        return self._train_steps.trace(state, batches, rates, np.int32(1), constants)
+        return self._train_steps.trace(state, batches, rates, counts, constants)
 
     def compile(
         self, state: TrainState, batches: Batch, constants: Constants

@@ -6,7 +6,7 @@ from typing import Annotated
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Bool, Float, Key
 from pydantic import Field, PositiveFloat
 
 from uatr_jax.config.augment import Degrees, Flip, SnrRange
@@ -27,6 +27,17 @@ def _sample(image: Map, rows: Array, columns: Array) -> Map:
     return jax.vmap(one_channel, 2, 2)(image)
 
 
+def _warp_draws(key: Key[Array, ""]) -> Float[Array, " 7"]:
+    return jax.random.uniform(jax.random.fold_in(key, salts.WARP), (7,), minval=-1)
+
+
+def flips(key: Key[Array, ""], flip: Flip) -> tuple[Bool[Array, " 2"], Bool[Array, ""]]:
+    """Whether `warp` mirrors the rows and the columns, and whether it then transposes."""
+    mirrored = np.array([flip in ("both", "all"), flip != "none"]) & (_warp_draws(key)[4:6] < 0)
+    swapped = jax.random.bernoulli(jax.random.fold_in(key, salts.TRANSPOSE))
+    return jnp.asarray(mirrored), swapped & (flip == "all")
+
+
 @on_features
 def warp(
     key: Key[Array, ""],
@@ -37,16 +48,14 @@ def warp(
     flip: Flip = "none",
 ) -> Map:
     """Crops, turns and flips in one resampling, so the image is blurred only once."""
-    draws = jax.random.uniform(jax.random.fold_in(key, salts.WARP), (7,), minval=-1)
+    draws, (mirrored, swapped) = _warp_draws(key), flips(key, flip)
     sides = np.array(image.shape[:2], np.float32)
     kept = 1 - crop * jnp.abs(draws[:2])
     centre = (sides - 1) / 2 + draws[2:4] * sides * (1 - kept) / 2
-    mirrored = np.array([flip in ("both", "all"), flip != "none"])
-    step = jnp.where(mirrored & (draws[4:6] < 0), -kept, kept)
+    step = jnp.where(mirrored, -kept, kept)
     down, across = np.indices(image.shape[:2], np.float32) - (sides[:, None, None] - 1) / 2
     down, across = down * step[0], across * step[1]
     if flip == "all":
-        swapped = jax.random.bernoulli(jax.random.fold_in(key, salts.TRANSPOSE))
         down, across = jnp.where(swapped, across, down), jnp.where(swapped, down, across)
     angle = np.deg2rad(rotation) * draws[6]
     cos, sin = jnp.cos(angle), jnp.sin(angle)

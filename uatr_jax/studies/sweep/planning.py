@@ -22,6 +22,15 @@ class Job(NamedTuple):
     """What `sweep.json` holds."""
 
 
+class Outcome(NamedTuple):
+    state: str
+    """`finished`, `failed` or `busy`."""
+    message: str = ""
+
+
+FINISHED = Outcome("finished")
+
+
 def _slug(name: str) -> str:
     return re.sub(r"[^\w+]+", "-", name.casefold()).strip("-")[:80] or "unnamed"
 

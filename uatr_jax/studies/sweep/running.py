@@ -2,48 +2,61 @@
 
 import collections
 import functools
-import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from uatr_jax import runtime
-from uatr_jax.config import load_config
-from uatr_jax.errors import Busy, UatrError, bullets
+from uatr_jax.config import RunSettings, load_config
+from uatr_jax.errors import UatrError, bullets
+from uatr_jax.ops import accelerators, tuning
 from uatr_jax.process.console import count, say
-from uatr_jax.studies.sweep.planning import Job, folder_of, plan, precedent
+from uatr_jax.studies.sweep import stacking
+from uatr_jax.studies.sweep.planning import FINISHED, Job, Outcome, folder_of, plan, precedent
 from uatr_jax.studies.sweep.workers import default_workers, map_in_workers
 from uatr_jax.sweeps import Sweep
 
 
-class Outcome(NamedTuple):
-    state: str
-    """`finished`, `failed` or `busy`."""
-    message: str = ""
-
-
-def _trainer(file: str | Path) -> Callable[[Job], Outcome]:
-    from uatr_jax.training.experiment import run_experiment
+def _trainer(file: str | Path, together: int | None) -> Callable[[list[Job]], Iterator[Outcome]]:
+    from uatr_jax.studies.sweep.training import train
     from uatr_jax.training.reuse import Reuse
 
     load_config(file)  # It may register parts of its own.
-    reuse = Reuse()
-
-    def train(job: Job) -> Outcome:
-        try:
-            run_experiment(job.config, job.run.path, reuse)
-        except Busy as error:
-            return Outcome("busy", str(error))
-        except (UatrError, OSError) as error:
-            return Outcome("failed", str(error))
-        except Exception:
-            return Outcome("failed", traceback.format_exc(limit=-3).strip())
-        return Outcome("finished")
-
-    return train
+    return functools.partial(train, reuse=Reuse(), together=together)
 
 
-def _refuse_early(jobs: list[Job], config: Any) -> bool:
+def _worker(file: str | Path, together: int | None) -> Callable[[list[Job]], list[Outcome]]:
+    train = _trainer(file, together)
+    return lambda jobs: list(train(jobs))
+
+
+def _after_death(jobs: list[Job], cause: str) -> list[Outcome]:
+    """A lone run has failed even if it had a result, since that was still to be checked."""
+    if len(jobs) == 1:
+        return [Outcome("failed", cause)]
+    failed = Outcome("failed", f"{cause} It had {len(jobs)} runs; --together=N takes fewer.")
+    return [FINISHED if job.run.result() else failed for job in jobs]
+
+
+def _unfinished_settings(job: Job) -> RunSettings | None:
+    """Refuses a folder that holds another run."""
+    from uatr_jax.parts.recipe import resolve
+
+    try:
+        settings = resolve(job.config)
+    except UatrError:
+        return None  # It fails in its turn, and the others go on.
+    job.run.check(settings.model_dump(mode="json"))
+    return None if job.run.result() else settings
+
+
+def _usual_together(workers: int) -> int:
+    """The most. A CPU is busy with one run, and this process must leave devices to its workers."""
+    gains = accelerators.find().number if workers else tuning.current().stacks_runs
+    return stacking.MOST_BY_DEFAULT if gains else 1
+
+
+def _refuse_early(config: Any) -> bool:
     """Before anything is written. Says whether the network is small enough to have one core."""
     from uatr_jax import frontends
     from uatr_jax.parts.recipe import resolve
@@ -55,12 +68,6 @@ def _refuse_early(jobs: list[Job], config: Any) -> bool:
         and not Path(settings.data.path).expanduser().exists()
     ):
         raise UatrError(f"data.path does not exist: {Path(settings.data.path).absolute()}")
-    for job in jobs:
-        try:
-            stored = resolve(job.config).model_dump(mode="json")
-        except UatrError:
-            continue  # It fails in its turn, and the others go on.
-        job.run.check(stored)
     return frontends.FRONTENDS.choices[settings.model_dump()["frontend"]["name"]].rank == 1
 
 
@@ -74,20 +81,38 @@ def run_sweep(
     repeats: int | None = None,
     shard: tuple[int, int] = (1, 1),
     workers: int | None = 0,
+    together: int | None = None,
 ) -> dict[str, str]:
-    """Trains what is unfinished in `workdir/SWEEP/`. Gives why each failed run failed.
+    """Trains what is unfinished of one of a config's sweeps.
 
-    `shard=(2, 4)` takes the second quarter of the runs. With `workers` above 0 they train in that
-    many other processes; None chooses a number.
+    Args:
+        config: the config file, which defines `get_sweeps()`.
+        sweep: the name of one of those.
+        workdir: the runs go in `workdir/SWEEP/VARIANT/REPEAT`.
+        overrides: values under dotted keys, as `--config.KEY=VALUE` gives them.
+        repeats: runs of each variant; by default `data.folds`, or else the sweep's own number.
+        shard: `(2, 4)` takes every fourth run, from the second.
+        workers: above 0, the runs train in that many other processes. None chooses a number.
+        together: the most runs that are trained as one program. By default it is as many as fit
+            an accelerator, and 1 on a CPU.
+
+    Returns:
+        Why each failed run failed, under its name.
+
+    Example:
+        >>> uatr_jax.run_sweep("configs/cnn_lstm.py", "repeats", "runs/tables", together=10)
     """
     texts = {key: str(value) for key, value in (overrides or {}).items()}
     if not 1 <= shard[0] <= shard[1]:
         raise UatrError(f"A shard is K/N with K from 1 to N (got {shard[0]}/{shard[1]}).")
     if workers is not None and workers < 0:
         raise UatrError(f"--workers cannot be negative (got {workers}).")
+    if together is not None and not 1 <= together <= stacking.MOST_TOGETHER:
+        raise UatrError(f"--together must be from 1 to {stacking.MOST_TOGETHER} (got {together}).")
     jobs = plan(config, sweep, Path(workdir), texts, repeats)[shard[0] - 1 :: shard[1]]
     first, given = precedent(folder_of(workdir, sweep)), load_config(config, texts).to_dict()
-    small = _refuse_early(jobs, first.as_begun(given))
+    small = _refuse_early(first.as_begun(given))
+    settings = [_unfinished_settings(job) for job in jobs]
     for sentence in first.kept_defaults(given):
         say(sentence)
     if workers is None:
@@ -98,11 +123,14 @@ def run_sweep(
     say(f"{sweep}: {count(len(jobs), 'run')}, of which {finished} finished earlier.")
 
     # A finished run is opened all the same, which finds data that have changed since.
-    make = functools.partial(_trainer, config)
+    shares = stacking.share_out(jobs, settings, together or _usual_together(workers), workers or 1)
+    ended: Iterable[tuple[list[Job], Iterable[Outcome]]]
     if workers:
-        outcomes = map_in_workers(make, jobs, workers, functools.partial(Outcome, "failed"))
+        make = functools.partial(_worker, config, together)
+        ended = map_in_workers(make, shares, workers, _after_death)
     else:
-        outcomes = zip(jobs, map(make(), jobs), strict=True)
+        ended = zip(shares, map(_trainer(config, together), shares), strict=True)
+    outcomes = (pair for share, own in ended for pair in zip(share, own, strict=True))
     failures = {}
     for number, (job, outcome) in enumerate(outcomes, 1):
         name = f"{job.place['variant']}, repeat {job.place['repeat']}"

@@ -70,7 +70,7 @@ def map_in_workers(
     make_work: Callable[[], Callable[[Job], Result]],
     jobs: Sequence[Job],
     slots: int,
-    died: Callable[[str], Result],
+    died: Callable[[Job, str], Result],
 ) -> Iterator[tuple[Job, Result]]:
     """Results as they come. Each worker calls `make_work` once; several work in silence."""
     context, waiting = multiprocessing.get_context("spawn"), list(jobs)
@@ -105,7 +105,7 @@ def map_in_workers(
                 process.join()
                 code, process = process.exitcode, None
                 cause = signal.Signals(-code).name if code < 0 else f"status {code}"
-                result = died(f"Its process ended with {cause}, as when memory runs out.")
+                result = died(job, f"Its process ended with {cause}, as when memory runs out.")
             assign(slot, process, pipe)
             yield job, result
     finally:
