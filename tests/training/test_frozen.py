@@ -103,18 +103,18 @@ def test_folds_share_embeddings_and_give_what_the_whole_network_gives(
     monkeypatch.setattr(run_report, "render", lambda *_: "")
     monkeypatch.setenv("UATR_JAX_CACHE", str(tmp_path / "cache"))
     uatr_jax.register("probe", Probe)
-    images = np.stack([texture(seed, (12, 12)) for seed in range(60)])
+    images = np.stack([texture(seed, (16, 16)) for seed in range(60)])
     data = uatr_jax.Dataset.from_arrays(images, np.arange(60) % 2, groups=np.arange(60))
 
     def weights_file(seed):
-        body = Probe((12, 12, 1), 2, rngs=nnx.Rngs(seed)).body
+        body = Probe((16, 16, 1), 2, rngs=nnx.Rngs(seed)).body
         arrays = {f"body.{name}": np.array(one) for name, one in by_name(nnx.state(body)).items()}
         save_file(arrays, file := tmp_path / f"{seed}.safetensors")
         return file
 
     def train(name, fold=0, seed_of_backbone=0):
         changes = {"data.folds": 3, "data.fold": fold, "seed": fold, "model.name": "probe"}
-        changes |= {"frontend.image_size": 12, "train.start_from": weights_file(seed_of_backbone)}
+        changes |= {"frontend.image_size": 16, "train.start_from": weights_file(seed_of_backbone)}
         config = uatr_jax.load_config("configs/robust_sonar.py", changes)
         uatr_jax.train_and_evaluate(config, tmp_path / name, data=data)
         return [int(n) for n in re.findall(r"(\d+) computed", capsys.readouterr().err)]
