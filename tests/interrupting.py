@@ -15,7 +15,12 @@ import threading
 import time
 from pathlib import Path
 
-SLOW_IMPORTS = ("uatr_jax.training.experiment", "uatr_jax.reporting.run_report", "orbax.checkpoint")
+SLOW_IMPORTS = (
+    "uatr_jax.training.experiment",
+    "uatr_jax.reporting.run_report",
+    "orbax.checkpoint",
+    "tensorboardX",
+)
 FIRST_CHECKPOINT = "while the first checkpoint is written"
 MOMENTS = [
     (signal.SIGKILL, "Run folder"),

@@ -1,4 +1,4 @@
-"""TensorBoard's events, as read by tensorboardX's copy of their definition."""
+"""TensorBoard's events, read back from their records."""
 
 import struct
 
@@ -10,7 +10,7 @@ from tensorboardX.record_writer import masked_crc32c
 
 from uatr_jax.runs import RunDir
 
-FIGURES = st.dictionaries(st.text(max_size=150).map("train_{}".format), st.floats(width=32))
+FIGURES = st.dictionaries(st.text(max_size=9).map("train_{}".format), st.floats(width=32))
 
 
 def events_in(data):

@@ -30,10 +30,3 @@ def test_auc_is_the_share_of_pairs_in_order_and_skips_an_absent_class():
     result = classification_scores(np.array([0, 0, 1, 1]), scores.argmax(1), "abc", scores)
     assert [own["auc"] for own in result["per_class"].values()] == [0.75, 0.75, None]
     assert result["auc"] == 0.75
-
-
-@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 5))))
-def test_auc_matches_scikit_learn_with_ties(pairs):
-    labels, levels = np.array([(0, 2), (1, 2), *pairs]).T
-    result = classification_scores(labels, labels, "ab", np.stack([-levels, levels], 1))
-    assert result["auc"] == pytest.approx(metrics.roc_auc_score(labels, levels))

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from uatr_jax.process import side_effects
+
 
 def precision_recall_f1(hits: Any, predicted: Any, true: Any) -> dict[str, np.ndarray]:
     """From counts, or arrays of them. A figure with nothing to divide by is 0."""
@@ -13,13 +15,6 @@ def precision_recall_f1(hits: Any, predicted: Any, true: Any) -> dict[str, np.nd
         "recall": hits / np.maximum(true, 1),
         "f1": 2 * hits / np.maximum(predicted + true, 1),
     }
-
-
-def _area_under_roc(is_positive: np.ndarray, scores: np.ndarray) -> float:
-    """The share of positive and negative pairs that are in order, with a tie as half."""
-    positives, negatives = scores[is_positive], np.sort(scores[~is_positive])
-    below = [np.searchsorted(negatives, positives, side) for side in ("left", "right")]
-    return float(np.mean(below) / len(negatives))
 
 
 def classification_scores(
@@ -49,8 +44,11 @@ def classification_scores(
         },
     }
     if scores is not None:
+        with side_effects.undone():
+            from sklearn.metrics import roc_auc_score  # Slow to import.
+
         areas = {
-            name: _area_under_roc(labels == index, scores[:, index])
+            name: float(roc_auc_score(labels == index, scores[:, index]))
             for index, name in enumerate(classes)
             if 0 < support[index] < len(labels)
         }

@@ -7,8 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uatr_jax.reporting.tsne import lay_out
+from uatr_jax.process import side_effects
 from uatr_jax.runs import Metrics, RunDir, Samples
+
+with side_effects.undone():
+    from sklearn.manifold import TSNE
 
 FEWEST_FOR_TSNE = 4
 # Of ready-made features, which can have hundreds.
@@ -51,7 +54,18 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
     """None where there are too few distinct embeddings to lay out."""
     if len(np.unique(samples.embeddings, axis=0)) < FEWEST_FOR_TSNE:
         return None
-    x, y = lay_out(samples.embeddings).T
+    examples, width = samples.embeddings.shape
+    layout = TSNE(
+        perplexity=min(30, (examples - 1) / 3),
+        init="pca" if width > 1 else "random",
+        early_exaggeration=4,
+        # Ends each of its two phases at the first check, after 50 steps. From the principal
+        # components, that keeps neighbours as well as 400 steps do from a random start.
+        min_grad_norm=1e30,
+        angle=0.8,
+        random_state=0,
+    )
+    x, y = layout.fit_transform(samples.embeddings).T
     figure = _figure(7.5, 4, right=0.75)
     axes = figure.subplots()
     present = np.unique(samples.embedding_labels)
