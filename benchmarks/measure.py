@@ -147,11 +147,12 @@ def race_processes(
     work: str,
     commands: Mapping[str, Callable[[], tuple[float, float]]],
     at_least: float | None = None,
+    rounds: int = 1,
 ) -> Iterator[Row]:
-    """One turn each, for jobs that take minutes."""
-    seconds = {}
-    for name, command in commands.items():
-        seconds[name], peak = command()
-        yield Row(work, name, seconds[name], "s", peak_gb=peak)
+    """Median times of commands that take turns. One turn each does for jobs that take minutes."""
+    turns = [{name: command() for name, command in commands.items()} for _ in range(rounds)]
+    seconds = {name: statistics.median(turn[name][0] for turn in turns) for name in commands}
+    for name in commands:
+        yield Row(work, name, seconds[name], "s", peak_gb=max(turn[name][1] for turn in turns))
     fastest = min(own for name, own in seconds.items() if name != OURS)
     yield Row(work, "speed over the fastest peer", fastest / seconds[OURS], "x", at_least)
