@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import inspect
-import zipfile
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -13,6 +12,7 @@ from jaxtyping import Int
 from scipy.cluster.hierarchy import DisjointSet
 
 from uatr_jax.io import files
+from uatr_jax.io.memos import cached_arrays
 
 
 class Bond(enum.IntEnum):
@@ -102,12 +102,4 @@ def method_of(*modules: ModuleType) -> str:
 
 
 def cached(key: Sequence[Any], search: Callable[[], Grouping]) -> Grouping:
-    memo = files.cache_dir("copies") / f"{files.fingerprint(key)}.npz"
-    try:
-        with memo.open("rb") as file, np.load(file) as stored:
-            return Grouping(**stored)
-    except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):
-        found = search()
-    with files.replacing(memo) as partial, partial.open("wb") as written:
-        np.savez(written, **vars(found))
-    return found
+    return Grouping(**cached_arrays("copies", key, lambda: vars(search())))

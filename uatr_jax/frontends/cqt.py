@@ -9,12 +9,12 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import librosa
 import numpy as np
 import soxr
 from jaxtyping import Array, Float
 
 from uatr_jax.errors import UatrError
+from uatr_jax.frontends.banks import from_librosa
 from uatr_jax.frontends.dsp import correlate
 
 
@@ -64,8 +64,8 @@ def _wavelet_spectra(cycles: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 def _octaves(sample_rate: int, hop: int, fmin: float, bins: int, per_octave: int) -> list[Octave]:
     frequencies = fmin * 2.0 ** (np.arange(bins) / per_octave)
     ratio = 2.0 ** (2 / per_octave)
-    lengths, cutoff = librosa.filters.wavelet_lengths(
-        freqs=frequencies, sr=sample_rate, alpha=(ratio - 1) / (ratio + 1)
+    lengths, cutoff = from_librosa(
+        "wavelet_lengths", freqs=frequencies, sr=sample_rate, alpha=(ratio - 1) / (ratio + 1)
     )
     if cutoff > sample_rate / 2:
         raise UatrError(

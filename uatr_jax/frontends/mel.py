@@ -5,11 +5,11 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import librosa
 import numpy as np
 from jaxtyping import Array, Float
 
 from uatr_jax.errors import UatrError
+from uatr_jax.frontends.banks import from_librosa
 from uatr_jax.ops import tuning
 from uatr_jax.ops.signal import frames
 
@@ -56,8 +56,13 @@ class MelBank:
 @functools.cache
 def _mel_blocks(bank: MelBank) -> list[tuple[slice, np.ndarray]]:
     """The filter bank as blocks along its diagonal, which leaves out most of its zeros."""
-    filters = librosa.filters.mel(
-        sr=bank.sample_rate, n_fft=bank.n_fft, n_mels=bank.bands, fmin=bank.fmin, fmax=bank.fmax
+    [filters] = from_librosa(
+        "mel",
+        sr=bank.sample_rate,
+        n_fft=bank.n_fft,
+        n_mels=bank.bands,
+        fmin=bank.fmin,
+        fmax=bank.fmax,
     )
     blocks = []
     for block in np.array_split(filters, -(-bank.bands // 32)):

@@ -4,14 +4,14 @@ import functools
 import itertools
 
 import jax.numpy as jnp
-import librosa
 import numpy as np
 from jaxtyping import Array, Float
 
+from uatr_jax.frontends.banks import from_librosa
 from uatr_jax.frontends.cqt import constant_q_power
 from uatr_jax.frontends.dsp import decibels, root
 from uatr_jax.frontends.level import above_rounding
-from uatr_jax.ops.signal import import_compiling, largest
+from uatr_jax.ops.signal import largest
 
 Spectrum = Float[Array, "frames f"]
 
@@ -27,8 +27,8 @@ def _normalised(values: Array, size: Array) -> Array:
 
 @functools.cache
 def _chroma_filters(sample_rate: int, n_fft: int) -> np.ndarray:
-    import_compiling("librosa.util.utils")
-    return librosa.filters.chroma(sr=sample_rate, n_fft=n_fft, tuning=0).T
+    [filters] = from_librosa("chroma", sr=sample_rate, n_fft=n_fft, tuning=0)
+    return filters.T
 
 
 def chroma(power: Spectrum, sample_rate: int, n_fft: int) -> Float[Array, "12 frames"]:
