@@ -122,7 +122,7 @@ class Dataset:
     def has_boxes(self) -> bool:
         return "boxes" in self.examples
 
-    @property
+    @functools.cached_property
     def labels(self) -> np.ndarray:
         """Each example's place in `classes`."""
         return pd.Index(self.classes).get_indexer(self.examples["label"]).astype(np.int32)

@@ -2,16 +2,18 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import ARRAYS
-from uatr_jax.data.arrays import Arrays
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.registry import DATASETS
 from uatr_jax.errors import UatrError, bullets
+
+if TYPE_CHECKING:
+    from uatr_jax.data.arrays import Arrays
 
 
 def configured(config: ConfigDict | Mapping[str, Any], given: Dataset | None) -> Any:
@@ -35,7 +37,9 @@ def configured(config: ConfigDict | Mapping[str, Any], given: Dataset | None) ->
     return own
 
 
-def _as_arrays(given: object) -> Arrays:
+def _as_arrays(given: object) -> "Arrays":
+    from uatr_jax.data.arrays import Arrays  # It imports JAX, and files do without it.
+
     if not isinstance(given, Arrays):
         raise UatrError(
             f"data must come from uatr_jax.Dataset.from_arrays(inputs, labels, groups=groups), "
