@@ -9,6 +9,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.test_media import examine
 from uatr_jax.errors import FileError
 from uatr_jax.io import audio
 
@@ -190,11 +191,11 @@ def test_an_ogg_file_that_is_cut_or_chained_is_flagged(read, subtype):
 def test_a_literal_reading_believes_the_header(tmp_path):
     (path := tmp_path / "a.wav").write_bytes(declaring(encoded(), 2 * RATE))
     soundfile.write(tmp_path / "first second.wav", SOUND[:RATE], RATE)
-    expected = audio.examine_audio(tmp_path / "first second.wav")[0]
-    assert audio.examine_audio(path, literal=True) == (expected, [])
+    expected = examine(tmp_path / "first second.wav")[0]
+    assert examine(path, literal=True) == (expected, [])
     path.write_bytes(encoded()[:9000])
     with pytest.raises(FileError, match="truncated"):
-        audio.examine_audio(path, literal=True)
+        examine(path, literal=True)
 
 
 @given(st.sampled_from([*CONTAINERS, "MP3"]), st.integers(4, 130), st.binary(max_size=8))
@@ -202,6 +203,6 @@ def test_any_damage_to_a_header_gives_sound_or_a_cause(tmp_path, kind, at, damag
     data = encoded(SOUND[:2000], kind)
     (path := tmp_path / "a").write_bytes(data[:at] + damage + data[at + 8 :] * bool(damage))
     try:
-        assert audio.examine_audio(path)[0].frames > 0
+        assert examine(path)[0].frames > 0
     except FileError as error:
         assert error.cause

@@ -10,6 +10,11 @@ from uatr_jax.errors import FileError
 from uatr_jax.io import audio
 
 
+def examine(path, literal=False):
+    with audio.open_audio(path, literal) as opened:
+        return audio.Examination(opened, path, None, listen=len).finish(), opened.flags
+
+
 def clips_of(path, **options):
     with audio.open_sound(path, 22_050, **options) as sound:
         return np.stack(list(audio.windows_at(sound.blocks, 11_025, range(0, 10**6, 11_025))))
@@ -47,7 +52,7 @@ def test_the_same_sound_in_any_container_is_the_same(tmp_path, name, options):
     plain = write_noise(tmp_path / "plain.wav")
     sound, rate = soundfile.read(plain)
     soundfile.write(tmp_path / name, np.stack([sound, sound], 1), rate, **options)
-    assert audio.examine_audio(tmp_path / name)[0] == audio.examine_audio(plain)[0]
+    assert examine(tmp_path / name)[0] == examine(plain)[0]
     np.testing.assert_array_equal(clips_of(tmp_path / name), clips_of(plain))
 
 
@@ -82,7 +87,7 @@ def test_channels_are_averaged_unless_one_is_chosen(tmp_path):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, spoil, cause):
     spoil(tmp_path / "bad.wav")
     with pytest.raises(FileError, match=rf"bad\.wav: .*{cause}"):
-        audio.examine_audio(tmp_path / "bad.wav")[0]
+        examine(tmp_path / "bad.wav")[0]
 
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 60), st.integers(1, 70))

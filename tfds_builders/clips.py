@@ -1,5 +1,6 @@
 """The builder that every audio dataset extends with its own catalog."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,35 +9,16 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders.catalog import Catalog, Recording, Span
-from tfds_builders.inventory import Entry, inspect_all
-from tfds_builders.prepared import Prepared
+from tfds_builders import drafts, shards
+from tfds_builders.catalog import Catalog, Span
+from tfds_builders.inventory import Entry, with_groups
+from tfds_builders.prepared import Prepared, datasets_folder
+from tfds_builders.shards import Example, Shard
+from tfds_builders.sounds import SoundInventory, search_sounds
 from uatr_jax.config import DataSettings
-from uatr_jax.duplicates import soundprints, twins
 from uatr_jax.duplicates.search import SoundSearch
-from uatr_jax.errors import UatrError
+from uatr_jax.errors import FileError, UatrError
 from uatr_jax.io import audio
-from uatr_jax.io.headers import chunks, compressed
-
-
-def inspect_sounds(catalog: Catalog, channel: int | None, skip_unreadable: bool) -> list[Entry]:
-    def inspect(path: Path, _: Recording) -> tuple[dict[str, Any], str, list[str]]:
-        facts, flags = audio.examine_audio(path, channel, catalog.literal)
-        prints = soundprints.of_file(path, facts.sample_rate, channel, catalog.literal)
-        return vars(facts), prints, flags
-
-    settings = [channel, catalog.literal, twins.method_of(audio, chunks, compressed, soundprints)]
-    return inspect_all(catalog, inspect, audio.AudioFacts, settings, skip_unreadable)
-
-
-def search_sounds(entries: Sequence[Entry]) -> SoundSearch:
-    return SoundSearch(
-        [entry.prints for entry in entries],
-        names=[entry.recording.source for entry in entries],
-        labels=[entry.recording.label for entry in entries],
-        identified=[entry.identified for entry in entries],
-        digests=[entry.facts.digest for entry in entries],
-    )
 
 
 def _spans(entry: Entry) -> tuple[Span, ...]:
@@ -65,18 +47,70 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         self.sample_rate, self.channel = sample_rate, settings.channel
         self.clip_samples = settings.clip_samples(sample_rate)
         self._take_catalog(settings)
-        self.entries = []
-        readable = inspect_sounds(self.catalog, self.channel, settings.skip_unreadable)
-        for entry in self._group(readable):
+        self._draft = drafts.Draft(datasets_folder(data_dir))
+        try:
+            self._take_entries(settings)
+            super().__init__(data_dir)
+        except BaseException:
+            self._draft.close()
+            raise
+
+    def _take_entries(self, settings: DataSettings) -> None:
+        inventory = SoundInventory(self.catalog, self.channel)
+        self._write_draft(inventory, settings.skip_unreadable)
+        readable = self._group(inventory.entries(settings.skip_unreadable))
+        for entry in readable:
             self._check_spans(entry)
-            usable = [bool(self._starts(entry, span)) for span in _spans(entry)]
-            if not all(usable):
+            if short := sum(not self._starts(entry, span) for span in _spans(entry)):
                 reason = f"shorter than one {settings.clip_s:g} s clip (data.clip_s)"
-                self.catalog.left_out[reason] += [entry.recording.source] * usable.count(False)
-            if any(usable):
-                self.entries.append(entry)
+                self.catalog.left_out[reason] += [entry.recording.source] * short
+        self._use(readable)
+
+    def _use(self, entries: Sequence[Entry]) -> None:
+        """Takes those that are long enough for a clip."""
+        self.entries = [
+            entry for entry in entries if any(self._starts(entry, span) for span in _spans(entry))
+        ]
         self.classes = sorted({label for entry in self.entries for label in entry.recording.labels})
-        super().__init__(data_dir)
+
+    def _write_draft(self, inventory: SoundInventory, skip_unreadable: bool) -> None:
+        """Cuts new files into clips during their inspection, so that each is decoded only once.
+
+        It goes by their headers and their given groups, which the inspection may overrule.
+        """
+        recordings, root = self.catalog.recordings, self._draft.root
+        listed_twice = len({one.source for one in recordings}) < len(recordings)
+        if listed_twice or any(map(inventory.knows, recordings)):
+            return
+        declared = inventory.declared()
+        if len(declared) < len(recordings) and not skip_unreadable:
+            return
+        self._use(with_groups(declared))
+        # Files that were only moved or touched have the outline of a dataset that is prepared.
+        self._outline = f".{self.fingerprint_with(lambda entry: entry.group)}.outline"
+        if not self.entries or any(root.glob(f"{self.name}/*/{self._outline}")):
+            return
+
+        def inspect_and_cut(entry: Entry) -> Iterator[Example]:
+            # A faulty file stays unknown to the inventory, which then reports it.
+            with contextlib.suppress(FileError), inventory.inspecting(entry) as blocks:
+                sound = audio.resampled(blocks, entry.facts.sample_rate, self.sample_rate)
+                yield from self._cut(entry, sound)
+
+        if self._draft.claim(self._bytes_needed()):
+            written = self._write(self._draft.folder, root, inspect_and_cut)
+            self._draft.keep(written, self.classes)
+
+    def _shards_in(self, folder: Path) -> list[Shard]:
+        if not self._draft.covers(self.entries, self.classes):
+            self._draft.close()
+            return super()._shards_in(folder)
+        (folder.parent / self._outline).touch()
+        return self._draft.corrected(self.entries, shards.Writer(self._all_features(), self._note))
+
+    def download_and_prepare(self, **options: Any) -> None:
+        with contextlib.closing(self._draft):
+            super().download_and_prepare(**options)
 
     def _check_spans(self, entry: Entry) -> None:
         for span in entry.recording.spans:
@@ -108,26 +142,32 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
     def _search(self, entries: Sequence[Entry]) -> SoundSearch:
         return search_sounds(entries)
 
-    def _info(self) -> tfds.core.DatasetInfo:
+    def _features(self) -> dict[str, Any]:
         wave = tfds.features.Tensor(
             shape=(self.clip_samples,), dtype=np.float32, encoding=tfds.features.Encoding.BYTES
         )
         label = tfds.features.ClassLabel(names=self.classes)
-        features = {"audio": wave, "label": label, "start_sample": np.int64}
-        return self._describe(features, ("audio", "label"))
+        return {"audio": wave, "label": label, "start_sample": np.int64}
 
     def _extent(self) -> tuple[np.ndarray, int]:
-        return np.array([len(self.places(entry)) for entry in self.entries]), 4 * self.clip_samples
+        counts = [
+            sum(len(self._starts(entry, span, 1)) for span in _spans(entry))
+            for entry in self.entries
+        ]
+        return np.array(counts), 4 * self.clip_samples
 
-    def _examples(self, entry: Entry, path: Path) -> Iterator[dict[str, Any]]:
-        starts, labels = zip(*self.places(entry), strict=True)
+    def _examples(self, entry: Entry, path: Path) -> Iterator[Example]:
         literal = self.catalog.literal
         with audio.open_sound(path, self.sample_rate, self.channel, literal=literal) as sound:
-            clips = audio.windows_at(sound.blocks, self.clip_samples, starts)
-            for clip, start, label in zip(clips, starts, labels, strict=False):
-                yield {"audio": clip, "label": self.classes.index(label), "start_sample": start}
+            yield from self._cut(entry, sound.blocks)
 
-    def _note(self, example: dict[str, Any]) -> float:
+    def _cut(self, entry: Entry, blocks: Iterator[audio.Samples]) -> Iterator[Example]:
+        starts, labels = zip(*self.places(entry), strict=True)
+        clips = audio.windows_at(blocks, self.clip_samples, starts)
+        for clip, start, label in zip(clips, starts, labels, strict=False):
+            yield {"audio": clip, "label": self.classes.index(label), "start_sample": start}
+
+    def _note(self, example: Example) -> float:
         return round(10 * math.log10(np.square(example["audio"]).mean() + 1e-20), 2)
 
     def _keep_notes(self, notes: list[list[Any]]) -> None:

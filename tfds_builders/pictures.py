@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 
 from tfds_builders import annotations
 from tfds_builders.catalog import Catalog, Recording
-from tfds_builders.inventory import Entry, inspect_all
+from tfds_builders.inventory import Entry, Inspected, Inventory
 from tfds_builders.prepared import Prepared
 from uatr_jax.config import DataSettings
 from uatr_jax.duplicates import flips, looks, turns, twins
@@ -31,9 +31,7 @@ class ImageFacts:
     """In pixels. An image without a box file has one box, around all of it."""
 
 
-def _inspect(
-    path: Path, recording: Recording, literal: bool
-) -> tuple[dict[str, Any], str, list[str]]:
+def _inspect(path: Path, recording: Recording, literal: bool) -> Inspected:
     picture = images.read_image(path, literal)
     drawn = (
         annotations.place_boxes(path, recording.annotation, picture) if recording.annotation else []
@@ -83,7 +81,9 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         self._check_catalog()
         method = [settings.literal, twins.method_of(images, annotations, flips, looks, turns)]
         inspect = functools.partial(_inspect, literal=settings.literal)
-        entries = inspect_all(self.catalog, inspect, ImageFacts, method, settings.skip_unreadable)
+        entries = Inventory(self.catalog, method).complete(
+            inspect, ImageFacts, settings.skip_unreadable
+        )
         self.entries = []
         for entry in self._group(entries):
             if scenes or entry.facts.boxes:
@@ -129,7 +129,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         drawn = dataclasses.replace(annotation, boxes=annotation.difficult, difficult=())
         return annotations.place_boxes(path, drawn, images.read_image(path, self.catalog.literal))
 
-    def _info(self) -> tfds.core.DatasetInfo:
+    def _features(self) -> dict[str, Any]:
         image = tfds.features.Tensor(
             shape=(*self.image_size, 3), dtype=np.uint16, encoding=tfds.features.Encoding.BYTES
         )
@@ -138,8 +138,8 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
             "bbox": tfds.features.BBoxFeature(),
         }
         if self.scenes:
-            return self._describe({"image": image, "objects": tfds.features.Sequence(target)}, None)
-        return self._describe({"image": image, **target}, ("image", "label"))
+            return {"image": image, "objects": tfds.features.Sequence(target)}
+        return {"image": image, **target}
 
     def _extent(self) -> tuple[np.ndarray, int]:
         counts = [1 if self.scenes else len(entry.facts.boxes) for entry in self.entries]

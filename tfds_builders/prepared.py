@@ -1,6 +1,5 @@
 """What the builders share: finding the data, and writing it once as TFDS shards."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any, ClassVar
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
 
-from tfds_builders import archives, memos
+from tfds_builders import archives, memos, shards
 from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, with_groups
+from tfds_builders.shards import Example, Shard
 from uatr_jax.config import DataSettings
 from uatr_jax.config.data import Medium
 from uatr_jax.config.registry import validate
@@ -21,17 +20,18 @@ from uatr_jax.duplicates.search import Search
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.io import files
 from uatr_jax.process import side_effects
-from uatr_jax.process.console import progress, say
-from uatr_jax.process.threads import map_ahead
+from uatr_jax.process.console import say
 
 NO_LICENCE = "Its makers state no licence. Cite them, and ask them before you pass it on."
-# Enough to keep every core busy, and few enough to hold open at once.
-MOST_SHARDS = 64
 
 
 class _LocalInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
         """TFDS would ask Google Cloud Storage about every dataset that is not yet prepared."""
+
+
+def datasets_folder(data_dir: str | Path | None) -> Path:
+    return Path(data_dir or files.cache_dir("datasets")).expanduser()
 
 
 def _discard_if_damaged(folder: Path) -> None:
@@ -115,7 +115,7 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
             reasons = bullets(self.catalog.describe_left_out())
             raise UatrError(f"No {self.catalog.noun} in {self.catalog.root} is usable.{reasons}")
         self.fingerprint = self.fingerprint_with(lambda entry: entry.group)
-        data_dir = Path(data_dir or files.cache_dir("datasets")).expanduser()
+        data_dir = datasets_folder(data_dir)
         _discard_if_damaged(data_dir / self.name / self.fingerprint / str(self.VERSION))
         super().__init__(
             data_dir=data_dir,
@@ -149,16 +149,24 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
     def split(self) -> str:
         return f"{self.example}s"
 
-    def _describe(self, features: dict[str, Any], supervised: tuple[str, str] | None) -> Any:
+    def _features(self) -> dict[str, Any]:
+        """Those of an example, beside its source and its group."""
+        raise NotImplementedError
+
+    def _all_features(self) -> tfds.features.FeaturesDict:
         names = {"source": tfds.features.Text(), "group": tfds.features.Text()}
+        return tfds.features.FeaturesDict(self._features() | names)
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = self._all_features()
         return _LocalInfo(
             builder=self,
             description=self.DESCRIPTION,
             citation=self.CITATION,
             homepage=self.HOMEPAGE,
             license=self.TERMS,
-            features=tfds.features.FeaturesDict(features | names),
-            supervised_keys=supervised,
+            features=features,
+            supervised_keys=(self.medium, "label") if "label" in features else None,
             metadata=tfds.core.MetadataDict(),
             disable_shuffling=True,
         )
@@ -167,10 +175,10 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
         """About how many examples each entry has, and the bytes in one."""
         raise NotImplementedError
 
-    def _examples(self, entry: Entry, path: Path) -> Iterator[dict[str, Any]]:
+    def _examples(self, entry: Entry, path: Path) -> Iterator[Example]:
         raise NotImplementedError
 
-    def _note(self, example: dict[str, Any]) -> Any:
+    def _note(self, example: Example) -> Any:
         """Something to know of an example without reading it."""
 
     def _keep_notes(self, notes: list[list[Any]]) -> None:
@@ -199,48 +207,47 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
     _log_download_done = _log_download_bytes
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
-        """Writes shards in parallel. TFDS's own writer is serial, and holds a gigabyte or more."""
-        counts, example_bytes = self._extent()
-        self._check_disk(example_bytes * counts.sum())
-        place = ((counts.cumsum() - counts) / counts.sum() * MOST_SHARDS).astype(int)
-        shards = [[self.entries[i] for i in np.flatnonzero(place == at)] for at in np.unique(place)]
+        """TFDS's own writer is serial, and holds a gigabyte or more."""
+        written = self._shards_in(Path(self.data_dir))
+        self._keep_notes([notes for shard in written for notes in shard.notes])
         template = self._get_filename_template(self.split)
-        paths = template.sharded_filepaths(len(shards))
-        with progress("Preparing", total=int(counts.sum()), unit=self.example) as bar:
-            jobs = zip(paths, shards, strict=True)
-            written = list(map_ahead(lambda job: self._write_shard(*job, bar), jobs))
-        self._keep_notes([notes for shard in written for notes in shard])
         split = tfds.core.SplitInfo(
             name=self.split,
-            shard_lengths=[sum(map(len, shard)) for shard in written],
-            num_bytes=sum(path.stat().length for path in paths),
+            shard_lengths=[sum(map(len, shard.notes)) for shard in written],
+            num_bytes=sum(shard.path.stat().st_size for shard in written),
             filename_template=template,
         )
+        for shard, path in zip(written, template.sharded_filepaths(len(written)), strict=True):
+            shard.path.rename(path)
         self.info.set_splits(tfds.core.SplitDict([split]))
 
-    def _check_disk(self, needed: float) -> None:
-        if needed > (free := shutil.disk_usage(self.data_dir).free):
+    def _shards_in(self, folder: Path) -> list[Shard]:
+        """The shards of all the entries, in order, somewhere on the disk that holds `folder`."""
+        root = Path(self.data_dir_root)
+        needed, free = self._bytes_needed(), shutil.disk_usage(root).free
+        if needed > free:
             raise UatrError(
-                f"The {self.split} take {needed / 1e9:.1f} GB and {self.data_dir_root} has "
+                f"The {self.split} take {needed / 1e9:.1f} GB and {root} has "
                 f"{free / 1e9:.1f} GB free. Set UATR_JAX_CACHE to a folder on a larger disk."
             )
-        say(f"Preparing {needed / 1e9:.2f} GB of {self.split} in {self.data_dir_root}")
+        return self._write(folder, root, lambda entry: self._examples(entry, self._path_of(entry)))
 
-    def _write_shard(self, path: Path, entries: Sequence[Entry], bar: Any) -> list[list[Any]]:
-        # Noise barely compresses, and trying takes longer than resampling it.
-        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed,max_parallelism:1")
-        try:
-            return [self._write_entry(writer, entry, bar) for entry in entries]
-        finally:
-            writer.close()
+    def _path_of(self, entry: Entry) -> Path:
+        return self.catalog.root / entry.recording.source
 
-    def _write_entry(self, writer: Any, entry: Entry, bar: Any) -> list[Any]:
-        path, notes = self.catalog.root / entry.recording.source, []
-        for example in self._examples(entry, path):
-            names = {"source": entry.recording.source, "group": entry.group}
-            writer.write(self.info.features.serialize_example(example | names))
-            notes.append(self._note(example))
-            bar.update()
-        if files.stamp(path) != entry.stamp:
-            raise UatrError(f"{path} changed while it was being read. Run the command again.")
-        return notes
+    def _bytes_needed(self) -> int:
+        counts, example_bytes = self._extent()
+        return int(counts.sum()) * example_bytes
+
+    def _write(self, folder: Path, root: Path, read: shards.Reader) -> list[Shard]:
+        """Writes into `folder`, which lies below `root`, what `read` gives for each entry."""
+
+        def read_unchanged(entry: Entry) -> Iterator[Example]:
+            yield from read(entry)
+            if files.stamp(path := self._path_of(entry)) != entry.stamp:
+                raise UatrError(f"{path} changed while it was being read. Run the command again.")
+
+        say(f"Preparing {self._bytes_needed() / 1e9:.2f} GB of {self.split} in {root}")
+        counts, _ = self._extent()
+        writer = shards.Writer(self._all_features(), self._note)
+        return writer.write_all(folder, self.entries, counts, read_unchanged, self.example)

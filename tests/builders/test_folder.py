@@ -72,7 +72,7 @@ def test_the_cache_is_used_until_the_files_change(root, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(audio, "windows_at")
         assert load(shutil.copytree(root, tmp_path / "moved")).fingerprint == first.fingerprint
-        patch.delattr(audio, "examine_audio")
+        patch.delattr(audio, "Examination")
         assert load(root).fingerprint == first.fingerprint
 
     path, before = root / "cargo/a.wav", (root / "cargo/a.wav").stat()

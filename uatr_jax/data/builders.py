@@ -12,9 +12,9 @@ import pandas as pd
 
 import tfds_builders
 from tfds_builders import AudioClips, Catalog, ImageSet, Recording, generated
-from tfds_builders.clips import inspect_sounds, search_sounds
 from tfds_builders.inventory import Entry
 from tfds_builders.prepared import Prepared
+from tfds_builders.sounds import SoundInventory, search_sounds
 from uatr_jax.config import DataSettings
 from uatr_jax.data import summary
 from uatr_jax.data.dataset import NAMED_COLUMNS, Dataset, Rows
@@ -138,7 +138,7 @@ def read_recordings(root: Path, names: Sequence[str]) -> tuple[list[CheckedRecor
     """
     listed = [Recording(name, "background", groups=(name,)) for name in names]
     catalog = Catalog(root, "recording", recordings=listed)
-    entries = inspect_sounds(catalog, channel=None, skip_unreadable=True)
+    entries = SoundInventory(catalog, channel=None).entries(skip_unreadable=True)
     if catalog.left_out:
         reasons = bullets(catalog.describe_left_out())
         raise UatrError(f"Mend or remove these recordings in {root}:{reasons}")

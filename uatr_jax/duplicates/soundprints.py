@@ -5,8 +5,7 @@ none of it depends on gain.
 """
 
 import base64
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import soxr
@@ -15,7 +14,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
 from uatr_jax.duplicates.neighbours import Codes
-from uatr_jax.io import audio
 from uatr_jax.io.audio import Samples
 
 RATE = 2048
@@ -27,7 +25,7 @@ FLOOR_BINS, HIGHEST_LINE_DB, STEPS_A_DB = 31, 6, 20
 TONE_DB, SKIRT_BINS = 15, 8
 # Samples kept of each end, and those from which the last ones' autocorrelation is taken.
 EDGE, MODELLED = 32, 8192
-_STRETCH = 120 * RATE
+_STRETCH, _WINDOW = 120 * RATE, RATE // BIN_HZ
 
 PRINT = np.dtype(
     [
@@ -92,48 +90,53 @@ def _describe_ends(first: Samples, last: Samples, record: np.ndarray) -> None:
     record["autocorrelation"] = fft.irfft(power)[: 2 * EDGE] / np.square(taper).sum()
 
 
-def _stretches(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
-    """The sound at `RATE`, some minutes at a time, so that memory does not grow with its length."""
-    resampler = soxr.ResampleStream(sample_rate, RATE, 1, "float32", "HQ")
-    held, offset = np.empty(0, np.float32), None
-    for block in blocks:
-        if len(held) > _STRETCH:
-            yield held
-            held = held[:0]
-        offset = block.mean() if offset is None else offset  # A resampler rings at one.
-        held = np.concatenate([held, resampler.resample_chunk(block - offset)])
-    yield np.concatenate([held, resampler.resample_chunk(held[:0], last=True)])
+class Listener:
+    """Takes the print of a sound, block by block. Its memory does not grow with the sound."""
+
+    def __init__(self, sample_rate: int) -> None:
+        self._record = np.zeros((), PRINT)
+        self._record["sample_rate"] = sample_rate
+        self._resampler = soxr.ResampleStream(sample_rate, RATE, 1, "float32", "HQ")
+        self._offset: np.float32 | None = None
+        self._first = self._last = np.empty(0, np.float32)
+        self._stretch: list[Samples] = []
+        self._power = np.zeros(_WINDOW // 2 + 1)
+        self._landmarks: list[Codes] = []
+
+    def add(self, block: Samples) -> None:
+        self._first = np.concatenate([self._first, block[:EDGE]])[:EDGE]
+        self._last = np.concatenate([self._last, block[-MODELLED:]])[-MODELLED:]
+        if sum(map(len, self._stretch)) > _STRETCH:
+            self._end_stretch()
+        if self._offset is None:  # A resampler rings at one.
+            self._offset = block.mean()
+        self._stretch.append(self._resampler.resample_chunk(block - self._offset))
+
+    def _end_stretch(self) -> None:
+        stretch, self._stretch = np.concatenate(self._stretch), []
+        padded = np.pad(stretch, (0, max(_WINDOW - len(stretch), 0)))
+        spectra = _spectra(sliding_window_view(padded, _WINDOW)[:: _WINDOW // 2])
+        self._power += np.square(spectra, dtype=np.float64).sum(0)
+        self._record["windows"] += len(spectra)
+        self._landmarks.append(_landmarks(padded))
+
+    def finish(self) -> str:
+        """The print, as text."""
+        self._stretch.append(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
+        self._end_stretch()
+        record, landmarks = self._record, np.vstack(self._landmarks)
+        record["landmarks"] = len(landmarks)
+        _describe_spectrum(self._power, record)
+        _describe_ends(self._first, self._last, record)
+        return base64.b64encode(record.tobytes() + landmarks.tobytes()).decode()
 
 
 def take(blocks: Iterable[Samples], sample_rate: int) -> str:
     """The print of a sound, as text."""
-    first = last = np.empty(0, np.float32)
-
-    def noting_ends() -> Iterator[Samples]:
-        nonlocal first, last
-        for block in blocks:
-            first = np.concatenate([first, block[:EDGE]])[:EDGE]
-            last = np.concatenate([last, block[-MODELLED:]])[-MODELLED:]
-            yield block
-
-    record, window = np.zeros((), PRINT), RATE // BIN_HZ
-    power, landmarks = np.zeros(window // 2 + 1), []
-    for stretch in _stretches(noting_ends(), sample_rate):
-        padded = np.pad(stretch, (0, max(window - len(stretch), 0)))
-        spectra = _spectra(sliding_window_view(padded, window)[:: window // 2])
-        power += np.square(spectra, dtype=np.float64).sum(0)
-        record["windows"] += len(spectra)
-        landmarks.append(_landmarks(padded))
-    record["sample_rate"], record["landmarks"] = sample_rate, sum(map(len, landmarks))
-    _describe_spectrum(power, record)
-    _describe_ends(first, last, record)
-    return base64.b64encode(record.tobytes() + np.vstack(landmarks).tobytes()).decode()
-
-
-def of_file(path: Path, sample_rate: int, channel: int | None, literal: bool = False) -> str:
-    """`sample_rate` is the file's own."""
-    with audio.open_sound(path, sample_rate, channel, literal=literal) as sound:
-        return take(sound.blocks, sample_rate)
+    listener = Listener(sample_rate)
+    for block in blocks:
+        listener.add(block)
+    return listener.finish()
 
 
 def decode(texts: Sequence[str]) -> tuple[np.ndarray, Codes]:

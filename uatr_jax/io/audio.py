@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -121,22 +121,27 @@ def _mono(
             mono = block @ np.full(channels, 1 / channels, np.float32)
         else:
             mono = np.ascontiguousarray(block[:, channel or 0])
-        if not np.abs(mono).max() < LOUDEST:
+        if not -LOUDEST < mono.min() <= mono.max() < LOUDEST:
             at = (position + np.argmin(np.abs(mono) < LOUDEST)) / rate
             raise FileError(path, f"NaN, infinite or overflowing samples at {at:.2f} s")
         position += len(mono)
         yield mono
 
 
+def _decoded(audio: Audio, block_frames: int) -> Iterator[Frames]:
+    # libsndfile turns 16-bit samples into floats one at a time, and NumPy does so faster.
+    dtype = "int16" if audio.subtype == "PCM_16" else "float32"
+    while len(block := audio.read(block_frames, dtype=dtype, always_2d=True)):
+        yield to_full_scale(block)
+
+
 def _mono_blocks(
     audio: Audio, path: Path, channel: int | None, block_frames: int
 ) -> Iterator[Samples]:
-    def decoded() -> Iterator[Frames]:
-        while len(block := audio.read(block_frames, dtype="float32", always_2d=True)):
-            yield block
-
     position = 0
-    for mono in _mono(decoded(), path, audio.samplerate, audio.channels, channel):
+    for mono in _mono(
+        _decoded(audio, block_frames), path, audio.samplerate, audio.channels, channel
+    ):
         position += len(mono)
         yield mono
     seconds = position / audio.samplerate
@@ -146,19 +151,34 @@ def _mono_blocks(
         audio.flags.append(_length_flag(audio.frames / audio.samplerate, seconds))
 
 
-def examine_audio(
-    path: Path, channel: int | None = None, literal: bool = False
-) -> tuple[AudioFacts, list[str]]:
-    """Reads every sample, so that whatever is wrong with a file shows now: its facts and flags."""
-    digest, frames = hashlib.sha256(), 0
-    with open_audio(path, literal) as audio:
-        for block in _mono_blocks(audio, path, channel, BLOCK_FRAMES):
-            digest.update(block.data)
-            frames += len(block)
-        return AudioFacts(audio.samplerate, frames, digest.hexdigest()[:32]), audio.flags
+class Examination:
+    """One reading of every sample, so that whatever is wrong with a file shows now.
+
+    `listen` is given each block. The caller may take any of them too, from `blocks`.
+    """
+
+    def __init__(
+        self, audio: Audio, path: Path, channel: int | None, listen: Callable[[Samples], object]
+    ) -> None:
+        self._rate, self._frames, self._digest = audio.samplerate, 0, hashlib.sha256()
+        self._listen = listen
+        self.blocks = map(self._note, _mono_blocks(audio, path, channel, BLOCK_FRAMES))
+
+    def _note(self, block: Samples) -> Samples:
+        self._digest.update(block.data)
+        self._frames += len(block)
+        self._listen(block)
+        return block
+
+    def finish(self) -> AudioFacts:
+        """Reads what is left."""
+        for _ in self.blocks:
+            pass
+        return AudioFacts(self._rate, self._frames, self._digest.hexdigest()[:32])
 
 
-def _resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Samples]:
+def resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Samples]:
+    """The same samples come out however the sound is divided into blocks."""
     if rate == target:
         yield from blocks
         return
@@ -169,7 +189,9 @@ def _resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Sa
     offset = np.float32(np.concatenate(opening)[:rate].mean(dtype=np.float64))
     resampler = soxr.ResampleStream(rate, target, 1, "float32", "HQ")
     for block in itertools.chain(opening, blocks):
-        yield resampler.resample_chunk(block - offset)
+        # In parts, where each sample becomes many.
+        for part in np.array_split(block, max(target // (8 * rate), 1)):
+            yield resampler.resample_chunk(part - offset)
     yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
@@ -227,11 +249,10 @@ def open_sound(
 ) -> Iterator[Sound]:
     """Streams a recording at `sample_rate`. Channels are averaged unless one is chosen."""
     with open_audio(path, literal) as audio:
-        # Fewer frames where each becomes many, or holds many channels.
-        frames = block_frames // max(sample_rate // (8 * audio.samplerate), audio.channels // 8, 1)
-        blocks = _mono_blocks(audio, path, channel, max(frames, 1))
-        resampled = _resampled(blocks, audio.samplerate, sample_rate)
-        yield Sound(resampled, audio.samplerate, audio.frames / audio.samplerate, audio.flags)
+        frames = block_frames // max(audio.channels // 8, 1)  # Fewer, where each is large.
+        mono = _mono_blocks(audio, path, channel, max(frames, 1))
+        blocks = resampled(mono, audio.samplerate, sample_rate)
+        yield Sound(blocks, audio.samplerate, audio.frames / audio.samplerate, audio.flags)
 
 
 def to_full_scale(samples: np.ndarray) -> np.ndarray:
@@ -242,7 +263,8 @@ def to_full_scale(samples: np.ndarray) -> np.ndarray:
     if samples.dtype.kind not in "iu":
         return samples.astype(np.float32, copy=False)
     half = np.float32(2 ** (15 if samples.itemsize == 8 else 8 * samples.itemsize - 1))
-    return samples.astype(np.float32) / half - (samples.dtype.kind == "u")
+    scaled = np.multiply(samples, 1 / half, dtype=np.float32)
+    return scaled - 1 if samples.dtype.kind == "u" else scaled
 
 
 def sound_of(
@@ -254,4 +276,4 @@ def sound_of(
     starts = range(0, len(samples), BLOCK_FRAMES)
     blocks = (to_full_scale(samples[start : start + BLOCK_FRAMES]) for start in starts)
     mono = _mono(blocks, name, rate, samples.shape[1], channel)
-    return Sound(_resampled(mono, rate, sample_rate), rate, len(samples) / rate, [])
+    return Sound(resampled(mono, rate, sample_rate), rate, len(samples) / rate, [])
