@@ -161,12 +161,21 @@ convolve_and_pool = functools.partial(
 )
 
 
-def test_the_sparse_gradient_of_a_pooled_convolution_equals_the_plain_one():
+@pytest.mark.parametrize("outputs", [23, 64])  # The second goes through Winograd's form.
+def test_a_pooled_convolution_and_its_sparse_gradient_equal_the_plain_ones(outputs):
     assert_as_portable(
         lambda x, kernel: jax.nn.relu(convolve_and_pool(x, kernel) - 15),
         noise(37, 1, 21, 64),
-        noise(1, 3, 64, 23),
+        noise(1, 3, 64, outputs),
     )
+
+
+@pytest.mark.parametrize("place", range(5))
+def test_a_pooled_convolution_passes_nan_on_from_any_place_in_its_window(place):
+    x = np.array(noise(2, 1, 5, 64))
+    x[0, 0, place, 3] = np.nan
+    y = convolve_and_pool(x, noise(1, 3, 64, 32))
+    assert np.isnan(y[0]).all() and np.isfinite(y[1]).all()
 
 
 def test_silu_holds_at_extremes_and_passes_nan_on():

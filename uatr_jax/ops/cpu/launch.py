@@ -41,6 +41,7 @@ KERNELS = (
     "lstm.backward",
     "pooled_stem.forward",
     "pooled_stem.weight_gradient",
+    "pooled_winograd.forward",
 )
 _addresses = np.zeros(len(KERNELS), np.int64)
 # The handler sets this, and runs nothing, if XLA's structures are not as `ffi` describes them.

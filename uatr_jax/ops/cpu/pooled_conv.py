@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from uatr_jax.ops import reference
-from uatr_jax.ops.cpu import conv, pool
+from uatr_jax.ops.cpu import conv, pool, pooled_winograd
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
 from uatr_jax.ops.cpu.launch import launch
 from uatr_jax.ops.cpu.simd import LANES, Pointer, at, load, splat, stack, store
@@ -19,7 +19,7 @@ from uatr_jax.ops.op import Op
 TASKS, TASK_EXAMPLES = 16, 16
 # The gradient passes over an example for each output, so the example must stay in the cache.
 MOST_EXAMPLE_FLOATS = 8192
-_VECTORS = 12 if LANES == 16 else 4  # Of weights and of sums, all in registers.
+_VECTORS = 12 if LANES == 16 else 6  # Of weights and of sums, all in registers.
 STRIP = _VECTORS * LANES
 
 
@@ -88,9 +88,11 @@ def fits(size: int, x: Array, kernel: Array) -> bool:
     )
 
 
-def _convolved(size: int, x: Array, kernel: Array) -> tuple[Geometry, Array]:
+def _noting_winners(size: int, x: Array, kernel: Array) -> tuple[Array, Array]:
+    if pooled_winograd.fits(size, kernel):
+        return pooled_winograd.noting_winners(x, kernel)
     [y] = conv.convolve(_taps(kernel), x, kernel)
-    return Geometry.tiles((1, size)), y
+    return pool.noting_winners(Geometry.tiles((1, size)), y)
 
 
 def _gradients(size: int, operands: Any, winners: Array, dy: Array) -> tuple[Array, Array]:
@@ -114,7 +116,7 @@ convolve_and_pool = Op(
     reference=reference.convolve_and_pool,
     settings=1,
     fits=fits,
-    compute=lambda *given: pool.max_pool(*_convolved(*given)),
-    forward=lambda *given: pool.noting_winners(*_convolved(*given)),
+    compute=lambda *given: _noting_winners(*given)[0],
+    forward=_noting_winners,
     backward=_gradients,
 )
