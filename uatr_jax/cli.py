@@ -95,4 +95,5 @@ def run(command: Callable[[], object], when_stopped: str = "Stopped.") -> NoRetu
             sys.unraisablehook = lambda _: None  # Reads still in flight would bury the message.
             sys.exit(f"Error: {explain(error) if isinstance(error, OSError) else error}")
         raise
+    gc.freeze()  # Or Python would search them all again as it ends.
     sys.exit(0)

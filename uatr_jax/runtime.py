@@ -77,7 +77,7 @@ def _cache_flags() -> dict[str, object]:
         return {}
     return {
         "jax_compilation_cache_dir": str(files.cache_dir("xla")),
-        "jax_persistent_cache_min_compile_time_secs": 0.2,
+        "jax_persistent_cache_min_compile_time_secs": 0,
     }
 
 
@@ -130,6 +130,13 @@ def library_call() -> Iterator[None]:
             _PROCESS.calls -= 1
             if not _PROCESS.calls:
                 _PROCESS.borrowed.close()
+
+
+def hold_for_call(block: contextlib.AbstractContextManager[None]) -> None:
+    """Enters `block` until the `library_call` in progress ends. Outside one it is not entered."""
+    with _LOCK:
+        if _PROCESS.calls:
+            _PROCESS.borrowed.enter_context(block)
 
 
 @contextlib.contextmanager
