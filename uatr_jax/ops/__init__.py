@@ -5,6 +5,7 @@ Nothing outside this package knows which platform it runs on. `accelerate` bring
 """
 
 from uatr_jax.ops.cpu import signature
+from uatr_jax.ops.cpu.ahead import compiling_ahead
 from uatr_jax.ops.platform import devices, portable, tracing_for
 
-__all__ = ["devices", "portable", "signature", "tracing_for"]
+__all__ = ["compiling_ahead", "devices", "portable", "signature", "tracing_for"]

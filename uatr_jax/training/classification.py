@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uatr_jax import frontends, losses, models, objectives, ops, optimizers
+from uatr_jax import frontends, losses, models, objectives, ops, optimizers, runtime
 from uatr_jax.config import Settings
 from uatr_jax.config.data import ARRAYS
 from uatr_jax.data import sampling, transforms
@@ -80,7 +80,7 @@ class Classification(NetworkFitting):
     def __init__(self, settings: Settings, reuse: Reuse) -> None:
         """Refuses what it can before any data are read."""
         parallel.check_batch_size(settings.train.batch_size)
-        ops.signature()  # Reads UATR_JAX_KERNELS.
+        runtime.hold_for_call(ops.compiling_ahead())  # Reads UATR_JAX_KERNELS.
         self.settings, self.reuse = settings, reuse
         self.frontend = frontends.build(**settings.frontend)
         if settings.data.name != ARRAYS:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from numpy.lib.stride_tricks import sliding_window_view
 
+from uatr_jax.ops.cpu import ahead
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.reference import Norm
 
@@ -29,7 +30,8 @@ def run() -> None:
     # LLVM would end the process at an instruction that its target lacks.
     if not {"+avx2", "+fma"} <= simd.TARGET_FEATURES:
         raise RuntimeError("Numba is set to compile without AVX2")
-    launch.register("conv_loops.convolve")
+    ahead.wait_for_self_test_kernel()
+    launch.register(ahead.SELF_TEST_KERNEL)
     rng = np.random.default_rng(0)
     x, kernel = rng.standard_normal(_INPUT, np.float32), rng.standard_normal(_KERNEL, np.float32)
     terms = list(rng.uniform(0.5, 1.5, (4, _KERNEL[3])).astype(np.float32))
