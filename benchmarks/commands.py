@@ -18,6 +18,8 @@ from benchmarks.measure import Row, process
 # DeepShip's size: 33,700 clips of 5 s, from about 600 recordings at 32 kHz.
 CLIPS_PER_RECORDING = 50
 DEEPSHIP_RECORDINGS = 674
+# The progress bar appears once the step has been compiled.
+FIRST_STEP, FIRST_EPOCH = "Training:", "Epoch 1/"
 
 
 def _train(scratch: Path, config: str, *flags: str) -> tuple[float, float, dict[str, Any]]:
@@ -33,36 +35,41 @@ def _train(scratch: Path, config: str, *flags: str) -> tuple[float, float, dict[
     return seconds, peak, json.loads((scratch / "run" / "result.json").read_text())
 
 
-def _seconds_to_first_step(scratch: Path) -> float:
-    """Until the step has been compiled, when the progress bar appears."""
+def _seconds_until(scratch: Path, *messages: str) -> list[float]:
+    """From the start of BAHTNet's demonstration to each of its messages. The last ends it."""
     command = [sys.executable, "-m", "uatr_jax.train", "--config=configs/bahtnet.py"]
     caches = {"UATR_JAX_CACHE": str(scratch / "cache"), "NUMBA_CACHE_DIR": str(scratch / "numba")}
+    # An installation has its modules' bytecode.
+    environment = os.environ | caches | {"PYTHONDONTWRITEBYTECODE": ""}
     shutil.rmtree(scratch / "run", ignore_errors=True)
-    start, said = time.perf_counter(), b""
+    start, said, seconds = time.perf_counter(), b"", []
     with subprocess.Popen(
-        [*command, f"--workdir={scratch / 'run'}"], env=os.environ | caches, stderr=subprocess.PIPE
+        [*command, f"--workdir={scratch / 'run'}"], env=environment, stderr=subprocess.PIPE
     ) as run:
-        while b"Training:" not in said:
-            if not (more := run.stderr.read1()):
-                raise RuntimeError(said.decode()[-2000:])
-            said += more
-        seconds = time.perf_counter() - start
+        for message in messages:
+            while message.encode() not in said:
+                if not (more := run.stderr.read1()):
+                    raise RuntimeError(said.decode()[-2000:])
+                said += more
+            seconds.append(time.perf_counter() - start)
         run.kill()
     return seconds
 
 
 def start_up(_: argparse.Namespace) -> Iterator[Row]:
+    """The first epoch's end shows any cost that was only put off until after the first step."""
     for command in ("train", "evaluate", "predict", "export", "sweep", "report", "audit"):
         yield Row(command, "--help", process(f"uatr_jax.{command}", "--help")[0], "s", at_most=1)
     work = "BAHTNet's demonstration, to its first step"
     with tempfile.TemporaryDirectory() as folder:
-        yield Row(
-            work, "simulating the ships too", _seconds_to_first_step(scratch := Path(folder)), "s"
-        )
-        for compiled in ("numba", "cache/xla"):
+        scratch = Path(folder)
+        yield Row(work, "simulating the ships too", *_seconds_until(scratch, FIRST_STEP), "s")
+        for compiled in ("numba", "cache/xla", "cache/programs"):
             shutil.rmtree(scratch / compiled, ignore_errors=True)
-        yield Row(work, "nothing compiled", _seconds_to_first_step(scratch), "s", at_most=30)
-        yield Row(work, "all cached", _seconds_to_first_step(scratch), "s", at_most=10)
+        for case, most_s in (("nothing compiled", 20), ("all cached", 7)):
+            to_step, to_epoch = _seconds_until(scratch, FIRST_STEP, FIRST_EPOCH)
+            yield Row(work, case, to_step, "s", at_most=most_s)
+            yield Row("The same, to the end of its first epoch", case, to_epoch, "s")
 
 
 def demo(_: argparse.Namespace) -> Iterator[Row]:

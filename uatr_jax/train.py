@@ -1,9 +1,13 @@
 """Trains a model and scores it on the test part. Run the same command again to resume."""
 
+import sys
+import time
+
 from uatr_jax import cli
 
 
 def main() -> None:
+    began_ns, is_new_process = time.time_ns(), "jax" not in sys.modules  # Unlike under `%run`.
     parser = cli.parser(
         "train",
         __doc__,
@@ -33,10 +37,13 @@ def main() -> None:
     config = load_config(options.config, overrides)
     check(config)
 
+    from uatr_jax.ops import kept_programs
     from uatr_jax.runtime import tune_process
     from uatr_jax.training.experiment import train_and_evaluate
 
     tune_process()
+    if is_new_process:
+        kept_programs.keep_for_command(cli.path(options.config), began_ns)
     train_and_evaluate(config, options.workdir)
 
 

@@ -5,7 +5,7 @@ The program serves one run, or a stack of runs whose arrays all have a first axi
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from jax import Array, lax
 from uatr_jax.errors import UatrError
 from uatr_jax.losses import Loss
 from uatr_jax.objectives import Objective, TrainingModel
+from uatr_jax.ops import kept_programs
 from uatr_jax.ops.precision import full_float32
 from uatr_jax.optimizers import Optimizer
 from uatr_jax.process.console import say
@@ -68,7 +69,8 @@ class Step:
     """It holds no seed, split or weights, so the repeats of a sweep trace it only once.
 
     `model` is called as `model(inputs, keys)`, and has a `network` and a `precision`. Only the
-    objective reads its outputs and the labels.
+    objective reads its outputs and the labels. A `recipe` names all the other arguments in JSON,
+    so that the compiled step can be kept for a later process.
     """
 
     def __init__(
@@ -79,7 +81,9 @@ class Step:
         losses: Sequence[Loss] = (),
         transform: Transform | None = None,
         deterministic: bool = False,
+        recipe: Any = None,
     ) -> None:
+        self._recipe = recipe
         self._optimizer, self._losses, self._transform = optimizer, losses, transform
         self.precision: str = model.precision
         self._axis = parallel.shared_axis()
@@ -90,7 +94,7 @@ class Step:
         model.train()
         self._model, self._objective = nnx.graphdef(model), nnx.graphdef(objective)
         model.eval()
-        self._compiled: dict[str, jax.stages.Compiled] = {}
+        self._compiled: dict[Hashable, jax.stages.Compiled] = {}
         on_devices = parallel.over_devices(self._several, agree=True)
 
         def train_steps(state: TrainState, batches: Batch, *shared: Any) -> Any:
@@ -200,21 +204,33 @@ class Step:
         For a stack they are `[runs]`, `[steps * runs, batch, ...]` and `[steps, runs]`. `state` is
         used up. The metrics are sums over the steps.
         """
-        return self._train_steps(state, batches, np.float32(rates), np.int32(counts), constants)
+        program = self._compiled.get(_shapes(state, batches, constants), self._train_steps)
+        return program(state, batches, np.float32(rates), np.int32(counts), constants)
 
     def trace(self, state: TrainState, batches: Batch, constants: Constants) -> jax.stages.Traced:
         """`run`'s program. The arguments need only have the shapes of `run`'s."""
-        counts = np.zeros(state.step.shape, np.int32)
-        rates = np.zeros(batches.inputs.shape[0], np.float32).reshape(-1, *counts.shape)
-        state, constants = parallel.shapes_of((state, constants))
-        return self._train_steps.trace(state, batches, rates, counts, constants)
+        return self._train_steps.trace(*_outline(state, batches, constants))
 
     def compile(
         self, state: TrainState, batches: Batch, constants: Constants
     ) -> jax.stages.Compiled:
         """`run` then finds it ready."""
-        shapes = str([leaf.shape for leaf in jax.tree.leaves((state, batches, constants))])
-        if shapes not in self._compiled:
+        if (shapes := _shapes(state, batches, constants)) not in self._compiled:
             say("Compiling the train step; later runs reuse it.")
-            self._compiled[shapes] = self.trace(state, batches, constants).lower().compile()
+            arguments = _outline(state, batches, constants)
+            self._compiled[shapes] = kept_programs.compiled(
+                self._train_steps, arguments, self._recipe
+            )
         return self._compiled[shapes]
+
+
+def _shapes(*arguments: Any) -> Hashable:
+    leaves, structure = jax.tree.flatten(arguments)
+    return structure, tuple(leaf.shape for leaf in leaves)
+
+
+def _outline(state: TrainState, batches: Batch, constants: Constants) -> tuple[Any, ...]:
+    counts = np.zeros(state.step.shape, np.int32)
+    rates = np.zeros(batches.inputs.shape[0], np.float32).reshape(-1, *counts.shape)
+    state, constants = parallel.shapes_of((state, constants))
+    return state, batches, rates, counts, constants

@@ -16,6 +16,7 @@ from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import Features
 from uatr_jax.losses import Loss
 from uatr_jax.objectives import Objective
+from uatr_jax.parts.recipe import own_fingerprints
 from uatr_jax.runs import RunDir
 from uatr_jax.task import Callback, Scores
 from uatr_jax.training import loop
@@ -72,6 +73,20 @@ class NetworkFitting(abc.ABC):
         graphs = type(self.stepped), nnx.graphdef(self.objective)
         return self.model_key(), shared["optimizer"], shared["objective"], graphs
 
+    def step_recipe(self) -> Any:
+        """What decides its step alone, as JSON. None with a part of the user's own."""
+        settings = self.settings.model_dump(mode="json")
+        if own_fingerprints(settings):
+            return None
+        arguments = {
+            "seed": True,
+            "data": True,
+            "optimizer": {"learning_rate"},
+            "train": {"epochs"},
+        }
+        decisive = self.settings.model_dump(mode="json", exclude=arguments)
+        return decisive, repr(self.model_key()), repr(type(self.stepped))
+
     def _stack_key(self) -> Any:
         """A split decides some shapes, such as those of a head that tells its vessels apart."""
         arrays = jax.tree.leaves((Weights.of(self.objective), self.job.constants))
@@ -126,6 +141,7 @@ def stack_of(runs: Sequence[NetworkFitting]) -> Stack:
             list(losses.values()),
             first.transform,
             first.settings.train.deterministic,
+            first.step_recipe() if len(runs) == 1 else None,
         )
 
     def job_of(run: NetworkFitting, loss: str) -> Job:
