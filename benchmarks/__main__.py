@@ -28,6 +28,7 @@ _BY_MODULE = {
     "detector": ("swarm", "detector", "near_copies"),
     "prediction": ("predict", "predict_memory"),
     "gradients": ("gradients",),
+    "epochs": ("stacked",),
     "feeding": ("feeding",),
     "commands": ("start_up", "demo", "memory"),
     "own_networks": ("dense", "separable", "waveform"),

@@ -1,13 +1,15 @@
 """Epochs to time, through the step that the command uses. Needs neither TFDS nor PyTorch."""
 
+import argparse
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 
-from benchmarks.measure import OURS, Row, time_steps
+from benchmarks.measure import OURS, Row, race, time_steps
 from benchmarks.papers import CLASSES, Paper, job_of
 from benchmarks.tasks import Alone
 from uatr_jax import losses, models, objectives, optimizers, runtime
@@ -20,6 +22,8 @@ from uatr_jax.training import parallel
 from uatr_jax.training.stack import Place, Stack
 from uatr_jax.training.state import TrainState
 from uatr_jax.training.step import Step
+
+STACKS = {"cnn_lstm": 30, "bahtnet": 8}
 
 Examples = tuple[np.ndarray, np.ndarray]
 
@@ -89,3 +93,25 @@ def time_paper(alone: Alone, work: str, name: str, tiny: bool) -> Iterator[Row]:
     step, state = paper.step(precision.choose("auto"))
     epoch = _epoch(step, state, paper.settings.optimizer, examples, batch_size)
     yield time_steps(work, OURS, epoch, steps, start, alone)
+
+
+def stacked(options: argparse.Namespace) -> Iterator[Row]:
+    """A run's share of a step that many take as one program, beside its step alone."""
+    for name, runs in list(STACKS.items())[: options.sizes]:
+        paper = Paper.named(name)
+        settings, shape = paper.settings, paper.frontend.compact_shape(paper.inputs)
+        batch_size = settings.train.batch_size
+        steps = 1 if jax.default_backend() == "cpu" and len(shape) > 1 else paper.steps_to_time
+        examples = random_examples(steps * batch_size, shape)
+        step, state = paper.step(precision.choose("auto"))
+        alone, together = (
+            _epoch(step, state, settings.optimizer, examples, batch_size, size)
+            for size in (1, runs)
+        )
+        jobs = {OURS: together, "one by one": functools.partial(_repeat, alone, runs)}
+        yield from race(f"{runs} runs of {name}", jobs, items=steps * runs, item="step", rounds=3)
+
+
+def _repeat(job: Callable[[], None], times: int) -> None:
+    for _ in range(times):
+        job()

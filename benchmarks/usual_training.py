@@ -54,11 +54,21 @@ def _train(
         else training.Lion(twin.parameters(), 4e-4)
     )
     objective = training.cross_entropy if small else bahtnet.objective
+    bfloat16 = not small and training.cpu_has_bfloat16()
     epoch = training.epoch_runner(
-        twin, objective, optimizer, features, labels, batch_size, compiled=small, graphed=False
+        twin,
+        objective,
+        optimizer,
+        features,
+        labels,
+        batch_size,
+        compiled=small,
+        graphed=False,
+        bfloat16=bfloat16,
     )
 
     @torch.no_grad()
+    @training.half_precision("cpu", bfloat16)
     def predict(rows: np.ndarray) -> np.ndarray:
         twin.eval()
         batches = (features if small else features.permute(0, 3, 1, 2))[rows].split(batch_size)

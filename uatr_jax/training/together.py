@@ -27,8 +27,8 @@ from uatr_jax.training.stack import Job, Stack
 from uatr_jax.training.state import TrainState, Weights
 from uatr_jax.training.step import Step, Transform
 
-# A run needs more scratch in a stack than alone, for the transposes around its convolutions.
-STACKED_MEMORY_RATIO = 1.5
+# A stack's size is chosen before it is compiled, from what one run needs alone and this margin.
+STACKED_MEMORY_RATIO = 1.25
 
 
 class NetworkFitting(abc.ABC):
