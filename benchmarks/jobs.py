@@ -8,12 +8,14 @@ import argparse
 import contextlib
 import functools
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.audio import write_noise
 from benchmarks.measure import OURS, Row, process, race_processes
+from uatr_jax import cli
 from uatr_jax.io import files
 
 PEER = "librosa + PyTorch"
@@ -48,13 +50,21 @@ def _flags(scratch: Path, config: str) -> list[str]:
     ]
 
 
+def _first_preparation(scratch: Path) -> tuple[float, float]:
+    for earlier in ("cache", "peer"):
+        shutil.rmtree(scratch / earlier, ignore_errors=True)
+    return process("benchmarks.jobs", scratch / "data", UATR_JAX_CACHE=str(scratch / "cache"))
+
+
 def prepare(options: argparse.Namespace) -> Iterator[Row]:
-    """Ours also reads every file once beforehand, to find faults and copies."""
+    """Ours also hashes every sample, and searches for copies and pieces. The peer only cuts."""
     for size in list(SIZES)[: options.sizes]:
-        with _dataset(size) as (scratch, caches):
-            ours = functools.partial(process, "benchmarks.jobs", scratch / "data", **caches)
-            peer = functools.partial(_peer, scratch, "none")
-            yield from race_processes(f"Preparing clips, {size}", {OURS: ours, "librosa": peer})
+        with _dataset(size) as (scratch, _):
+            commands = {
+                OURS: functools.partial(_first_preparation, scratch),
+                "librosa": functools.partial(_peer, scratch, "none"),
+            }
+            yield from race_processes(f"Preparing clips, {size}", commands, 1.5, rounds=3)
 
 
 def whole_job(options: argparse.Namespace) -> Iterator[Row]:
@@ -78,9 +88,12 @@ def repeats(options: argparse.Namespace) -> Iterator[Row]:
             yield from race_processes(f"CNN-LSTM, 30 repeats, {size}", {OURS: ours, PEER: peer}, 3)
 
 
+def _load_as_training_does() -> None:
+    from uatr_jax.config import DataSettings
+    from uatr_jax.data import loading
+
+    loading.load_checked(DataSettings(name="folder", path=sys.argv[1]), "audio")
+
+
 if __name__ == "__main__":
-    import sys
-
-    from tfds_builders import Folder
-
-    Folder(path=sys.argv[1]).download_and_prepare()
+    cli.run(_load_as_training_does)

@@ -1,7 +1,7 @@
 """The predict command with BAHTNet, each time in a new process."""
 
 import argparse
-import statistics
+import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,12 +12,20 @@ import soundfile
 import torch
 
 import uatr_jax
-from benchmarks.measure import Row, process
+from benchmarks import onnx_peer, usual_pipeline
+from benchmarks.measure import OURS, Row, process, race_processes
+from benchmarks.twins.bahtnet import BAHTNet
 from benchmarks.twins.weights import as_torch
 from uatr_jax.confidence.calibration import Calibration
 from uatr_jax.runs import RunDir
 
 ROUNDS = 3
+# Seconds, hertz, and the least speed over the fastest peer.
+RECORDINGS = {
+    "60 min at 32 kHz": (3600, 32_000, 3),
+    "11 min at 96 kHz": (660, 96_000, None),
+    "12 s at 32 kHz": (12, 32_000, None),
+}
 
 
 def _record(path: Path, seconds: int, rate: int) -> Path:
@@ -35,7 +43,7 @@ def _train(scratch: Path) -> RunDir:
     return RunDir(scratch / "run")
 
 
-def _save_for_torch(run: RunDir, path: Path) -> None:
+def _save_for_peers(run: RunDir, folder: Path) -> None:
     import orbax.checkpoint as ocp
 
     [best] = run.path.glob("checkpoints/*/best")
@@ -43,9 +51,13 @@ def _save_for_torch(run: RunDir, path: Path) -> None:
     network = {
         name.split(".", 2)[2]: array for name, array in arrays.items() if ".network." in name
     }
-    scaling = {name: torch.tensor(np.asarray(arrays[f"stats.{name}"])) for name in ("mean", "std")}
-    gain = float(run.arrays("confidence", Calibration, "calibration").gain)
-    torch.save({"network": as_torch(network), "gain": gain, "classes": 4, **scaling}, path)
+    scaling = {name: np.asarray(arrays[f"stats.{name}"]) for name in ("mean", "std")}
+    gain = run.arrays("confidence", Calibration, "calibration").gain
+    np.savez(folder / "scaling.npz", gain=gain, **scaling)
+    twin = BAHTNet(len(run.finished()["classes"])).eval()
+    twin.load_state_dict(as_torch(network))
+    torch.save(twin, folder / "twin.pt")
+    onnx_peer.export(twin, np.zeros((16, 3, 128, 216), np.float32), folder / "twin.onnx")
 
 
 def _predict(run: RunDir, recording: Path) -> tuple[float, float]:
@@ -53,35 +65,26 @@ def _predict(run: RunDir, recording: Path) -> tuple[float, float]:
     return process("uatr_jax.predict", f"--run={run.path}", output, "--overwrite", recording)
 
 
+def _peer(engine: str, recording: Path) -> tuple[float, float]:
+    folder = recording.parent
+    return process("benchmarks.usual_pipeline", engine, folder, recording, folder / f"{engine}.csv")
+
+
 def predict(options: argparse.Namespace) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         run = _train(scratch := Path(folder))
-        _save_for_torch(run, weights := scratch / "twin.pt")
+        _save_for_peers(run, scratch)
         short = _record(scratch / "short.wav", 12, 32_000)
-        yield Row("Predict, 12 s", "a run's first use", _predict(run, short)[0], "s")
-        seconds = statistics.median(_predict(run, short)[0] for _ in range(ROUNDS))
-        yield Row("Predict, 12 s", "compilation cached", seconds, "s", at_most=8)
-
-        for minutes, rate, least in ((60, 32_000, 2), (11, 96_000, None))[: options.sizes]:
-            recording, theirs = _record(scratch / "a.wav", 60 * minutes, rate), scratch / "peer.csv"
-            turns = [
-                (
-                    _predict(run, recording),
-                    process("benchmarks.usual_pipeline", weights, recording, theirs),
-                )
-                for _ in range(ROUNDS)
-            ]
-            work, medians = (
-                f"Predict, {minutes} min at {rate // 1000} kHz",
-                np.median(turns, axis=0),
-            )
-            for name, (seconds, peak) in zip(
-                ("uatr-jax", "librosa + PyTorch"), medians, strict=True
-            ):
-                yield Row(work, name, seconds, f"s ({peak:.2f} GB)")
-            yield Row(work, "speed over the peer", medians[1, 0] / medians[0, 0], "x", least)
+        yield Row("Predict, 12 s at 32 kHz", "a run's first use", _predict(run, short)[0], "s")
+        for name, (seconds, rate, least) in list(RECORDINGS.items())[: 2 * options.sizes - 1]:
+            work, recording = f"Predict, {name}", _record(scratch / "a.wav", seconds, rate)
+            commands = {OURS: functools.partial(_predict, run, recording)}
+            for engine in usual_pipeline.ENGINES:
+                commands[f"librosa + {engine}"] = functools.partial(_peer, engine, recording)
+            yield from race_processes(work, commands, least, ROUNDS)
             ours = pd.read_csv(recording.with_suffix(".csv")).filter(like="p_").to_numpy()
-            gap = np.abs(ours - pd.read_csv(theirs, header=None).to_numpy()[:, 1:]).max()
+            theirs = np.loadtxt(scratch / "onnxruntime.csv", delimiter=",")[:, 1:]
+            gap = np.abs(ours[: len(theirs)] - theirs).max()  # They leave out a shorter end.
             yield Row(work, "largest difference in a score", gap, at_most=0.01)
 
 

@@ -3,7 +3,6 @@
 import warnings
 
 import librosa
-import matplotlib
 import numpy as np
 
 
@@ -23,6 +22,8 @@ def cm3f(waves: np.ndarray) -> np.ndarray:
 
 def fefm(waves: np.ndarray) -> np.ndarray:
     """Coloured by a NumPy look-up before it is enlarged, which is the quicker order."""
+    import matplotlib  # The peers that are timed as whole processes need none of it.
+
     cqt, fbank = _cqt_and_fbank(waves)
     mfcc = librosa.feature.mfcc(S=fbank, n_mfcc=128)
     maps = np.stack([cqt, *(librosa.feature.delta(mfcc, order=n) for n in (1, 2))], axis=1)
