@@ -91,6 +91,7 @@ def entry(name):
         pool,
         pooled_conv,
         pooled_stem,
+        simam,
     )
 
     kernels, relu = cpu.kernels("conv"), Norm("relu")
@@ -107,6 +108,11 @@ def entry(name):
             ),
             [image, (3, 3, 8, 8), image, *terms],
         ),
+        "activated": (
+            functools.partial(kernels.convolve_and_activate, square, "relu"),
+            [image, (3, 3, 8, 8), (8,)],
+        ),
+        "simam": (simam.simam, [image]),
         "normalise": (
             lambda x, plus, *terms: norm.normalise(relu, x, terms, plus),
             [image, image, *terms],
@@ -145,6 +151,8 @@ def slips(shape):
         "convolve",
         "grouped",
         "folded",
+        "activated",
+        "simam",
         "normalise",
         "normalise_batch",
         "layer_norm",
@@ -160,8 +168,8 @@ def test_every_operand_of_every_entry_is_checked(name):
     function, shapes = entry(name)
     right = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
     assert calls_kernels(function, *right)
-    # These last sizes are free: the outputs of a convolution, and the channels of a pool.
-    free = {"convolve": 1, "pooled_conv": 1, "max_pool": 0}.get(name)
+    # These last sizes are free: the outputs of a convolution, and the channels of a map.
+    free = {"convolve": 1, "pooled_conv": 1, "max_pool": 0, "simam": 0}.get(name)
     for place, shape in enumerate(shapes):
         for slip, resized in slips(shape):
             operands = [*right[:place], slip, *right[place + 1 :]]

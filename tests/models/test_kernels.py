@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -16,15 +17,18 @@ from tests.models.checks import (
     assert_as_flax,
     assert_close,
     calls_kernels,
+    kernels_in,
     needs_kernels,
     noise,
     quick_jit,
     value_and_gradients,
 )
+from uatr_jax import accelerate
 from uatr_jax.models import cnn_lstm
-from uatr_jax.models.layers import ConvNorm
+from uatr_jax.models.layers import ConvNorm, gelu
 from uatr_jax.ops import conv, cpu, norm, platform, pool, reference
-from uatr_jax.ops.attention import attend
+from uatr_jax.ops.attention import attend, simam
+from uatr_jax.ops.batch_norm import ACTIVATIONS
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.reference import Norm
 from uatr_jax.training import bundling
@@ -92,15 +96,14 @@ def in_mode(module, training):
     return module
 
 
-@pytest.mark.parametrize("activation", ["identity", "relu", "silu", "relu6", "hard_swish"])
-@pytest.mark.parametrize("training", [True, False])
-def test_batch_norm_and_its_gradients_equal_the_plain_passes(activation, training):
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_batch_norm_and_its_gradients_equal_the_plain_passes(activation):
     settings = Norm(activation, epsilon=0.01)
 
     def normalise(x, scale, bias):
-        if training:
-            return norm.normalise_batch(settings, x, [*norm.moments(x), scale, bias], None)
-        return norm.normalise(settings, x, [noise(21, seed=3), 0.5 + scale**2, scale, bias], None)
+        by_batch = norm.normalise_batch(settings, x, [*norm.moments(x), scale, bias], None)
+        stored = [noise(21, seed=3), 0.5 + scale**2, scale, bias]
+        return jnp.stack([by_batch, norm.normalise(settings, x, stored, None)])
 
     assert_as_portable(normalise, 1 + noise(3, 30, 31, 21), 3 * noise(21), noise(21, seed=2))
 
@@ -114,6 +117,32 @@ def test_a_convolution_with_its_norm_and_a_shortcut_equals_flaxs(groups, activat
     assert ("logistic" in operations or "exponential" in operations) == (
         activation is not None and not training
     )
+
+
+def test_wide_groups_at_rest_go_by_winograd_and_equal_flaxs():
+    layer = ConvNorm(3 * 18, 3 * 50, 3, groups=3, activation=nnx.relu, rngs=nnx.Rngs(0))
+    operands = noise(3, 15, 18, 3 * 18), noise(3, 15, 18, 3 * 50, seed=2)
+    fast = accelerate(nnx.clone(in_mode(layer, training=False)))
+    assert "winograd" in kernels_in(fast, *operands)
+    assert_close(quick_jit(lambda *given: fast(*given))(*operands), layer(*operands))
+
+
+def test_a_bias_and_an_activation_join_the_layer_before_them_and_equal_flaxs():
+    options = {"bias_init": nnx.initializers.normal(1.0), "rngs": nnx.Rngs(0)}
+    module = Layers(
+        lambda m, x: gelu(m.dense(nnx.silu(m.conv(x)))),
+        conv=nnx.Conv(5, 13, (3, 3), **options),
+        dense=nnx.Linear(13, 35, **options),
+    )
+    x, fast = 3 * noise(2, 7, 9, 5), accelerate(nnx.clone(module))
+    assert_as_flax(module, x)
+    assert_close(quick_jit(lambda x: fast(x))(x), module(x))
+    assert "stablehlo.add" not in kernels_in(fast, x)
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 7, 75), (2, 1, 1, 3)])
+def test_simam_and_its_gradient_equal_the_plain_ones(shape):
+    assert_as_portable(simam, 3 + noise(*shape))
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (2, 900, 50)])
@@ -178,11 +207,15 @@ def test_a_pooled_convolution_passes_nan_on_from_any_place_in_its_window(place):
     assert np.isnan(y[0]).all() and np.isfinite(y[1]).all()
 
 
-def test_silu_holds_at_extremes_and_passes_nan_on():
+@pytest.mark.parametrize("name", ["silu", "exact_gelu"])
+def test_an_activation_holds_at_extremes_and_passes_nan_on(name):
     x = np.float32([[-1e6, -90, -1e-3, 20, 90, 1e6, np.nan]])
     terms = list(np.float32([[0], [1], [1], [0]]).repeat(7, 1))
     np.testing.assert_allclose(
-        norm.normalise(Norm("silu"), x, terms, None), jax.nn.silu(x), rtol=1e-4, atol=1e-20
+        norm.normalise(Norm(name), x, terms, None),
+        reference.activation(name)(x),
+        rtol=1e-4,
+        atol=1e-20,
     )
 
 

@@ -25,6 +25,7 @@ from uatr_jax.models.layers import (
 )
 from uatr_jax.models.layers.initialisers import zeros
 from uatr_jax.models.network import Network
+from uatr_jax.ops.attention import simam
 from uatr_jax.ops.pool import global_max
 from uatr_jax.types import Keys, Outputs
 
@@ -35,14 +36,6 @@ STAGES = ((2, 1), (4, 2), (8, 2), (16, 2))
 STRIPS = (7, 11, 21)
 HEAD_WIDTHS = (64, 32)
 PATCH = 16
-
-
-def simam(x: Map) -> Map:
-    """Parameter-free attention to the positions that stand out in each channel."""
-    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    deviation = jnp.square(wide - wide.mean((1, 2), keepdims=True))
-    variance = deviation.sum((1, 2), keepdims=True) / max(x.shape[1] * x.shape[2] - 1, 1)
-    return x * nnx.sigmoid(deviation * (0.25 / (variance + 1e-4)) + 0.5).astype(x.dtype)
 
 
 class BoundaryGate(nnx.Module):

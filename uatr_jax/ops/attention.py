@@ -1,4 +1,4 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, and SimAM."""
 
 import math
 
@@ -41,3 +41,8 @@ def attend(
         return cpu.kernels("attention").attend(heads, query, key, value)
     query, key, value = (reference.split_heads(heads, part) for part in (query, key, value))
     return reference.join_heads(_by_head(query, key, value, bias))
+
+
+def simam(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
+    """Parameter-free attention to the positions that stand out in each channel."""
+    return cpu.kernels("simam").simam(x) if cpu.usable(x) else reference.simam(x)

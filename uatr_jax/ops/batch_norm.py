@@ -15,7 +15,7 @@ from uatr_jax.ops import reference
 from uatr_jax.ops.op import Op
 from uatr_jax.ops.reference import Norm
 
-ACTIVATIONS = ("identity", "relu", "silu", "relu6", "hard_swish")
+ACTIVATIONS = ("identity", "relu", "silu", "relu6", "hard_swish", "exact_gelu")
 
 
 def fits(

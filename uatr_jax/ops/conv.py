@@ -1,6 +1,7 @@
 """Convolutions and matrix products, alone or joined to what follows them."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -58,14 +59,21 @@ def convolve(geometry: Geometry, x: Array, kernel: Array) -> Array:
     return (grouped.convolve if on_cpu else reference.convolve)(geometry, x, kernel)
 
 
+def _multiplies_in_kernels(x: Array, kernel: Array) -> bool:
+    matching = kernel.shape[:-1] == x.shape[-1:]
+    return matching and math.prod(x.shape[:-1]) >= FEWEST_KERNEL_ROWS and cpu.usable(x, kernel)
+
+
+def _as_pixels(x: Array) -> Array:
+    return x.reshape(-1, 1, 1, x.shape[-1])
+
+
 def matmul(x: Array, kernel: Array) -> Array:
     """`x @ kernel` on two axes, which spares the weight gradient a transpose."""
-    rows = lax.collapse(x, 0, -1)
-    matching = kernel.shape[:-1] == x.shape[-1:]
-    if matching and len(rows) >= FEWEST_KERNEL_ROWS and cpu.usable(x, kernel):
-        y = convolve(_POINTWISE, x.reshape(-1, 1, 1, x.shape[-1]), kernel[None, None])
+    if _multiplies_in_kernels(x, kernel):
+        y = convolve(_POINTWISE, _as_pixels(x), kernel[None, None])
     else:
-        y = rows @ kernel
+        y = lax.collapse(x, 0, -1) @ kernel
     return y.reshape(*x.shape[:-1], y.shape[-1])
 
 
@@ -90,6 +98,24 @@ def convolve_and_normalise(
         return norm.normalise(settings, convolve(geometry, x, kernel), terms, plus)
     geometry, x, kernel = _for_kernels(geometry, x, kernel)
     return cpu.kernels("conv").convolve_and_normalise(geometry, settings, x, kernel, terms, plus)
+
+
+def convolve_and_activate(
+    geometry: Geometry, activation: str, x: Array, kernel: Array, bias: Array
+) -> Array:
+    """The activation of the output plus a bias for each channel."""
+    if not _in_kernels(geometry, x, kernel):
+        return reference.activation(activation)(convolve(geometry, x, kernel) + bias)
+    geometry, x, kernel = _for_kernels(geometry, x, kernel)
+    return cpu.kernels("conv").convolve_and_activate(geometry, activation, x, kernel, bias)
+
+
+def matmul_and_activate(activation: str, x: Array, kernel: Array, bias: Array) -> Array:
+    """As `convolve_and_activate`."""
+    if not _multiplies_in_kernels(x, kernel):
+        return reference.activation(activation)(matmul(x, kernel) + bias)
+    y = convolve_and_activate(_POINTWISE, activation, _as_pixels(x), kernel[None, None], bias)
+    return y.reshape(*x.shape[:-1], y.shape[-1])
 
 
 def convolve_and_pool(geometry: Geometry, window: Geometry, x: Array, kernel: Array) -> Array:

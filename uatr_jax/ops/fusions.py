@@ -82,7 +82,7 @@ def _with_norm(
 
 def _finished(y: Array, bias: Array | None, activation: str | None) -> Array:
     y = y if bias is None else y + bias.ravel()
-    return getattr(jax.nn, activation)(y) if activation else y
+    return reference.activation(activation)(y) if activation else y
 
 
 def _transposed(chain: Chain, geometry: Geometry, spacing: tuple[int, int]) -> Replacement | None:
@@ -107,14 +107,17 @@ def _convolution(chain: Chain) -> Replacement | None:
         settings, plus = _ending(chain, marked.params["settings"])
         compute = functools.partial(_with_norm, geometry, settings)
         return _replace(chain, compute, *operands, list(marked.invars[1:]), plus)
-    relu, window = chain.extend(patterns.relu), chain.extend(patterns.max_pool)
+    activation = chain.extend(patterns.activation)
+    # The bias and a ReLU commute with the pool, after which there is less to do.
+    window = chain.extend(patterns.max_pool) if activation in (None, "relu") else None
 
     def convolve(x: Array, kernel: Array, bias: Array | None) -> Array:
         x, kernel = _as_map(x), _as_kernel(kernel)
-        if window is None:
-            return _finished(conv.convolve(geometry, x, kernel), bias, relu)
-        # The bias and the ReLU commute with the pool, after which there is less to do.
-        return _finished(conv.convolve_and_pool(geometry, window, x, kernel), bias, relu)
+        if window is not None:
+            return _finished(conv.convolve_and_pool(geometry, window, x, kernel), bias, activation)
+        if bias is not None and activation:
+            return conv.convolve_and_activate(geometry, activation, x, kernel, bias.ravel())
+        return _finished(conv.convolve(geometry, x, kernel), bias, activation)
 
     return _replace(chain, convolve, *operands)
 
@@ -122,12 +125,19 @@ def _convolution(chain: Chain) -> Replacement | None:
 def _product(chain: Chain) -> Replacement | None:
     if (count := patterns.summed_axes(chain.head)) is None:
         return None
+    # With more axes of outputs, a bias for the last would not be one for each column.
+    one_axis = chain.head.invars[1].aval.ndim == count + 1  # type: ignore[attr-defined]
+    bias = chain.extend(patterns.bias) if one_axis else None
+    activation = None if bias is None else chain.extend(patterns.activation)
 
-    def multiply(x: Array, kernel: Array) -> Array:
+    def multiply(x: Array, kernel: Array, bias: Array | None) -> Array:
         width = math.prod(kernel.shape[:count])
-        return conv.matmul(x.reshape(*x.shape[:-count], width), kernel.reshape(width, -1))
+        x, kernel = x.reshape(*x.shape[:-count], width), kernel.reshape(width, -1)
+        if bias is not None and activation:
+            return conv.matmul_and_activate(activation, x, kernel, bias.ravel())
+        return _finished(conv.matmul(x, kernel), bias, None)
 
-    return _replace(chain, multiply, *chain.head.invars)
+    return _replace(chain, multiply, *chain.head.invars, bias)
 
 
 def _pool(operation: Callable[[Geometry, Array], Array], chain: Chain) -> Replacement | None:

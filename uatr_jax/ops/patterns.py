@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, jaxprs_in_params, primitives
 
-from uatr_jax.ops import marks
+from uatr_jax.ops import marks, reference
 from uatr_jax.ops.batch_norm import ACTIVATIONS
 from uatr_jax.ops.geometry import Geometry
 
@@ -121,7 +121,9 @@ def _callee(equation: JaxprEqn) -> tuple[str, ...]:
 
 @functools.cache
 def _activations() -> dict[tuple[str, ...], str]:
-    traces = {name: jax.make_jaxpr(getattr(jax.nn, name))(np.float32(0)) for name in ACTIVATIONS}
+    traces = {
+        name: jax.make_jaxpr(reference.activation(name))(np.float32(0)) for name in ACTIVATIONS
+    }
     calls = {_callee(own.eqns[0]): name for name, own in traces.items() if len(own.eqns) == 1}
     return {callee: name for callee, name in calls.items() if len(callee) == 2}
 
@@ -129,10 +131,6 @@ def _activations() -> dict[tuple[str, ...], str]:
 def activation(equation: JaxprEqn, x: Any) -> str | None:
     """The name of one that the kernels have."""
     return _activations().get(_callee(equation)) if len(equation.invars) == 1 else None
-
-
-def relu(equation: JaxprEqn, x: Any) -> str | None:
-    return "relu" if activation(equation, x) == "relu" else None
 
 
 def statistics(equation: JaxprEqn, x: Any) -> JaxprEqn | None:

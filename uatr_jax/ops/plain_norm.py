@@ -27,7 +27,7 @@ def _pulled_back(
     """The gradient before the activation, and each channel's inverse standard deviation."""
     terms = _with_variance(terms)
     u = reference.before_activation(settings.epsilon, x, terms, plus)
-    [du] = jax.vjp(getattr(jax.nn, settings.activation), u)[1](dy.astype(u.dtype))
+    [du] = jax.vjp(reference.activation(settings.activation), u)[1](dy.astype(u.dtype))
     return du, lax.rsqrt(terms[1] + settings.epsilon)
 
 

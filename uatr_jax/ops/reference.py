@@ -6,7 +6,7 @@ float32 whatever the type of the input.
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,16 +18,26 @@ from uatr_jax.ops.geometry import Geometry
 
 # The only layout that XLA hands to its fast CPU kernel from inside a loop.
 LAYOUT = ("NHWC", "HWIO", "NHWC")
+SIMAM_LAMBDA = 1e-4
 
 
 @dataclasses.dataclass(frozen=True)
 class Norm:
-    """BatchNorm's settings, with the name in `jax.nn` of the activation that follows it."""
+    """BatchNorm's settings, with the name of the `activation` that follows it."""
 
     activation: str = "identity"
     epsilon: float = 1e-5
     axis_name: str | None = None
     """The devices that share a batch's statistics."""
+
+
+@jax.jit  # As the activations in `jax.nn` are, so that it is one equation of a trace.
+def exact_gelu(x: Array) -> Array:
+    return jax.nn.gelu(x, approximate=False)
+
+
+def activation(name: str) -> Callable[[Array], Array]:
+    return exact_gelu if name == "exact_gelu" else getattr(jax.nn, name)
 
 
 def convolve(geometry: Geometry, x: Array, kernel: Array) -> Array:
@@ -71,7 +81,7 @@ def before_activation(
 
 def normalise(settings: Norm, x: Array, terms: Sequence[Array], plus: Array | None) -> Array:
     u = before_activation(settings.epsilon, x, terms, plus)
-    return getattr(jax.nn, settings.activation)(u).astype(x.dtype)
+    return activation(settings.activation)(u).astype(x.dtype)
 
 
 def normalise_batch(settings: Norm, x: Array, terms: Sequence[Array], plus: Array | None) -> Array:
@@ -124,6 +134,14 @@ def join_heads(by_head: Array) -> Array:
 def attend(heads: int, query: Array, key: Array, value: Array) -> Array:
     """Each is `[batch, tokens, heads * depth]`."""
     return join_heads(attend_by_head(*(split_heads(heads, part) for part in (query, key, value))))
+
+
+def simam(x: Array) -> Array:
+    wide = _widened(x)
+    deviation = jnp.square(wide - wide.mean((1, 2), keepdims=True))
+    variance = deviation.sum((1, 2), keepdims=True) / max(x.shape[1] * x.shape[2] - 1, 1)
+    energy = deviation * (0.25 / (variance + SIMAM_LAMBDA)) + 0.5
+    return x * jax.nn.sigmoid(energy).astype(x.dtype)
 
 
 def last_output(tanh: bool, drives: Array, recurrent: Array, unroll: int = 1) -> Array:

@@ -1,6 +1,6 @@
 """Blocks that the networks share, all made of Flax's own layers. Tensors are channels last."""
 
-from uatr_jax.models.layers.attention import TransformerLayer, gelu
+from uatr_jax.models.layers.attention import TransformerLayer
 from uatr_jax.models.layers.conv_norm import ConvNorm, ConvReLU, ConvSiLU
 from uatr_jax.models.layers.dropout import dropout
 from uatr_jax.models.layers.gates import SqueezeExcite
@@ -8,6 +8,7 @@ from uatr_jax.models.layers.kan import KAN
 from uatr_jax.models.layers.pooling import average_pool, patches, stem_pool, tile_max
 from uatr_jax.models.layers.residual import InvertedResidual, ResidualBlock
 from uatr_jax.models.layers.standard import BatchNorm, Conv, Dense, LayerNorm
+from uatr_jax.ops.reference import exact_gelu as gelu
 
 __all__ = [
     "KAN",

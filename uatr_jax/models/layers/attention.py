@@ -10,10 +10,6 @@ from uatr_jax.models.layers.standard import Dense, LayerNorm
 from uatr_jax.ops.attention import attend
 
 
-def gelu(x: Array) -> Array:
-    return nnx.gelu(x, approximate=False)
-
-
 class TransformerLayer(nnx.Module):
     """Self-attention, then a two-layer perceptron, each normalised first and added back."""
 

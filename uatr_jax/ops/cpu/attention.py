@@ -1,7 +1,8 @@
 """Attention, a few queries at a time, so that its weights never leave the cache.
 
 A register holds one value for each of several queries. So a softmax over the keys needs no sums
-across lanes, and every product has the same form.
+across lanes. A head's keys and values, and each block of queries, are first copied to scratch
+memory, where the products need no masks.
 """
 
 from typing import Any, NamedTuple
@@ -12,26 +13,34 @@ from jax import Array
 from uatr_jax.ops import reference
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
 from uatr_jax.ops.cpu.launch import launch
+from uatr_jax.ops.cpu.products import product
 from uatr_jax.ops.cpu.simd import (
+    BUNDLE,
     LANES,
+    LOG2_E,
     ROWS,
     Pointer,
+    Vector,
     at,
-    exp,
+    exp2,
+    halves_swapped,
     if_less,
     kernel,
-    load,
+    load_bundle,
     load_some,
+    prefetch,
+    rounded_up,
     splat,
-    stack,
     store,
     store_some,
     transpose,
 )
 from uatr_jax.ops.op import Op
 
-_VECTORS = 2
-_QUERIES, _SUMS = _VECTORS * LANES, _VECTORS * ROWS
+# So a bundle holds a block's weights for two keys.
+_QUERIES = BUNDLE // 2
+# Far enough above the smallest float that no product of such a weight is slow.
+_LEAST_EXPONENT = -60.0
 TASKS, TASK_MULTIPLY_ADDS = 32, 1_000_000
 
 
@@ -47,164 +56,155 @@ class Plan(NamedTuple):
     """Into which the queries of a head are cut."""
 
 
-def _tile(vectors: int) -> Any:
-    @kernel
-    def tile(
-        left: Any, rows: int, terms: int, right: Any, out: Any, width: int, adding: bool
-    ) -> None:
-        (a, a_row, a_term), (b, b_term), (c, c_row) = left, right, out
-        sums, starts = stack(splat(0.0), _SUMS), stack(a, ROWS)
-        for row in range(ROWS):
-            starts[row] = at(a, min(row, rows - 1) * a_row)
-            for v in range(vectors):
-                sums[row * vectors + v] = splat(0.0)
-        for term in range(terms):
-            for v in range(vectors):
-                values = load_some(b, term * b_term + v * LANES, width - v * LANES)
-                for row in range(ROWS):
-                    sums[row * vectors + v] = (
-                        sums[row * vectors + v] + splat(starts[row][term * a_term]) * values
-                    )
-        for row in range(ROWS):
-            for v in range(vectors):
-                place, count = row * c_row + v * LANES, width - v * LANES if row < rows else 0
-                total = sums[row * vectors + v]
-                store_some(c, place, count, total + load_some(c, place, count) if adding else total)
-
-    return tile
-
-
-_narrow_tile, _wide_tile = _tile(1), _tile(_VECTORS)
+_FIELDS = len(Plan._fields)
 
 
 @kernel
-def _product(
-    left: Any, rows: int, terms: int, right: Any, out: Any, width: int, adding: bool
-) -> None:
-    """`[rows, terms] @ [terms, width]`. Each matrix is a pointer and its strides."""
-    (a, a_row, a_term), (b, b_term), (c, c_row) = left, right, out
-    for start in range(0, width, _QUERIES):
-        for row in range(0, rows, ROWS):
-            work = (at(a, row * a_row), a_row, a_term), rows - row, terms, (at(b, start), b_term)
-            target = (at(c, row * c_row + start), c_row), width - start, adding
-            if width - start > LANES:
-                _wide_tile(*work, *target)
-            else:
-                _narrow_tile(*work, *target)
+def _copy(source: Any, rows: int, depth: int, gain: float, target: Any) -> None:
+    """Each matrix is a pointer and a stride."""
+    for row in range(rows):
+        for lane in range(0, depth, LANES):
+            prefetch(source[0], (row + _QUERIES) * source[1] + lane)
+            value = load_some(source[0], row * source[1] + lane, depth - lane)
+            store_some(target[0], row * target[1] + lane, depth - lane, value * gain)
 
 
 @kernel
-def _dots(
-    plan: Plan, keys: Pointer, queries: Pointer, count: int, turned: Pointer, out: Pointer
-) -> None:
+def _dots(plan: Plan, keys: Any, queries: Any, count: int, turned: Pointer, out: Pointer) -> None:
     """`out[key, query]`, by way of the queries turned to `[depth, query]`."""
-    stride, span = plan.heads * plan.depth, np.int64(_QUERIES)
-    transpose(queries, stride, count, plan.depth, turned, span)
-    _product(
-        (keys, stride, np.int64(1)), plan.keys, plan.depth, (turned, span), (out, span), span, False
-    )
+    transpose(queries[0], queries[1], count, plan.depth, turned, _QUERIES)
+    left = keys[0], keys[1], 1
+    product(left, plan.keys, plan.depth, (turned, _QUERIES), (out, _QUERIES), _QUERIES, False)
 
 
 @kernel
-def _softmax(plan: Plan, weights: Pointer) -> None:
-    scale, end = splat(plan.depth**-0.5), plan.keys * _QUERIES
-    for lane in range(0, _QUERIES, LANES):
-        largest, total = splat(-np.inf), splat(0.0)
-        for place in range(lane, end, _QUERIES):
-            largest = if_less(load(weights, place), largest, largest, load(weights, place))
-        for place in range(lane, end, _QUERIES):
-            # Far enough above the smallest float that no product of it is slow.
-            exponent = (load(weights, place) - largest) * scale
-            value = if_less(exponent, splat(-40.0), splat(0.0), exp(exponent))
-            store(weights, place, value)
-            total = total + value
-        inverse = splat(1.0) / total
-        for place in range(lane, end, _QUERIES):
-            store(weights, place, load(weights, place) * inverse)
+def _exponentiate(plan: Plan, weights: Pointer) -> Vector:
+    """The softmax in base 2, but for a factor for each query, which it gives."""
+    end = plan.keys * _QUERIES
+    for lane in range(0, _QUERIES, LANES):  # An odd number of keys leaves half a bundle.
+        store(weights, end + lane, splat(-np.inf))
+    largest = load_bundle(weights, 0)
+    for place in range(BUNDLE, end, BUNDLE):
+        value = load_bundle(weights, place)
+        largest = if_less(value, largest, largest, value)
+    largest = if_less(halves_swapped(largest), largest, largest, halves_swapped(largest))
+    total = 0.0 * largest
+    for place in range(0, end, BUNDLE):
+        exponent = load_bundle(weights, place) - largest
+        value = exp2(if_less(exponent, _LEAST_EXPONENT, _LEAST_EXPONENT, exponent))
+        store(weights, place, value)
+        total = total + value
+    return 1.0 / (total + halves_swapped(total))
 
 
 @kernel
-def _by_query(plan: Plan, weights: Pointer, values: Pointer, count: int, out: Pointer) -> None:
-    stride, left = plan.heads * plan.depth, (weights, np.int64(1), np.int64(_QUERIES))
-    _product(left, count, plan.keys, (values, stride), (out, stride), plan.depth, False)
-
-
-@kernel
-def _by_key(
-    plan: Plan, weights: Pointer, values: Pointer, count: int, out: Pointer, adding: bool
+def _by_query(
+    plan: Plan, weights: Pointer, values: Any, count: int, scratch: Any, out: Any
 ) -> None:
-    stride, left = plan.heads * plan.depth, (weights, np.int64(_QUERIES), np.int64(1))
-    _product(left, plan.keys, count, (values, stride), (out, stride), plan.depth, adding)
+    """Writes each query's weighted sum of `values`, times its factor."""
+    factor, turned, upright = scratch
+    left, span = (values[0], 1, values[1]), values[1]
+    product(left, plan.depth, plan.keys, (weights, _QUERIES), (turned, _QUERIES), count, False)
+    for place in range(0, plan.depth * _QUERIES, BUNDLE):
+        store(turned, place, load_bundle(turned, place) * factor)
+    transpose(turned, _QUERIES, plan.depth, count, upright, span)
+    _copy((upright, span), count, plan.depth, 1.0, out)
 
 
 @kernel
-def _token(plan: Plan, head: int, tokens: int, token: int) -> int:
+def _tokens(plan: Plan, array: Pointer, head: int, tokens: int, first: int) -> tuple[Pointer, int]:
+    """A head's part of an operand or a result, from token `first` on."""
     example, own = divmod(head, plan.heads)
-    return ((example * tokens + token) * plan.heads + own) * plan.depth
+    start = ((example * tokens + first) * plan.heads + own) * plan.depth
+    return at(array, start), plan.heads * plan.depth
+
+
+@kernel
+def _room(rows: int, columns: int) -> tuple[Pointer, int]:
+    """A matrix of zeros, with more than enough rows for whole tiles."""
+    span = rounded_up(columns, LANES)
+    start = allocate((rows + ROWS) * span)
+    for place in range(0, (rows + ROWS) * span, LANES):
+        store(start, place, splat(0.0))
+    return start, span
+
+
+@kernel
+def _copy_head(frame: Pointer, plan: Plan, head: int, keys: Any, values: Any) -> None:
+    """The keys take on the logits' scale, for a softmax in base 2."""
+    gain = plan.depth**-0.5 * LOG2_E
+    _copy(_tokens(plan, operand(frame, 1), head, plan.keys, 0), plan.keys, plan.depth, gain, keys)
+    _copy(_tokens(plan, operand(frame, 2), head, plan.keys, 0), plan.keys, plan.depth, 1.0, values)
 
 
 def forward(frame: Pointer, task: int) -> None:
     if task < 0:
         return
-    plan = Plan(*widened(plan_start(frame), 7))
-    weights = allocate((plan.keys + plan.depth) * _QUERIES)
-    turned, (share, part) = at(weights, plan.keys * _QUERIES), divmod(task, plan.parts)
-    for head in range(
-        share * plan.heads_per_task, min((share + 1) * plan.heads_per_task, plan.all_heads)
-    ):
-        key = _token(plan, head, plan.keys, 0)
+    plan = Plan(*widened(plan_start(frame), _FIELDS))
+    keys, values = _room(plan.keys, plan.depth), _room(plan.keys, plan.depth)
+    weights, turned = _room(plan.keys, _QUERIES)[0], _room(plan.depth, _QUERIES)[0]
+    block = _room(_QUERIES, plan.depth)
+    share, part = divmod(task, plan.parts)
+    low = share * plan.heads_per_task
+    for head in range(low, min(low + plan.heads_per_task, plan.all_heads)):
+        _copy_head(frame, plan, head, keys, values)
         for first in range(part * _QUERIES, plan.queries, plan.parts * _QUERIES):
-            query, count = (
-                _token(plan, head, plan.queries, first),
-                min(_QUERIES, plan.queries - first),
-            )
-            _dots(
-                plan,
-                at(operand(frame, 1), key),
-                at(operand(frame, 0), query),
-                count,
-                turned,
-                weights,
-            )
-            _softmax(plan, weights)
-            _by_query(plan, weights, at(operand(frame, 2), key), count, at(result(frame, 0), query))
-    release(weights)
+            count = min(_QUERIES, plan.queries - first)
+            queries = _tokens(plan, operand(frame, 0), head, plan.queries, first)
+            _copy(queries, count, plan.depth, 1.0, block)
+            _dots(plan, keys, block, count, turned, weights)
+            scratch = _exponentiate(plan, weights), turned, block[0]
+            out = _tokens(plan, result(frame, 0), head, plan.queries, first)
+            _by_query(plan, weights, values, count, scratch, out)
+    for room in keys[0], values[0], weights, turned, block[0]:
+        release(room)
+
+
+@kernel
+def _pull_back(plan: Plan, weights: Pointer, pulled: Pointer) -> None:
+    """Turns logits into weights, and the weights' gradient into the logits'."""
+    factor, end = _exponentiate(plan, weights), plan.keys * _QUERIES
+    mean = 0.0 * factor
+    for place in range(0, end, BUNDLE):
+        weight = load_bundle(weights, place) * factor
+        store(weights, place, weight)
+        mean = mean + weight * load_bundle(pulled, place)
+    mean = mean + halves_swapped(mean)
+    for place in range(0, end, BUNDLE):
+        store(pulled, place, load_bundle(weights, place) * (load_bundle(pulled, place) - mean))
 
 
 def backward(frame: Pointer, task: int) -> None:
     """Computes the weights again."""
     if task < 0:
         return
-    plan = Plan(*widened(plan_start(frame), 7))
-    end, scale = plan.keys * _QUERIES, splat(plan.depth**-0.5)
-    weights = allocate(2 * end + plan.depth * _QUERIES)
-    pulled, turned = at(weights, end), at(weights, 2 * end)
-    for head in range(
-        task * plan.heads_per_task, min((task + 1) * plan.heads_per_task, plan.all_heads)
-    ):
-        key = _token(plan, head, plan.keys, 0)
-        keys, values = at(operand(frame, 1), key), at(operand(frame, 2), key)
+    plan = Plan(*widened(plan_start(frame), _FIELDS))
+    keys, values = _room(plan.keys, plan.depth), _room(plan.keys, plan.depth)
+    dkeys, dvalues = _room(plan.keys, plan.depth), _room(plan.keys, plan.depth)
+    weights, pulled = _room(plan.keys, _QUERIES)[0], _room(plan.keys, _QUERIES)[0]
+    queries, dy = _room(_QUERIES, plan.depth), _room(_QUERIES, plan.depth)
+    turned, low = _room(plan.depth, _QUERIES)[0], task * plan.heads_per_task
+    for head in range(low, min(low + plan.heads_per_task, plan.all_heads)):
+        _copy_head(frame, plan, head, keys, values)
         for first in range(0, plan.queries, _QUERIES):
-            query, count = (
-                _token(plan, head, plan.queries, first),
-                min(_QUERIES, plan.queries - first),
-            )
-            queries, dy = at(operand(frame, 0), query), at(operand(frame, 3), query)
+            count = min(_QUERIES, plan.queries - first)
+            for number, block in (0, queries), (3, dy):
+                given = _tokens(plan, operand(frame, number), head, plan.queries, first)
+                _copy(given, count, plan.depth, 1.0, block)
             _dots(plan, keys, queries, count, turned, weights)
-            _softmax(plan, weights)
             _dots(plan, values, dy, count, turned, pulled)
-            for lane in range(0, _QUERIES, LANES):
-                mean = splat(0.0)
-                for place in range(lane, end, _QUERIES):
-                    mean = mean + load(weights, place) * load(pulled, place)
-                for place in range(lane, end, _QUERIES):
-                    store(
-                        pulled, place, load(weights, place) * (load(pulled, place) - mean) * scale
-                    )
-            _by_query(plan, pulled, keys, count, at(result(frame, 0), query))
-            _by_key(plan, pulled, queries, count, at(result(frame, 1), key), first > 0)
-            _by_key(plan, weights, dy, count, at(result(frame, 2), key), first > 0)
-    release(weights)
+            _pull_back(plan, weights, pulled)
+            product((pulled, _QUERIES, 1), plan.keys, count, queries, dkeys, plan.depth, first > 0)
+            product((weights, _QUERIES, 1), plan.keys, count, dy, dvalues, plan.depth, first > 0)
+            out = _tokens(plan, result(frame, 0), head, plan.queries, first)
+            _by_query(plan, pulled, keys, count, (splat(1 / LOG2_E), turned, dy[0]), out)
+        for number, gradient, gain in (1, dkeys, plan.depth**-0.5), (2, dvalues, 1.0):
+            out = _tokens(plan, result(frame, number), head, plan.keys, 0)
+            _copy(gradient, plan.keys, plan.depth, gain, out)
+    for room in keys, values, dkeys, dvalues, queries, dy:
+        release(room[0])
+    for start in weights, pulled, turned:
+        release(start)
 
 
 def _plan(heads: int, query: Array, key: Array) -> tuple[int, Plan]:

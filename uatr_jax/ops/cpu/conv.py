@@ -16,8 +16,9 @@ from uatr_jax.ops.batch_norm import ACTIVATIONS
 from uatr_jax.ops.cpu import endings, usable, windows, winograd_loops
 from uatr_jax.ops.cpu.launch import launch
 from uatr_jax.ops.cpu.narrow_loops import WIDTHS
-from uatr_jax.ops.cpu.simd import LANES, MOST_VECTORS, ROWS
-from uatr_jax.ops.cpu.windows import Plan
+from uatr_jax.ops.cpu.products import SPAN
+from uatr_jax.ops.cpu.simd import LANES, LINE, ROWS
+from uatr_jax.ops.cpu.windows import CHUNK, Plan
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.op import Op
 from uatr_jax.ops.reference import Norm
@@ -27,7 +28,14 @@ from uatr_jax.ops.reference import Norm
 TASKS, TASK_MULTIPLY_ADDS = 32, 2_000_000
 FEWEST_WINOGRAD_TASKS = 8
 # The weight gradient has a copy for each part of the pixels, and one thread adds them up.
-MOST_PARTIAL_FLOATS = 150_000
+# That costs little if the copies are small, or if each is for many pixels.
+MOST_PARTIAL_FLOATS, PIXELS_A_PART = 150_000, 500
+# The rows and columns of a piece of it, whose sums and factors then stay in the cache.
+PIECE_SIDE = 192
+# Copying a weight to where the products read it takes about as long as reading this many inputs.
+PACKING_COST = 8
+# Asking for more lines of memory than this at once holds up the products.
+MOST_LINES = 24
 FEWEST_WINOGRAD_CHANNELS, FEWEST_JOINED_PIXELS = 32, 4096
 # The input gradient of a long filter over a waveform would need a table of hundreds of megabytes.
 MOST_TABLE_ENTRIES = 2_000_000
@@ -37,7 +45,17 @@ _SQUARE, _NO_NORM = Geometry.centred((3, 3)), Norm()
 
 def is_narrow(geometry: Geometry, inputs: int, outputs: int) -> bool:
     """Whether groups keep their width, and a whole number of them fill a register."""
-    return geometry.groups > 1 and inputs == outputs and inputs // geometry.groups in WIDTHS
+    return (
+        geometry.groups > 1 and inputs == outputs >= LANES and inputs // geometry.groups in WIDTHS
+    )
+
+
+def _fetching(plan: Plan, inputs: float, outputs: float, products: float) -> Plan:
+    """Spreads the requests for a chunk's floats over the `products` of the chunk before."""
+    lines = [math.ceil(floats / LINE / products) for floats in (inputs, outputs)]
+    return plan._replace(
+        input_lines=min(lines[0], MOST_LINES), output_lines=min(lines[1], MOST_LINES)
+    )
 
 
 def _by_winograd(
@@ -49,26 +67,58 @@ def _by_winograd(
     fewest_tiles: int,
 ) -> tuple[str, Plan, int, list[np.ndarray]] | None:
     """As `_prepare`, where the products that it saves outweigh its transforms."""
-    (batch, rows, columns, inputs), outputs = source, target[3]
+    (batch, rows, columns, _), groups = source, geometry.groups
+    inputs, outputs = source[3] // groups, target[3] // groups
     tiles = batch * math.prod(-(-side // winograd_loops.SIDE) for side in (rows, columns))
     filled = batch * rows * columns / (tiles * winograd_loops.SIDE**2)
+    # Where there are groups, the other loops are slower too, so narrower ones will do.
+    wide = min(inputs, outputs) >= FEWEST_WINOGRAD_CHANNELS or (
+        groups > 1 and inputs >= LANES and outputs >= SPAN
+    )
     if (
-        geometry != _SQUARE
-        or min(inputs, outputs) < FEWEST_WINOGRAD_CHANNELS
+        dataclasses.replace(geometry, groups=1) != _SQUARE
+        or not wide
         or tiles < fewest_tiles
         or filled < 0.6
     ):
         return None
-    blocks, chunks = -(-outputs // (MOST_VECTORS * LANES)), -(-tiles // winograd_loops.TILES)
+    blocks, chunks = -(-outputs // SPAN), -(-tiles // winograd_loops.TILES)
     per_task = winograd_loops.TILES * -(-chunks // min(most_parts, TASKS))
     parts = -(-tiles // per_task)
     # Each share of the blocks transforms the input again, so there are few.
-    shares = min(blocks, -(-FEWEST_WINOGRAD_TASKS // parts))
+    shares = min(groups * blocks, -(-FEWEST_WINOGRAD_TASKS // parts))
     plan = Plan(
-        tiles, rows, columns, 1, 1, 0, 0, per_task, 1, inputs, outputs, blocks, shares, transposed
+        tiles,
+        rows,
+        columns,
+        1,
+        1,
+        0,
+        0,
+        per_task,
+        groups,
+        inputs,
+        outputs,
+        blocks,
+        shares,
+        transposed,
     )
-    zeros = np.zeros(max(inputs, outputs), np.float32)
+    products = winograd_loops.PLACES * -(-groups * blocks // shares)
+    pixels = winograd_loops.TILES * winograd_loops.SIDE**2
+    plan = _fetching(plan, pixels * source[3], pixels * target[3], products)
+    zeros = np.zeros(max(source[3], target[3]), np.float32)
     return "winograd_loops", plan, parts, [zeros[:1], zeros[:1], zeros]
+
+
+def _pieces(rows: int, columns: int, fewest: int) -> tuple[int, int]:
+    """How many pieces down and across a group's weight gradient is cut into."""
+    down, across = -(-rows // PIECE_SIDE), -(-columns // PIECE_SIDE)
+    while down * across < fewest and max(rows / down, columns / across) >= 2 * SPAN:
+        if rows / down > columns / across:
+            down += 1
+        else:
+            across += 1
+    return down, across
 
 
 def _prepare(
@@ -77,16 +127,19 @@ def _prepare(
     target: tuple[int, ...],
     transposed: bool = False,
     weights: int = 0,
+    at_rest: bool = False,
 ) -> tuple[str, Plan, int, list[np.ndarray]]:
     """The loops' module, the plan, the number of parts that it cuts the pixels into, the tables.
 
     `weights` is their number, when it is their gradient that is wanted.
     """
-    most_parts = max(MOST_PARTIAL_FLOATS // weights, 1) if weights else TASKS
+    pixels, most_parts = math.prod(target[:3]), TASKS
+    if weights:
+        most_parts = max(MOST_PARTIAL_FLOATS // weights, pixels // PIXELS_A_PART, 1)
     # A convolution must also pay for writing and reading the transformed kernel.
-    if chosen := _by_winograd(
-        geometry, source, target, transposed, most_parts, 24 if weights else 48
-    ):
+    chosen = _by_winograd(geometry, source, target, transposed, most_parts, 24 if weights else 48)
+    # In training, groups would gain too little to be worth the wait for more kernels to compile.
+    if chosen and (geometry.groups == 1 or at_rest):
         return chosen
     narrow = is_narrow(geometry, source[3], target[3])
     groups = 1 if narrow else geometry.groups
@@ -98,15 +151,19 @@ def _prepare(
         inputs, geometry = inputs * columns, dataclasses.replace(geometry, size=(rows, 1))
     tables = windows.tables(geometry, source, target, transposed)
     tables[windows.ZEROS] = np.zeros(max(inputs, source[3]), np.float32)
-    needed = -(-outputs // LANES)
-    blocks, pixels = 1 if narrow else -(-needed // MOST_VECTORS), math.prod(target[:3])
-    depth = (tables[0].shape[1] - 1) * (tables[1].shape[1] - 1) * inputs
-    tasks = int(
-        np.clip(pixels * groups * needed * LANES * (depth + 48) // TASK_MULTIPLY_ADDS, 1, TASKS)
-    )
-    # Each part of the pixels reads all the weights, and each share of the blocks all the input.
-    balanced = math.sqrt(2 * tasks * depth * target[3] / math.prod(source))
-    shares = min(max(round(balanced), -(-tasks // most_parts)), groups * blocks, tasks)
+    depth = math.prod(geometry.size) * inputs
+    work = pixels * groups * -(-outputs // LANES) * LANES * (depth + 48)
+    tasks = int(np.clip(work // TASK_MULTIPLY_ADDS, 1, TASKS))
+    if narrow:
+        slabs = blocks = shares = 1
+    elif weights:
+        slabs, blocks = _pieces(depth, outputs, -(-tasks // most_parts // groups))
+        shares = min(groups * slabs * blocks, tasks if groups == 1 else -(-tasks // most_parts))
+    else:
+        slabs, blocks = 1, -(-outputs // SPAN)
+        # Each part of the pixels packs all the weights, and each share reads all the input.
+        balanced = math.sqrt(PACKING_COST * tasks * depth * target[3] / math.prod(source))
+        shares = int(np.clip(round(balanced), 1, min(groups * blocks, tasks)))
     step = 3 * ROWS  # A multiple of every tile's rows.
     pixels_per_task = step * math.ceil(pixels / step / min(tasks // shares, most_parts))
     plan = windows.plan_for(tables, source, target, pixels_per_task)._replace(
@@ -114,9 +171,13 @@ def _prepare(
         inputs=inputs,
         outputs=outputs,
         blocks=blocks,
+        slabs=slabs,
         block_shares=shares,
         transposed=transposed,
     )
+    if shares == 1 or not weights:  # Otherwise a task reads only some of each pixel.
+        tiles = groups * -(-outputs // SPAN) / shares * -(-(depth if weights else CHUNK) // ROWS)
+        plan = _fetching(plan, CHUNK * math.prod(source) / pixels, CHUNK * target[3], tiles)
     return "narrow_loops" if narrow else "conv_loops", plan, -(-pixels // pixels_per_task), tables
 
 
@@ -131,19 +192,22 @@ def unchecked(
 ) -> list[Array]:
     """Trusts its operands. `towards` is the input's shape, for the transposed convolution."""
     target = towards or (len(x), *geometry.outputs(x.shape), kernel.shape[3])
-    loops, plan, parts, tables = _prepare(geometry, x.shape, target, bool(towards))
+    loops, plan, parts, tables = _prepare(
+        geometry, x.shape, target, bool(towards), at_rest=ending >= endings.NORMALISE
+    )
     plan = plan._replace(ending=ending, activation=ACTIVATIONS.index(settings.activation))
-    packed = (kernel.size // kernel.shape[3], kernel.shape[3] + LANES)
+    room = kernel.shape[3] + LANES if loops == "narrow_loops" else 0
+    scratch = [(2, target[3] + LANES), (kernel.size // kernel.shape[3] * room + 1,)]
     sums = [(parts, target[3])] * 2 * (ending == endings.MOMENTS)
     if loops == "winograd_loops":
-        shape = (plan.blocks, winograd_loops.PLACES, plan.inputs, MOST_VECTORS * LANES)
-        [kernel] = launch(f"{loops}.transform_kernel", plan.blocks, plan, [kernel], [shape])
-    y, _, *moments = launch(
+        shape = (plan.groups * plan.blocks, winograd_loops.PLACES, plan.inputs, SPAN)
+        [kernel] = launch(f"{loops}.transform_kernel", shape[0], plan, [kernel], [shape])
+    y, _, _, *moments = launch(
         f"{loops}.convolve",
         parts * plan.block_shares,
         plan,
         [*tables, x, kernel, *terms],
-        [target, packed if loops == "narrow_loops" else (1,), *sums],
+        [target, *scratch, *sums],
         summed=len(sums),
         divisor=math.prod(target[:3]),
         epsilon=settings.epsilon,
@@ -265,3 +329,25 @@ convolve_and_normalise = Op(
     ),
 )
 """With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""
+
+
+def _activated(geometry: Geometry, activation: str, x: Array, kernel: Array, bias: Array) -> Array:
+    zeros, ones = np.zeros(bias.shape, np.float32), np.ones(bias.shape, np.float32)
+    settings = Norm(activation, epsilon=0.0)
+    return _folded(geometry, settings, x, kernel, [zeros, ones, ones, bias], None)
+
+
+convolve_and_activate = Op(
+    reference=lambda geometry, activation, x, kernel, bias: reference.activation(activation)(
+        reference.convolve(geometry, x, kernel) + bias
+    ),
+    settings=2,
+    fits=lambda geometry, activation, x, kernel, bias: _fits_folded(
+        geometry, Norm(activation), x, kernel, [bias], None
+    ),
+    compute=_activated,
+    unfused=lambda geometry, activation, x, kernel, bias: reference.activation(activation)(
+        convolve(geometry, x, kernel)[0] + bias
+    ),
+)
+"""With a bias before the activation."""

@@ -2,20 +2,25 @@
 
 from typing import Any
 
-from uatr_jax.ops.cpu.endings import finish
+from uatr_jax.ops.cpu.endings import OUTPUT, finish, shortcut_gap, tabulate
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
+from uatr_jax.ops.cpu.products import SPAN, SUMS, for_each_width, product
 from uatr_jax.ops.cpu.simd import (
     LANES,
+    LINE,
     MOST_VECTORS,
     ROWS,
     Pointer,
     address_of,
     at,
+    fetch,
     kernel,
     load,
     load_some,
     prefetch,
+    rounded_up,
     splat,
+    spread_stride,
     stack,
     store,
     store_some,
@@ -28,24 +33,26 @@ from uatr_jax.ops.cpu.windows import (
     POINTERS,
     ZEROS,
     Plan,
-    chunk_floats,
     furthest,
     locate,
     share,
+    strike_padding,
 )
 
-_SUMS, _PANEL = ROWS * MOST_VECTORS, CHUNK * MOST_VECTORS + 1
-# Floats in a line of the cache.
-_LINE = 16
+
+@kernel
+def _even_share(total: int, step: int, shares: int, place: int) -> tuple[int, int]:
+    """Its start and its length, when whole steps are shared out as evenly as they can be."""
+    steps = (total + step - 1) // step
+    start = place * steps // shares * step
+    return start, min((place + 1) * steps // shares * step, total) - start
 
 
 @kernel
 def block_of(plan: Plan, block: int) -> tuple[int, int, int]:
     """A block's first input channel, first output channel and number of outputs."""
     group, place = divmod(block, plan.blocks)
-    needed = (plan.outputs + LANES - 1) // LANES  # Shared out as evenly as they can be.
-    start = place * needed // plan.blocks * LANES
-    width = min((place + 1) * needed // plan.blocks * LANES, plan.outputs) - start
+    start, width = _even_share(plan.outputs, LANES, plan.blocks, place)
     return group * plan.inputs, group * plan.outputs + start, width
 
 
@@ -53,7 +60,7 @@ def block_of(plan: Plan, block: int) -> tuple[int, int, int]:
 def pack(plan: Plan, block: int, taps: int, weights: Pointer, panel: Pointer) -> None:
     """Copies a block's weights to `[taps, inputs, vectors * LANES]`, in the order they are read."""
     first_input, first_output, width = block_of(plan, block)
-    span = (width + LANES - 1) // LANES * LANES
+    span = rounded_up(width, LANES)
     if not plan.transposed:
         stride = plan.groups * plan.outputs
         for row in range(taps * plan.inputs):
@@ -70,155 +77,154 @@ def pack(plan: Plan, block: int, taps: int, weights: Pointer, panel: Pointer) ->
         transpose(source, stride, width, plan.inputs, at(panel, tap * plan.inputs * span), span)
 
 
-def _output_tile(vectors: int) -> Any:
+def _tile(vectors: int) -> Any:
     @kernel
     def tile(
-        plan: Plan, block: Any, panel: Pointer, sources: Pointer, targets: Pointer, zeros: Pointer
+        taps: int, inputs: int, sources: Pointer, first_input: int, panel: Pointer, staged: Pointer
     ) -> None:
         """`ROWS` pixels of one block."""
-        first_input, first_output, width = block
-        sums, pixels = stack(splat(0.0), _SUMS), stack(zeros, ROWS)
-        for row in range(ROWS):
-            for v in range(vectors):
-                sums[row * vectors + v] = splat(0.0)
-                prefetch(
-                    targets[row], CHUNK * plan.groups * plan.outputs + first_output + v * LANES
-                )
-        for tap in range(plan.row_taps * plan.column_taps):
-            weights, inside = at(panel, tap * plan.inputs * vectors * LANES), False
+        sums, pixels = stack(splat(0.0), SUMS), stack(panel, ROWS)
+        for index in range(ROWS * vectors):
+            sums[index] = splat(0.0)
+        for tap in range(taps):
+            if address_of(sources[tap * CHUNK]) == 0:
+                continue
+            weights = at(panel, tap * inputs * vectors * LANES)
             for row in range(ROWS):
-                inside |= address_of(sources[tap * CHUNK + row]) != address_of(zeros)
-                pixels[row] = at(sources[tap * CHUNK + row], first_input)
-            for k in range(plan.inputs if inside else 0):
+                pixels[row] = sources[tap * CHUNK + row]
+            for k in range(inputs):
                 for row in range(ROWS):
-                    value = splat(pixels[row][k])
+                    value = splat(pixels[row][first_input + k])
                     for v in range(vectors):
                         weight = load(weights, (k * vectors + v) * LANES)
                         sums[row * vectors + v] = sums[row * vectors + v] + value * weight
         for row in range(ROWS):
             for v in range(vectors):
-                total = sums[row * vectors + v]
-                store_some(targets[row], first_output + v * LANES, width - v * LANES, total)
+                store(staged, row * SPAN + v * LANES, sums[row * vectors + v])
 
     return tile
 
 
-def _weight_tile(vectors: int, whole: bool) -> Any:
-    @kernel
-    def tile(pixels: int, sources: Pointer, k: int, rows: int, dy: Pointer, place: Any) -> None:
-        """Adds a chunk's share to the gradient of `rows` inputs, from `k` on, by one block."""
-        out, stride, width, fresh, ahead = place
-        sums = stack(splat(0.0), _SUMS)
-        for index in range(ROWS * vectors):
-            sums[index] = splat(0.0)
-        for pixel in range(pixels):
-            inputs = at(sources[pixel], k)
-            prefetch(inputs, ahead)
-            for row in range(ROWS):
-                value = splat(inputs[row if whole else min(row, rows - 1)])
-                for v in range(vectors):
-                    sums[row * vectors + v] = (
-                        sums[row * vectors + v] + value * dy[pixel * MOST_VECTORS + v]
-                    )
-        for row in range(ROWS):
-            for v in range(vectors):
-                at_row, count = row * stride + v * LANES, width - v * LANES if row < rows else 0
-                before = load_some(out, at_row, 0 if fresh else count)
-                store_some(out, at_row, count, before + sums[row * vectors + v])
-
-    return tile
-
-
-_outputs_1, _outputs_2, _outputs_most = map(_output_tile, (1, 2, MOST_VECTORS))
-_weights_1, _weights_2, _weights_most = (_weight_tile(n, True) for n in (1, 2, MOST_VECTORS))
-_weights_leftover = _weight_tile(2, False)
-
-
-@kernel
-def multiply(
-    plan: Plan, block: Any, panel: Pointer, sources: Pointer, targets: Pointer, zeros: Pointer
-) -> None:
-    if block[2] <= LANES:
-        _outputs_1(plan, block, panel, sources, targets, zeros)
-    elif block[2] <= 2 * LANES:
-        _outputs_2(plan, block, panel, sources, targets, zeros)
-    else:
-        _outputs_most(plan, block, panel, sources, targets, zeros)
-
-
-@kernel
-def add_weight_gradient(
-    plan: Plan, pixels: int, sources: Pointer, first_input: int, dy: Pointer, place: Any
-) -> None:
-    """For one tap and one block."""
-    start, stride, width, fresh, ahead = place
-    for k in range(0, plan.inputs, ROWS):
-        out, rows = at(start, k * stride), min(ROWS, plan.inputs - k)
-        inputs = pixels, sources, first_input + k, rows
-        if rows < ROWS:
-            for lane in range(0, width, 2 * LANES):
-                own = at(out, lane), stride, width - lane, fresh, ahead
-                _weights_leftover(*inputs, at(dy, lane // LANES), own)
-        elif width <= LANES:
-            _weights_1(*inputs, dy, (out, stride, width, fresh, ahead))
-        elif width <= 2 * LANES:
-            _weights_2(*inputs, dy, (out, stride, width, fresh, ahead))
-        else:
-            _weights_most(*inputs, dy, (out, stride, width, fresh, ahead))
+_tile_1, _tile_2, _tile_most = for_each_width(_tile)
 
 
 def convolve(frame: Pointer, task: int) -> None:
-    if task < 0:
-        return
     plan = Plan(*widened(plan_start(frame), FIELDS))
-    x, y, zeros = operand(frame, OWN), result(frame, 0), operand(frame, ZEROS)
+    if task < 0:
+        tabulate(frame, plan)
+        return
+    x, y, zeros = operand(frame, OWN), result(frame, OUTPUT), operand(frame, ZEROS)
     first, stop, low, high = share(plan, task)
+    taps, gap = plan.row_taps * plan.column_taps, shortcut_gap(frame, plan)
     sources, targets = stack(x, POINTERS), stack(y, CHUNK)
-    panel_floats = plan.row_taps * plan.column_taps * plan.inputs * MOST_VECTORS * LANES
-    lines = chunk_floats(plan) // (_LINE * (high - low) * CHUNK // ROWS) + 1
-    panels = allocate((high - low) * panel_floats)
+    panel_floats = taps * plan.inputs * SPAN
+    panels, staged = allocate((high - low) * panel_floats), allocate(CHUNK * SPAN)
     for chunk in range(first, stop, CHUNK):
         pixels = min(CHUNK, stop - chunk)
         locate(frame, plan, x, y, chunk, sources, targets)
         coming = furthest(plan, sources, zeros, x)
+        strike_padding(taps, sources, pixels, ROWS, zeros)
         for index in range(low, high):
-            block, panel = block_of(plan, index), at(panels, (index - low) * panel_floats)
+            first_input, first_output, width = block_of(plan, index)
+            panel = at(panels, (index - low) * panel_floats)
             if chunk == first:
-                pack(plan, index, plan.row_taps * plan.column_taps, operand(frame, OWN + 1), panel)
+                pack(plan, index, taps, operand(frame, OWN + 1), panel)
             for pixel in range(0, pixels, ROWS):
-                for line in range(lines):  # The next chunk's input, a little with each tile.
-                    prefetch(coming, line * _LINE)
-                coming = at(coming, lines * _LINE)
-                multiply(plan, block, panel, at(sources, pixel), at(targets, pixel), zeros)
-            finish(frame, plan, chunk, targets, pixels, block[1], block[2])
+                coming = fetch(coming, plan.input_lines)
+                for row in range(ROWS):
+                    for lane in range(0, SPAN, LINE):
+                        prefetch(targets[pixel + row], first_output + lane)
+                        prefetch(targets[pixel + row], first_output + lane + gap)
+                out = at(staged, pixel * SPAN)
+                work = taps, plan.inputs, at(sources, pixel), first_input, panel, out
+                if width <= LANES:
+                    _tile_1(*work)
+                elif width <= 2 * LANES or MOST_VECTORS == 2:
+                    _tile_2(*work)
+                else:
+                    _tile_most(*work)
+            finish(frame, plan, chunk, staged, (pixels, width, SPAN), targets, first_output)
     release(panels)
+    release(staged)
+
+
+@kernel
+def _piece_of(plan: Plan, piece: int) -> tuple[int, int, int, int, int]:
+    """Of a weight gradient: its group, first row, height, first column and width.
+
+    A row is one input under one tap.
+    """
+    block, slab = divmod(piece, plan.slabs)
+    group, place = divmod(block, plan.blocks)
+    top, height = _even_share(
+        plan.row_taps * plan.column_taps * plan.inputs, ROWS, plan.slabs, slab
+    )
+    left, width = _even_share(plan.outputs, SPAN, plan.blocks, place)
+    return group, top, height, group * plan.outputs + left, width
+
+
+@kernel
+def _gather(
+    sources: Pointer, pixels: int, first: int, count: int, out: Pointer, stride: int
+) -> None:
+    """Copies `count` channels of each pixel to a row, and may write zeros for a line after them."""
+    for start in range(0, count, LINE):
+        for pixel in range(pixels):
+            prefetch(sources[pixel], first + start + LINE)
+            for lane in range(0, LINE, LANES):
+                value = load_some(sources[pixel], first + start + lane, count - start - lane)
+                store(out, pixel * stride + start + lane, value)
 
 
 def weight_gradient(frame: Pointer, task: int) -> None:
-    """Fills this task's blocks of `[part of the pixels, taps, inputs, all outputs]`."""
+    """Fills this task's pieces of `[part of the pixels, taps, inputs, all outputs]`.
+
+    Both factors are first copied to rows that are short enough to stay in the cache.
+    """
     if task < 0:
         return
     plan = Plan(*widened(plan_start(frame), FIELDS))
-    x, dy = operand(frame, OWN), operand(frame, OWN + 1)
+    x, dy, zeros = operand(frame, OWN), operand(frame, OWN + 1), operand(frame, ZEROS)
     first, stop, low, high = share(plan, task)
-    taps, stride = plan.row_taps * plan.column_taps, plan.groups * plan.outputs
-    gradient = at(result(frame, 0), task // plan.block_shares * taps * plan.inputs * stride)
-    sources, targets, panel = stack(x, POINTERS), stack(dy, CHUNK), stack(splat(0.0), _PANEL)
-    ahead = chunk_floats(plan)
+    rows, channels = plan.row_taps * plan.column_taps * plan.inputs, plan.groups * plan.outputs
+    most_rows = rounded_up(rows, ROWS * plan.slabs) // plan.slabs
+    x_stride = spread_stride(most_rows + LINE)
+    most_columns = rounded_up(plan.outputs, SPAN * plan.blocks) // plan.blocks
+    xs, dys = allocate(CHUNK * x_stride), allocate(CHUNK * most_columns)
+    sums = allocate((high - low) * most_rows * most_columns)
+    sources, targets = stack(x, POINTERS), stack(dy, CHUNK)
     for chunk in range(first, stop, CHUNK):
         pixels = min(CHUNK, stop - chunk)
         locate(frame, plan, x, dy, chunk, sources, targets)
-        for index in range(low, high):
-            first_input, first_output, width = block_of(plan, index)
-            vectors = (width + LANES - 1) // LANES
-            for pixel in range(pixels):
-                for v in range(vectors):
-                    values = load_some(targets[pixel], first_output + v * LANES, width - v * LANES)
-                    panel[pixel * MOST_VECTORS + v] = values
-                    prefetch(targets[pixel], CHUNK * stride + first_output + v * LANES)
-            for tap in range(taps):
-                out = at(gradient, tap * plan.inputs * stride + first_output)
-                place = out, stride, width, chunk == first, ahead
-                add_weight_gradient(
-                    plan, pixels, at(sources, tap * CHUNK), first_input, panel, place
-                )
+        coming_x, coming_dy = furthest(plan, sources, zeros, x), at(targets[CHUNK - 1], channels)
+        for piece in range(low, high):
+            group, top, height, left, width = _piece_of(plan, piece)
+            for lane in range(0, width, SPAN):
+                span = min(width - lane, SPAN)
+                _gather(targets, pixels, left + lane, span, at(dys, lane * CHUNK), SPAN)
+            row = 0
+            while row < height:
+                tap, k = divmod(top + row, plan.inputs)
+                count, under = min(plan.inputs - k, height - row), at(sources, tap * CHUNK)
+                _gather(under, pixels, group * plan.inputs + k, count, at(xs, row), x_stride)
+                row += count
+            for row in range(0, height, ROWS):
+                inputs = at(xs, row), 1, x_stride
+                corner = at(sums, ((piece - low) * most_rows + row) * most_columns)
+                for lane in range(0, width, SPAN):
+                    coming_x = fetch(coming_x, plan.input_lines)
+                    coming_dy = fetch(coming_dy, plan.output_lines)
+                    panel, out = (at(dys, lane * CHUNK), SPAN), (at(corner, lane), most_columns)
+                    product(
+                        inputs, ROWS, pixels, panel, out, min(width - lane, SPAN), chunk > first
+                    )
+    gradient = at(result(frame, 0), task // plan.block_shares * rows * channels)
+    for piece in range(low, high):
+        _, top, height, left, width = _piece_of(plan, piece)
+        for row in range(height):
+            for lane in range(0, width, LANES):
+                total = load(sums, ((piece - low) * most_rows + row) * most_columns + lane)
+                store_some(gradient, (top + row) * channels + left + lane, width - lane, total)
+    release(xs)
+    release(dys)
+    release(sums)

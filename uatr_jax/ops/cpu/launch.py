@@ -35,6 +35,8 @@ KERNELS = (
     "pool.backward",
     "attention.forward",
     "attention.backward",
+    "simam.forward",
+    "simam.backward",
     "pooled_conv.backward",
     "join.copy_pieces",
     "lstm.forward",

@@ -2,16 +2,17 @@
 
 Lane `l` of sum number `k` holds what input channel `l` gives to output channel `l ^ k`. So the
 inner loops are those of a depthwise convolution, and lanes are exchanged once, at the end.
+A group that fills a register is taken a half at a time, which spares most of the exchanges.
 Here the plan has one group with every output, and `inputs` is the width of the real groups.
 """
 
 from typing import Any
 
-from uatr_jax.ops.cpu.endings import finish
+from uatr_jax.ops.cpu.endings import OUTPUT, PACKED, finish, shortcut_gap, tabulate
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
+from uatr_jax.ops.cpu.products import SUMS
 from uatr_jax.ops.cpu.simd import (
     LANES,
-    MOST_VECTORS,
     ROWS,
     Pointer,
     address_of,
@@ -19,146 +20,175 @@ from uatr_jax.ops.cpu.simd import (
     exchanged,
     kernel,
     load,
-    load_some,
+    load_half,
     prefetch,
+    rounded_up,
     splat,
+    spread_stride,
     stack,
     store,
-    store_some,
 )
-from uatr_jax.ops.cpu.windows import CHUNK, FIELDS, OWN, POINTERS, ZEROS, Plan, locate, share
-from uatr_jax.ops.geometry import MOST_TAPS
+from uatr_jax.ops.cpu.windows import (
+    CHUNK,
+    FIELDS,
+    OWN,
+    POINTERS,
+    ZEROS,
+    Plan,
+    locate,
+    share,
+    strike_padding,
+)
 
 WIDTHS = (1, 2, 4, 8)
-_SUMS = ROWS * MOST_VECTORS
+_HALF = LANES // 2
 # The weight gradient takes up to this many taps at once, and so may overrun the last.
 _MOST_AT_ONCE = 9
+_SPARE_POINTERS = POINTERS + _MOST_AT_ONCE * CHUNK
+# Pixels that go through all the channels together: a multiple of every tile's rows.
+_STRIP = 24
 
 
 @kernel
-def _place(plan: Plan, taps: int, tap: int, k: int, channel: int) -> int:
-    """In the layout that the loops use: `[vector of channels, taps, k, LANES]`."""
-    return ((channel // LANES * taps + tap) * plan.inputs + k) * LANES + channel % LANES
+def _first_channel(channels: int, start: int) -> int:
+    """The last register overlaps the one before it, so that no load needs a mask."""
+    return min(start, channels - LANES)
 
 
 @kernel
-def _weight(plan: Plan, tap: int, source: int, target: int) -> int:
-    """In the kernel's own layout."""
-    return (tap * plan.inputs + (source & plan.inputs - 1)) * plan.outputs + target
-
-
-@kernel
-def _pack(plan: Plan, weights: Pointer, packed: Pointer) -> None:
-    taps = plan.row_taps * plan.column_taps
-    for tap in range(taps):
-        for k in range(plan.inputs):
-            for start in range(0, plan.outputs, LANES):
-                lanes = at(packed, _place(plan, taps, tap, k, start))
-                store(lanes, 0, splat(0.0))
-                for own in range(start, min(start + LANES, plan.outputs)):
-                    source, target = (own ^ k, own) if plan.transposed else (own, own ^ k)
-                    lanes[own - start] = weights[_weight(plan, tap, source, target)]
+def _exchange_weights(plan: Plan, weights: Pointer, packed: Pointer, taps: int, back: bool) -> None:
+    """Copies the kernel to the loops' layout, `[register, taps, width, LANES]`, or `back`."""
+    held = min(plan.inputs, _HALF)
+    for start in range(0, plan.outputs, LANES):
+        first = _first_channel(plan.outputs, start)
+        for tap in range(plan.row_taps * plan.column_taps):
+            for number in range(plan.inputs):
+                lanes = at(packed, (start * taps + tap * LANES) * plan.inputs + number * LANES)
+                k = number & held - 1
+                for lane in range(LANES):
+                    source, target = number - k + (lane & held - 1), lane ^ k
+                    if plan.transposed:
+                        source, target = target, (lane & -plan.inputs) + source
+                    place = (tap * plan.inputs + (source & plan.inputs - 1)) * plan.outputs
+                    if back:
+                        weights[place + first + target] = lanes[lane]
+                    else:
+                        lanes[lane] = weights[place + first + target]
 
 
 def _outputs(width: int) -> Any:
-    rows = min(ROWS, _SUMS // width)
+    held = min(width, _HALF)
+    # Of the 2 * LANES registers, each row takes `held` for its sums and one for its input.
+    rows = max(count for count in (3, 4, 6, 8) if count <= ROWS and count * (held + 1) < 2 * LANES)
+    read = load if held == width else load_half
 
     @kernel
-    def chunk(
-        plan: Plan, pixels: int, packed: Pointer, sources: Pointer, targets: Pointer, zeros: Pointer
+    def strip(
+        plan: Plan, pixels: int, packed: Pointer, sources: Pointer, staged: Any, around: Any
     ) -> None:
-        taps, live = plan.row_taps * plan.column_taps, stack(pixels, MOST_TAPS)
-        sums, values = stack(splat(0.0), _SUMS), stack(splat(0.0), ROWS)
-        ahead, leading = 4 * ROWS * plan.outputs, 0 if plan.transposed else taps - 1
+        (out, stride), (zeros, targets, gap) = staged, around
+        taps, channels = plan.row_taps * plan.column_taps, plan.outputs
+        sums, values = stack(splat(0.0), SUMS), stack(splat(0.0), ROWS)
+        ahead, leading = _STRIP * channels, 0 if plan.transposed else taps - 1
+        strike_padding(taps, sources, pixels, rows, zeros)
         for pixel in range(0, pixels, rows):
-            used = 0
-            for tap in range(taps):  # Those that see more than padding.
-                inside = False
-                for row in range(rows):
-                    inside |= address_of(sources[tap * CHUNK + pixel + row]) != address_of(zeros)
-                live[used] = tap
-                used += inside
-            for channel in range(0, plan.outputs, LANES):
-                count = plan.outputs - channel
+            for start in range(0, channels, LANES):
+                channel = _first_channel(channels, start)
                 for row in range(rows):
                     prefetch(sources[leading * CHUNK + pixel + row], channel + ahead)
-                    prefetch(targets[pixel + row], channel + ahead)
-                    for k in range(width):
-                        sums[row * width + k] = splat(0.0)
-                for index in range(used):
-                    weights = at(packed, (channel * taps + live[index] * LANES) * width)
-                    under = at(sources, live[index] * CHUNK + pixel)
-                    for row in range(rows):
-                        values[row] = load_some(under[row], channel, count)
-                    for k in range(width):
-                        weight = load(weights, k * LANES)
+                    prefetch(targets[pixel + row], channel + ahead + (gap if start & LANES else 0))
+                for index in range(rows * held):
+                    sums[index] = splat(0.0)
+                for tap in range(taps):
+                    under = at(sources, tap * CHUNK + pixel)
+                    if address_of(under[0]) == 0:
+                        continue
+                    weights = at(packed, (start * taps + tap * LANES) * width)
+                    for half in range(0, width, held):
                         for row in range(rows):
-                            sums[row * width + k] = sums[row * width + k] + values[row] * weight
+                            values[row] = read(under[row], channel + half)
+                        for k in range(held):
+                            weight = load(weights, (half + k) * LANES)
+                            for row in range(rows):
+                                sums[row * held + k] = sums[row * held + k] + values[row] * weight
                 for row in range(rows):
-                    total = sums[row * width]
-                    for k in range(1, width):
-                        total = total + exchanged(sums[row * width + k], k)
-                    store_some(targets[pixel + row], channel, count, total)
+                    total = sums[row * held]
+                    for k in range(1, held):
+                        total = total + exchanged(sums[row * held + k], k)
+                    store(out, (pixel + row) * stride + channel, total)
 
-    return chunk
+    return strip
 
 
 def _weights(width: int) -> Any:
-    together = max(count for count in (1, 3, _MOST_AT_ONCE) if count * width <= _SUMS)
+    held = min(width, _HALF)
+    together = max(count for count in (1, 3, _MOST_AT_ONCE) if count * held <= SUMS)
+    read = load if held == width else load_half
 
     @kernel
-    def chunk(plan: Plan, pixels: int, packed: Pointer, sources: Pointer, targets: Pointer) -> None:
-        taps, ahead = plan.row_taps * plan.column_taps, pixels * plan.outputs
-        sums, values = stack(splat(0.0), _SUMS), stack(splat(0.0), _MOST_AT_ONCE)
-        for channel in range(0, plan.outputs, LANES):
-            count = plan.outputs - channel
+    def strip(plan: Plan, pixels: int, packed: Pointer, sources: Pointer, targets: Pointer) -> None:
+        taps, ahead = plan.row_taps * plan.column_taps, _STRIP * plan.outputs
+        sums, values = stack(splat(0.0), SUMS), stack(splat(0.0), _MOST_AT_ONCE)
+        for start in range(0, plan.outputs, LANES):
+            channel = _first_channel(plan.outputs, start)
+            for pixel in range(pixels):
+                prefetch(targets[pixel], channel + ahead)
+                prefetch(sources[(taps - 1) * CHUNK + pixel], channel + ahead)
             for first in range(0, taps, together):
-                out = at(packed, _place(plan, taps + _MOST_AT_ONCE, first, 0, channel))
-                for index in range(together * width):
-                    sums[index] = splat(0.0)
-                for pixel in range(pixels):
-                    under = at(sources, first * CHUNK + pixel)
-                    dy = load_some(targets[pixel], channel, count)
-                    prefetch(targets[pixel], channel + ahead)
-                    prefetch(under[(together - 1) * CHUNK], channel + ahead)
-                    for tap in range(together):
-                        values[tap] = load_some(under[tap * CHUNK], channel, count)
-                    for k in range(width):
-                        moved = exchanged(dy, k)
+                out = at(packed, (start * (taps + _MOST_AT_ONCE) + first * LANES) * width)
+                for half in range(0, width, held):
+                    for index in range(together * held):
+                        sums[index] = splat(0.0)
+                    for pixel in range(pixels):
+                        under, dy = (
+                            at(sources, first * CHUNK + pixel),
+                            load(targets[pixel], channel),
+                        )
                         for tap in range(together):
-                            sums[tap * width + k] = sums[tap * width + k] + values[tap] * moved
-                for index in range(together * width):
-                    store(out, index * LANES, load(out, index * LANES) + sums[index])
+                            values[tap] = read(under[tap * CHUNK], channel + half)
+                        for k in range(held):
+                            moved = exchanged(dy, k)
+                            for tap in range(together):
+                                sums[tap * held + k] = sums[tap * held + k] + values[tap] * moved
+                    for tap in range(together):
+                        for k in range(held):
+                            place = (tap * width + half + k) * LANES
+                            store(out, place, load(out, place) + sums[tap * held + k])
 
-    return chunk
+    return strip
 
 
 _outputs_1, _outputs_2, _outputs_4, _outputs_8 = map(_outputs, WIDTHS)
 _weights_1, _weights_2, _weights_4, _weights_8 = map(_weights, WIDTHS)
-_SPARE_POINTERS, _STRIP = POINTERS + _MOST_AT_ONCE * CHUNK, 32
 
 
 def convolve(frame: Pointer, task: int) -> None:
     plan = Plan(*widened(plan_start(frame), FIELDS))
-    x, y, packed = operand(frame, OWN), result(frame, 0), result(frame, 1)
+    x, y, packed = operand(frame, OWN), result(frame, OUTPUT), result(frame, PACKED)
     if task < 0:
-        _pack(plan, operand(frame, OWN + 1), packed)
+        tabulate(frame, plan)
+        taps = plan.row_taps * plan.column_taps
+        _exchange_weights(plan, operand(frame, OWN + 1), packed, taps, False)
         return
     first, stop, _, _ = share(plan, task)
-    sources, targets = stack(x, POINTERS), stack(y, CHUNK)
+    sources, targets, stride = stack(x, POINTERS), stack(y, CHUNK), spread_stride(plan.outputs)
+    staged = allocate(_STRIP * stride)
     for chunk in range(first, stop, CHUNK):
-        pixels = min(CHUNK, stop - chunk)
         locate(frame, plan, x, y, chunk, sources, targets)
-        work = plan, pixels, packed, sources, targets, operand(frame, ZEROS)
-        if plan.inputs == 1:
-            _outputs_1(*work)
-        elif plan.inputs == 2:
-            _outputs_2(*work)
-        elif plan.inputs == 4:
-            _outputs_4(*work)
-        else:
-            _outputs_8(*work)
-        finish(frame, plan, chunk, targets, pixels, 0, plan.outputs)
+        for pixel in range(0, min(CHUNK, stop - chunk), _STRIP):
+            pixels, outs = min(_STRIP, stop - chunk - pixel), at(targets, pixel)
+            around = operand(frame, ZEROS), outs, shortcut_gap(frame, plan)
+            work = plan, pixels, packed, at(sources, pixel), (staged, stride), around
+            if plan.inputs == 1:
+                _outputs_1(*work)
+            elif plan.inputs == 2:
+                _outputs_2(*work)
+            elif plan.inputs == 4:
+                _outputs_4(*work)
+            else:
+                _outputs_8(*work)
+            finish(frame, plan, chunk + pixel, staged, (pixels, plan.outputs, stride), outs, 0)
+    release(staged)
 
 
 def weight_gradient(frame: Pointer, task: int) -> None:
@@ -170,7 +200,7 @@ def weight_gradient(frame: Pointer, task: int) -> None:
     sources, targets = stack(x, _SPARE_POINTERS), stack(dy, CHUNK)
     for slot in range(taps * CHUNK, (taps + _MOST_AT_ONCE) * CHUNK):
         sources[slot] = operand(frame, ZEROS)
-    floats = -(-plan.outputs // LANES) * (taps + _MOST_AT_ONCE) * plan.inputs * LANES
+    floats = rounded_up(plan.outputs, LANES) * (taps + _MOST_AT_ONCE) * plan.inputs
     packed = allocate(floats)
     for start in range(0, floats, LANES):
         store(packed, start, splat(0.0))
@@ -188,10 +218,5 @@ def weight_gradient(frame: Pointer, task: int) -> None:
             else:
                 _weights_8(*work)
     gradient = at(result(frame, 0), task * taps * plan.inputs * plan.outputs)
-    for tap in range(taps):
-        for k in range(plan.inputs):
-            for start in range(0, plan.outputs, LANES):
-                lanes = at(packed, _place(plan, taps + _MOST_AT_ONCE, tap, k, start))
-                for own in range(start, min(start + LANES, plan.outputs)):
-                    gradient[_weight(plan, tap, own, own ^ k)] = lanes[own - start]
+    _exchange_weights(plan, gradient, packed, taps + _MOST_AT_ONCE, True)
     release(packed)

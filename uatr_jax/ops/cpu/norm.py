@@ -10,7 +10,7 @@ from uatr_jax.ops import batch_norm, reference
 from uatr_jax.ops.batch_norm import ACTIVATIONS
 from uatr_jax.ops.cpu.launch import launch
 from uatr_jax.ops.cpu.norm_loops import DY, TERMS, Plan
-from uatr_jax.ops.cpu.simd import LANES
+from uatr_jax.ops.cpu.simd import BUNDLE
 from uatr_jax.ops.op import Op
 from uatr_jax.ops.reference import Norm
 
@@ -30,7 +30,7 @@ def _launch(
 ) -> list[Array]:
     """Gives `whole` results of the shape of `x`, then `summed` with a value for each channel."""
     channels = x.shape[-1]
-    period = math.lcm(channels, LANES)
+    period = math.lcm(channels, BUNDLE)
     floats_per_task = period * max(-(-x.size // period // MOST_TASKS), TASK_FLOATS // period, 8)
     activation = ACTIVATIONS.index(settings.activation)
     plan = Plan(x.size, channels, period, floats_per_task, activation, **fields)
@@ -65,7 +65,10 @@ def _gradient_sums(
     settings: Norm, x: Array, dy: Array, terms: Sequence[Array], plus: Array | None
 ) -> tuple[Array, Array, Array]:
     sum_up = functools.partial(_launch, "gradient_sums", settings, x, summed=2)
-    if plus is None or settings.activation == "identity":
+    if plus is None:
+        # Handed on unchanged. XLA would otherwise copy it, for `_input_gradient` to overwrite.
+        dy, dbias, dscale = sum_up([*terms, x, dy], overwrites=DY)
+    elif settings.activation == "identity":
         dbias, dscale = sum_up([*terms, x, dy], whole=0)
     else:
         dy, dbias, dscale = sum_up([*terms, plus, dy], adding=1, overwrites=DY)

@@ -1,34 +1,34 @@
 """The loops of BatchNorm and the activation after it.
 
-They run over the flat array in whole registers. The channels' terms are laid out over one
-`period`, the least run of floats that holds whole pixels and whole registers.
+They run over the flat array in whole bundles. The channels' terms are laid out over one
+`period`, the least run of floats that holds whole pixels and whole bundles.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from uatr_jax.ops.batch_norm import ACTIVATIONS
+from uatr_jax.ops.cpu.activations import activated, pulled_back
 from uatr_jax.ops.cpu.ffi import epsilon, operand, plan_start, result, widened
 from uatr_jax.ops.cpu.simd import (
+    BUNDLE,
     LANES,
+    LINE,
     Pointer,
     Vector,
     at,
     clip,
-    if_less,
+    fetch,
     kernel,
-    load,
+    load_bundle,
     load_some,
-    prefetch,
-    sigmoid,
+    load_some_bundled,
     splat,
     square_root,
     store,
     store_some,
 )
 
-_IDENTITY, _RELU, _SILU, _RELU6, _HARD_SWISH = range(len(ACTIVATIONS))
 # Operands. `_SPREAD` is the mean square or, in a central plan, the variance.
 _X, _MEANS, _SPREAD, _SCALE, _BIASES, _PLUS, DY, _DU_SUM, _PRODUCT_SUM = range(9)
 # Results, and the rows of the table among them.
@@ -50,35 +50,6 @@ class Plan(NamedTuple):
 
 
 _FIELDS = len(Plan._fields)
-
-
-@kernel
-def activated(u: Vector, activation: int) -> Vector:
-    if activation == _SILU:
-        return u * sigmoid(u)
-    if activation == _RELU:
-        return if_less(u, splat(0.0), splat(0.0), u)
-    if activation == _RELU6:
-        return clip(u, 0.0, 6.0)
-    if activation == _HARD_SWISH:
-        return u * clip(u * splat(1 / 6) + splat(0.5), 0.0, 1.0)
-    return u
-
-
-@kernel
-def _pulled_back(dy: Vector, u: Vector, activation: int) -> Vector:
-    zero = splat(0.0)
-    if activation == _SILU:
-        gate = sigmoid(u)
-        return dy * (gate + gate * (u - u * gate))
-    if activation == _RELU:
-        return if_less(zero, u, dy, zero)
-    if activation == _RELU6:
-        return if_less(zero, u, if_less(u, splat(6.0), dy, zero), zero)
-    if activation == _HARD_SWISH:
-        bent = dy * (u * splat(1 / 3) + splat(0.5))
-        return if_less(splat(-3.0), u, if_less(u, splat(3.0), bent, dy), zero)
-    return dy
 
 
 @kernel
@@ -118,9 +89,14 @@ def _span_from_end(plan: Plan, task: int) -> tuple[int, int]:
 
 
 @kernel
+def _fetch_ahead(array: Pointer, place: int) -> None:
+    fetch(at(array, place + _AHEAD), BUNDLE // LINE)
+
+
+@kernel
 def _read(array: Pointer, place: int, stop: int) -> Vector:
-    prefetch(array, place + _AHEAD)
-    return load(array, place) if place + LANES <= stop else load_some(array, place, stop - place)
+    _fetch_ahead(array, place)
+    return load_some_bundled(array, place, stop - place)
 
 
 @kernel
@@ -128,14 +104,14 @@ def _before_activation(
     plan: Plan, terms: Pointer, x: Pointer, plus: Pointer, place: int, stop: int
 ) -> tuple[Vector, Vector]:
     """The input less its mean, and what the activation is given."""
-    centred = _read(x, place, stop) - load(terms, _MEAN * plan.period)
-    u = centred * load(terms, _GAIN * plan.period) + load(terms, _BIAS * plan.period)
+    centred = _read(x, place, stop) - load_bundle(terms, _MEAN * plan.period)
+    u = centred * load_bundle(terms, _GAIN * plan.period) + load_bundle(terms, _BIAS * plan.period)
     return centred, u + _read(plus, place, stop) if plan.adding else u
 
 
 @kernel
 def _next(plan: Plan, phase: int) -> int:
-    return phase + LANES if phase + LANES < plan.period else 0
+    return phase + BUNDLE if phase + BUNDLE < plan.period else 0
 
 
 @kernel
@@ -155,10 +131,10 @@ def moments(frame: Pointer, task: int) -> None:
         _cleared(frame, plan, task, _SECOND_SUM),
     )
     first, stop = _span(plan, task)
-    for place in range(first, stop, LANES):
+    for place in range(first, stop, BUNDLE):
         value = _read(x, place, stop)
-        store(sums, phase, load(sums, phase) + value)
-        store(squares, phase, load(squares, phase) + value * value)
+        store(sums, phase, load_bundle(sums, phase) + value)
+        store(squares, phase, load_bundle(squares, phase) + value * value)
         phase = _next(plan, phase)
 
 
@@ -169,10 +145,10 @@ def normalise(frame: Pointer, task: int) -> None:
         return
     x, plus, y = operand(frame, _X), operand(frame, _PLUS), result(frame, _WHOLE)
     first, stop = _span_from_end(plan, task)
-    for place in range(first, stop, LANES):
+    for place in range(first, stop, BUNDLE):
         terms = at(table, phase)
         _, u = _before_activation(plan, terms, x, plus, place, stop)
-        prefetch(y, place + _AHEAD)
+        _fetch_ahead(y, place)
         store_some(y, place, stop - place, activated(u, plan.activation))
         phase = _next(plan, phase)
 
@@ -192,15 +168,15 @@ def gradient_sums(frame: Pointer, task: int) -> None:
         _cleared(frame, plan, task, _SECOND_SUM),
     )
     (first, stop), out = _span(plan, task), result(frame, _WHOLE)
-    for place in range(first, stop, LANES):
+    for place in range(first, stop, BUNDLE):
         terms = at(table, phase)
         centred, u = _before_activation(plan, terms, x, plus, place, stop)
-        du = _pulled_back(_read(dy, place, stop), u, plan.activation)
+        du = pulled_back(_read(dy, place, stop), u, plan.activation)
         if plan.adding:
             store_some(out, place, stop - place, du)
-        normalised = centred * load(terms, _INVERSE_STD * plan.period)
-        store(sums, phase, load(sums, phase) + du)
-        store(products, phase, load(products, phase) + du * normalised)
+        normalised = centred * load_bundle(terms, _INVERSE_STD * plan.period)
+        store(sums, phase, load_bundle(sums, phase) + du)
+        store(products, phase, load_bundle(products, phase) + du * normalised)
         phase = _next(plan, phase)
 
 
@@ -211,10 +187,14 @@ def input_gradient(frame: Pointer, task: int) -> None:
         return
     x, dy, dx = operand(frame, _X), operand(frame, DY), result(frame, _WHOLE)
     first, stop = _span_from_end(plan, task)
-    for place in range(first, stop, LANES):
+    for place in range(first, stop, BUNDLE):
         terms = at(table, phase)
         centred, u = _before_activation(plan, terms, x, x, place, stop)
-        du = _pulled_back(_read(dy, place, stop), u, plan.activation)
-        correction = load(terms, _SHIFT * plan.period) + centred * load(terms, _TILT * plan.period)
-        store_some(dx, place, stop - place, (du - correction) * load(terms, _GAIN * plan.period))
+        du = pulled_back(_read(dy, place, stop), u, plan.activation)
+        correction = load_bundle(terms, _SHIFT * plan.period) + centred * load_bundle(
+            terms, _TILT * plan.period
+        )
+        store_some(
+            dx, place, stop - place, (du - correction) * load_bundle(terms, _GAIN * plan.period)
+        )
         phase = _next(plan, phase)

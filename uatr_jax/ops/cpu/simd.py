@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -12,27 +13,43 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from uatr_jax.ops.cpu import instruction_set
 
 # Floats in a register, and the largest tile of sums that leaves registers for its operands.
 LANES, ROWS, MOST_VECTORS = (16, 8, 3) if instruction_set() == "avx512f" else (8, 6, 2)
+# A bundle is several registers whose instructions alternate, so that none waits for the one before.
+TOGETHER = 4
+BUNDLE = TOGETHER * LANES
+# Floats in a line of the cache.
+LINE = 16
+LOG2_E = math.log2(math.e)
 _HALVINGS = LANES.bit_length() - 1
 # What Numba compiles for, such as "+avx2": the processor's own, unless its settings say otherwise.
 TARGET_FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
 
 _FLOATS, _INTEGERS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))
+_BUNDLED = ir.VectorType(ir.FloatType(), BUNDLE)
 _ALIGNMENT = ir.IntType(32)(4)
 
-kernel: Any = numba.njit(  # type: ignore[call-overload]
+_jit: Any = numba.njit(  # type: ignore[call-overload]
     _nrt=False,
     error_model="numpy",
     no_cpython_wrapper=True,
     no_cfunc_wrapper=True,
     no_rewrites=True,
 )
-"""Compiles a function that only other kernels call, and that allocates nothing."""
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiles a function that only other kernels call, and that allocates nothing."""
+    dispatcher = _jit(function)
+    typed = dispatcher.get_call_template
+    # Or Numba would compile it again for every constant that it is given.
+    dispatcher.get_call_template = lambda given, named: typed([*map(types.unliteral, given)], named)
+    return dispatcher
+
 
 # Numba infers the real types.
 Pointer: TypeAlias = Any
@@ -41,16 +58,24 @@ intrinsic: Any = extending.intrinsic
 
 
 class _Vector(types.Type):
-    pass
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"vector of {lanes}")
+        self.lanes = lanes
 
 
-vector = _Vector("vector")
+vector, bundle = _Vector(LANES), _Vector(BUNDLE)
+
+
+def _widest(*given: types.Type) -> _Vector | None:
+    """The type of arithmetic on floats, registers and bundles together."""
+    vectors = [own for own in given if isinstance(own, _Vector)]
+    return max(vectors, key=lambda own: own.lanes, default=None)
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: types.Type) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+    def __init__(self, manager: Any, numba_type: _Vector) -> None:
+        super().__init__(manager, numba_type, ir.VectorType(ir.FloatType(), numba_type.lanes))
 
 
 def instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -76,19 +101,59 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value) -
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
-def _repeat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    empty = ir.VectorType(value.type, LANES)(ir.Undefined)
-    first = builder.insert_element(empty, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, _INTEGERS(None))
+def _shuffled(builder: ir.IRBuilder, value: ir.Value, order: list[int]) -> ir.Value:
+    return builder.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), len(order))(order))
 
 
-def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
-    limit = _repeat(builder, builder.trunc(count, ir.IntType(32)))
-    return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), limit)
+def _repeat(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.Value:
+    """A number or a shorter vector, as often as fills the lanes."""
+    if not isinstance(value.type, ir.VectorType):
+        empty = ir.VectorType(value.type, 1)(ir.Undefined)
+        value = builder.insert_element(empty, value, ir.IntType(32)(0))
+    if value.type.count == lanes:
+        return value
+    return _shuffled(builder, value, [lane % value.type.count for lane in range(lanes)])
 
 
-def _address(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value) -> ir.Value:
-    return builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer())
+def _alike(builder: ir.IRBuilder, *values: ir.Value) -> list[ir.Value]:
+    """Each as the widest of them."""
+    lanes = max(getattr(value.type, "count", 1) for value in values)
+    singles = [
+        builder.fptrunc(value, ir.FloatType()) if value.type == ir.DoubleType() else value
+        for value in values
+    ]
+    return [_repeat(builder, value, lanes) for value in singles]
+
+
+def _first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int = LANES) -> ir.Value:
+    limit = _repeat(builder, builder.trunc(count, ir.IntType(32)), lanes)
+    return builder.icmp_signed("<", limit.type(list(range(lanes))), limit)
+
+
+def _address(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value, kind: ir.Type) -> ir.Value:
+    return builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer())
+
+
+def _load(kind: ir.Type, builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value) -> ir.Value:
+    return builder.load(_address(builder, pointer, offset, kind), align=4)
+
+
+def _load_some(
+    kind: ir.Type, builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value, count: ir.Value
+) -> ir.Value:
+    """The first `count` lanes, and zeros in the rest, whose memory is not touched."""
+    address, name = (
+        _address(builder, pointer, offset, kind),
+        f"llvm.masked.load.v{kind.count}f32.p0",
+    )
+    lanes = _first_lanes(builder, count, kind.count)
+    return call(builder, name, kind, address, _ALIGNMENT, lanes, kind(None))
+
+
+load = instruction(vector)(functools.partial(_load, _FLOATS))
+load_some = instruction(vector)(functools.partial(_load_some, _FLOATS))
+load_bundle = instruction(bundle)(functools.partial(_load, _BUNDLED))
+_load_part_of_bundle = instruction(bundle)(functools.partial(_load_some, _BUNDLED))
 
 
 @instruction(lambda pointer, _: pointer)
@@ -123,30 +188,24 @@ def splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
 
 
 @instruction(vector)
-def load(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value) -> ir.Value:
-    return builder.load(_address(builder, pointer, offset), align=4)
-
-
-@instruction(vector)
-def load_some(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value, count: ir.Value) -> Any:
-    """The first `count` lanes, and zeros in the rest, whose memory is not touched."""
-    address, lanes = _address(builder, pointer, offset), _first_lanes(builder, count)
-    name = f"llvm.masked.load.v{LANES}f32.p0"
-    return call(builder, name, _FLOATS, address, _ALIGNMENT, lanes, _FLOATS(None))
+def load_half(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value) -> ir.Value:
+    """Half a register's floats, in both of its halves."""
+    half = ir.VectorType(ir.FloatType(), LANES // 2)
+    return _repeat(builder, _load(half, builder, pointer, offset))
 
 
 @instruction(types.none)
 def store_some(
     builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value, count: ir.Value, value: ir.Value
 ) -> None:
-    address = _address(builder, pointer, offset)
+    address, lanes = _address(builder, pointer, offset, value.type), value.type.count
     # Masked stores are slow on some processors.
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (whole, part):
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes))) as (whole, part):
         with whole:
             builder.store(value, address, align=4)
         with part:
-            name, lanes = f"llvm.masked.store.v{LANES}f32.p0", _first_lanes(builder, count)
-            call(builder, name, ir.VoidType(), value, address, _ALIGNMENT, lanes)
+            name, mask = f"llvm.masked.store.v{lanes}f32.p0", _first_lanes(builder, count, lanes)
+            call(builder, name, ir.VoidType(), value, address, _ALIGNMENT, mask)
 
 
 @instruction(vector)
@@ -155,9 +214,16 @@ def only_some(builder: ir.IRBuilder, value: ir.Value, count: ir.Value) -> Any:
     return builder.select(_first_lanes(builder, count), value, _FLOATS(None))
 
 
-@instruction(vector)
-def if_less(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, yes: ir.Value, no: ir.Value) -> Any:
+@instruction(_widest)
+def if_less(builder: ir.IRBuilder, *values: ir.Value) -> Any:
+    """`if_less(a, b, yes, no)`."""
+    a, b, yes, no = _alike(builder, *values)
     return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
+
+
+@instruction(bundle)
+def halves_swapped(builder: ir.IRBuilder, value: ir.Value) -> Any:
+    return _shuffled(builder, value, [lane ^ BUNDLE // 2 for lane in range(BUNDLE)])
 
 
 @instruction(vector)
@@ -191,7 +257,7 @@ def square_root(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
 
 @instruction(types.none)
 def store(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value, value: ir.Value) -> None:
-    builder.store(value, _address(builder, pointer, offset), align=4)
+    builder.store(value, _address(builder, pointer, offset, value.type), align=4)
 
 
 @instruction(types.none)
@@ -201,22 +267,28 @@ def prefetch(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value) -> None
     call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(ir.IntType(32), (0, 2, 1)))
 
 
-@instruction(vector)
+@instruction(_widest)
 def _power_of_two(builder: ir.IRBuilder, biased: ir.Value) -> ir.Value:
     """Moves the low bits of each float into its exponent."""
-    bits = builder.shl(builder.bitcast(biased, _INTEGERS), _INTEGERS([23] * LANES))
-    return builder.bitcast(bits, _FLOATS)
+    integers = ir.VectorType(ir.IntType(32), biased.type.count)
+    bits = builder.shl(builder.bitcast(biased, integers), integers([23] * integers.count))
+    return builder.bitcast(bits, biased.type)
 
 
-def sandwich(matrix: np.ndarray) -> Any:
-    """An instruction that replaces a square `x` of registers by `matrix @ x @ matrix.T`."""
+def sandwich(*factors: np.ndarray) -> Any:
+    """An instruction that replaces a square `x` of registers by `matrix @ x @ matrix.T`.
+
+    The matrix is the product of `factors`, which between them should have fewer terms than it has.
+    """
 
     def combine(builder: ir.IRBuilder, weights: np.ndarray, values: list[ir.Value]) -> ir.Value:
+        # One that needs no product goes first, so that each of the others is one instruction.
+        pairs = zip(weights.astype(np.float32).tolist(), values, strict=True)
         terms = [
             value
             if weight == 1
             else builder.fmul(_FLOATS([weight] * LANES), value, "", ["contract"])
-            for weight, value in zip(weights.astype(np.float32).tolist(), values, strict=True)
+            for weight, value in sorted(pairs, key=lambda pair: pair[0] != 1)
             if weight
         ]
         return functools.reduce(lambda a, b: builder.fadd(a, b, "", ["contract"]), terms)
@@ -225,10 +297,15 @@ def sandwich(matrix: np.ndarray) -> Any:
         def place(index: int) -> ir.Value:
             return builder.gep(square, [ir.IntType(64)(index)])
 
-        side = matrix.shape[1]
+        def transformed(row: list[ir.Value]) -> list[ir.Value]:
+            for factor in reversed(factors):
+                row = [combine(builder, weights, row) for weights in factor]
+            return row
+
+        side = factors[-1].shape[1]
         rows = [[builder.load(place(i * side + j)) for j in range(side)] for i in range(side)]
         for _ in range(2):
-            rows = [[combine(builder, weights, row) for row in rows] for weights in matrix]
+            rows = list(zip(*map(transformed, rows), strict=True))
         for index, value in enumerate(itertools.chain(*rows)):
             builder.store(value, place(index))
 
@@ -236,16 +313,17 @@ def sandwich(matrix: np.ndarray) -> Any:
 
 
 def _define_operator(function: Callable[..., Any], name: str) -> None:
-    apply = instruction(vector)(
-        lambda builder, a, b: getattr(builder, name)(a, b, "", ["contract"])
-    )
+    """Not by `overload`, which would compile a function at each use."""
 
-    @overload(function, inline="always")
-    def _(a: Any, b: Any) -> Any:
-        def on_vectors(a: Any, b: Any) -> Any:
-            return apply(a, b)
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, values: Any) -> ir.Value:
+        return getattr(builder, name)(*_alike(builder, *values), "", ["contract"])
 
-        return on_vectors if a == b == vector else None
+    def typed(left: types.Type, right: types.Type) -> _Vector | None:
+        return _widest(left, right)
+
+    type_callable(function)(lambda _context: typed)
+    for pair in (_Vector, _Vector), (_Vector, types.Float), (types.Float, _Vector):
+        lower_builtin(function, *pair)(generate)
 
 
 for _name in ("add", "sub", "mul"):
@@ -254,28 +332,53 @@ _define_operator(operator.truediv, "fdiv")
 
 
 @kernel
-def clip(x: Vector, low: float, high: float) -> Vector:
-    """NaN passes through."""
-    return if_less(x, splat(low), splat(low), if_less(splat(high), x, splat(high), x))
+def load_some_bundled(pointer: Pointer, offset: int, count: int) -> Vector:
+    """As `load_some`, but masks for so many lanes are worth avoiding."""
+    if count >= BUNDLE:
+        return load_bundle(pointer, offset)
+    return _load_part_of_bundle(pointer, offset, count)
 
 
 @kernel
-def exp(x: Vector) -> Vector:
-    """`2^n e^r` with `x = n ln 2 + r`, to a relative 4e-7, for `x` within 80 of zero."""
-    x = clip(x, -80.0, 80.0)
-    # Adding it leaves n, plus the exponent's bias, in the low bits.
-    rounding = splat(1.5 * 2**23 + 127)
-    biased = x * splat(1.4426950408889634) + rounding
-    n = biased - rounding
-    r = x - n * splat(0.693359375) + n * splat(2.12194440e-4)
-    series = ((r * splat(1 / 720) + splat(1 / 120)) * r + splat(1 / 24)) * r + splat(1 / 6)
-    series = ((series * r + splat(0.5)) * r + splat(1.0)) * r + splat(1.0)
-    return series * _power_of_two(biased)
+def clip(x: Vector, low: float, high: float) -> Vector:
+    """NaN passes through."""
+    x = if_less(x, low, low, x)
+    return if_less(high, x, high, x)
+
+
+@kernel
+def exp2(x: Vector) -> Vector:
+    """To a relative 2e-7, for `x` within 126 of zero."""
+    # Adding this leaves the nearest integer, plus the exponent's bias, in the low bits.
+    rounding = 1.5 * 2**23 + 127
+    biased = x + rounding
+    rest = x - (biased - rounding)
+    series = ((rest * 0.00132647273 + 0.00967151305) * rest + 0.0555073375) * rest + 0.240222421
+    return ((series * rest + 0.693146978) * rest + 1.0) * _power_of_two(biased)
 
 
 @kernel
 def sigmoid(x: Vector) -> Vector:
-    return splat(1.0) / (exp(splat(0.0) - x) + splat(1.0))
+    return 1.0 / (exp2(clip(x * -LOG2_E, -115.0, 115.0)) + 1.0)
+
+
+@kernel
+def rounded_up(count: int, step: int) -> int:
+    return (count + step - 1) // step * step
+
+
+@kernel
+def spread_stride(floats: int) -> int:
+    """Room for a row in an odd number of lines, so that the rows fall in all sets of the cache."""
+    return ((floats + LINE - 1) // LINE | 1) * LINE
+
+
+@kernel
+def fetch(pointer: Pointer, lines: int) -> Pointer:
+    """Asks for some lines of memory, and gives the place after them."""
+    for line in range(lines):
+        prefetch(pointer, line * LINE)
+    return at(pointer, lines * LINE)
 
 
 @kernel

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uatr_jax.ops.cpu.ffi import integers, operand, operand_address
+from uatr_jax.ops.cpu.ffi import floats, integers, operand, operand_address
 from uatr_jax.ops.cpu.simd import Pointer, address_of, at, kernel
 from uatr_jax.ops.geometry import MOST_TAPS, Geometry
 
@@ -40,6 +40,11 @@ class Plan(NamedTuple):
     transposed: int = 0
     ending: int = 0
     activation: int = 0
+    slabs: int = 1
+    """Into which a weight gradient's rows are cut, as its columns are into `blocks`."""
+    input_lines: int = 0
+    """How much of the next chunk to ask for with each tile, as is `output_lines`."""
+    output_lines: int = 0
 
 
 FIELDS = len(Plan._fields)
@@ -68,15 +73,15 @@ def plan_for(
     made: list[np.ndarray], source: tuple[int, ...], target: tuple[int, ...], pixels_per_task: int
 ) -> Plan:
     taps = (table.shape[1] - 1 for table in made[:2])
-    floats = math.prod(source[1:]), math.prod(target[1:])
-    return Plan(math.prod(target[:3]), *target[1:3], *taps, *floats, pixels_per_task)  # type: ignore[call-arg]
+    sizes = math.prod(source[1:]), math.prod(target[1:])
+    return Plan(math.prod(target[:3]), *target[1:3], *taps, *sizes, pixels_per_task)  # type: ignore[call-arg]
 
 
 @kernel
 def share(plan: Plan, task: int) -> tuple[int, int, int, int]:
     """A task's pixels and blocks, each as a start and a stop."""
     part, own = divmod(task, plan.block_shares)
-    first, blocks = part * plan.pixels_per_task, plan.groups * plan.blocks
+    first, blocks = part * plan.pixels_per_task, plan.groups * plan.blocks * plan.slabs
     low, high = own * blocks // plan.block_shares, (own + 1) * blocks // plan.block_shares
     return first, min(first + plan.pixels_per_task, plan.pixels), low, high
 
@@ -120,9 +125,15 @@ def locate(
 
 
 @kernel
-def chunk_floats(plan: Plan) -> int:
-    """How far the input advances from one chunk to the next."""
-    return CHUNK * plan.input_floats // (plan.rows * plan.columns)
+def strike_padding(taps: int, sources: Pointer, pixels: int, rows: int, zeros: Pointer) -> None:
+    """Where a tap sees only padding in a tile of `rows` pixels, its first source becomes null."""
+    for tap in range(taps):
+        for pixel in range(0, pixels, rows):
+            tile, row = at(sources, tap * CHUNK + pixel), 0
+            while row < rows and address_of(tile[row]) == address_of(zeros):
+                row += 1
+            if row == rows:
+                tile[0] = floats(0)
 
 
 @kernel

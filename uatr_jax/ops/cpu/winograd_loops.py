@@ -9,20 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from uatr_jax.ops.cpu.conv_loops import add_weight_gradient, block_of, multiply, pack
-from uatr_jax.ops.cpu.endings import finish
+from uatr_jax.ops.cpu.conv_loops import block_of, pack
+from uatr_jax.ops.cpu.endings import OUTPUT, finish, shortcut_gap, tabulate
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
+from uatr_jax.ops.cpu.products import SPAN, product
 from uatr_jax.ops.cpu.simd import (
     LANES,
-    MOST_VECTORS,
+    LINE,
     ROWS,
     Pointer,
     address_of,
     at,
+    fetch,
     kernel,
     load,
     load_some,
     prefetch,
+    rounded_up,
     sandwich,
     splat,
     stack,
@@ -34,15 +37,29 @@ from uatr_jax.ops.cpu.windows import FIELDS, OWN, ZEROS, Plan, share
 SIDE, PLACES = 4, 36
 # Tiles that are transformed together.
 TILES = 24
-_SPAN, _PIXELS, _PANEL = MOST_VECTORS * LANES, TILES * SIDE**2, PLACES * TILES * MOST_VECTORS + 1
+_AREA = SIDE**2
+_PIXELS, _PATCHES = TILES * _AREA, TILES * PLACES
+_PIXELS_A_PLACE = -(-_PIXELS // PLACES)
+# Between the places of a transformed block of outputs. A spare line spreads the cache's sets.
+_BLOCK = TILES * SPAN + LINE
 
 # From evaluating polynomials at 0, 1, -1, 2, -2 and infinity.
 _POWERS = np.array([0.0, 1, -1, 2, -2])[:, None] ** np.arange(6)
 _SCALES = np.array([4.0, -6, -6, 24, 24, 1])[:, None]
 _KERNEL, _OUTPUT, _PRODUCT = (np.vstack([_POWERS[:, :n], np.eye(n)[-1]]) for n in (3, 4, 6))
-_into_input = sandwich(np.round(np.linalg.inv(_PRODUCT).T * _SCALES))
-_into_kernel, _from_kernel = sandwich(_KERNEL / _SCALES), sandwich((_KERNEL / _SCALES).T)
-_into_output, _from_output = sandwich(_OUTPUT), sandwich(_OUTPUT.T)
+# Opposite points need the sum and the difference of the same even and odd terms.
+_PAIRS = np.eye(6)
+_PAIRS[1:5, 1:5] = np.kron(np.eye(2), [[1, 1], [1, -1]])
+
+
+def _there_and_back(matrix: np.ndarray) -> tuple[Any, Any]:
+    halves = np.linalg.inv(_PAIRS) @ matrix
+    return sandwich(_PAIRS, halves), sandwich(halves.T, _PAIRS.T)
+
+
+_into_input, _ = _there_and_back(np.round(np.linalg.inv(_PRODUCT).T * _SCALES))
+_into_kernel, _from_kernel = _there_and_back(_KERNEL / _SCALES)
+_into_output, _from_output = _there_and_back(_OUTPUT)
 
 
 def _locator(side: int) -> Any:
@@ -72,20 +89,27 @@ _patch, _tile = _locator(6), _locator(SIDE)
 @kernel
 def _strides(plan: Plan) -> tuple[int, int]:
     """Between the tiles and places of the transformed input. A spare line spreads the sets."""
-    row = (plan.inputs + LANES - 1) // LANES * LANES
-    return row, TILES * row + 16
+    row = rounded_up(plan.inputs, LANES)
+    return row, TILES * row + LINE
 
 
 @kernel
-def _transform_input(frame: Pointer, plan: Plan, first: int, tiles: int, out: Pointer) -> None:
-    x, (row, place) = operand(frame, OWN), _strides(plan)
-    pixels, values = stack(x, PLACES), stack(splat(0.0), PLACES)
+def _find_patches(frame: Pointer, plan: Plan, first: int, tiles: int, patches: Pointer) -> None:
+    x, zeros = operand(frame, OWN), operand(frame, ZEROS)
     for tile in range(tiles):
-        _patch(plan, x, plan.inputs, first + tile, operand(frame, ZEROS), pixels)
+        _patch(plan, x, plan.groups * plan.inputs, first + tile, zeros, at(patches, tile * PLACES))
+
+
+@kernel
+def _transform_input(plan: Plan, patches: Pointer, tiles: int, first: int, out: Pointer) -> None:
+    """Of the group whose channels start at `first`."""
+    row, place = _strides(plan)
+    values = stack(splat(0.0), PLACES)
+    for tile in range(tiles):
+        pixels = at(patches, tile * PLACES)
         for channel in range(0, plan.inputs, LANES):
             for index in range(PLACES):
-                values[index] = load_some(pixels[index], channel, plan.inputs - channel)
-                prefetch(pixels[index], channel + 2 * SIDE * plan.inputs)
+                values[index] = load_some(pixels[index], first + channel, plan.inputs - channel)
             _into_input(values)
             for index in range(PLACES):
                 store(out, index * place + tile * row + channel, values[index])
@@ -96,8 +120,8 @@ def transform_kernel(frame: Pointer, task: int) -> None:
     if task < 0:
         return
     plan, values = Plan(*widened(plan_start(frame), FIELDS)), stack(splat(0.0), PLACES)
-    floats = plan.inputs * ((block_of(plan, task)[2] + LANES - 1) // LANES * LANES)
-    panel, out = allocate(9 * floats), at(result(frame, 0), task * PLACES * plan.inputs * _SPAN)
+    floats = plan.inputs * rounded_up(block_of(plan, task)[2], LANES)
+    panel, out = allocate(9 * floats), at(result(frame, 0), task * PLACES * plan.inputs * SPAN)
     pack(plan, task, 9, operand(frame, 0), panel)
     for start in range(0, floats, LANES):
         for tap in range(9):
@@ -108,112 +132,118 @@ def transform_kernel(frame: Pointer, task: int) -> None:
     release(panel)
 
 
+@kernel
+def _after(plan: Plan, image: Pointer, channels: int, tile: int) -> Pointer:
+    """About as far into the images as the tiles before this one have read."""
+    line, column = divmod(tile, (plan.columns + SIDE - 1) // SIDE)
+    number, row = divmod(line, (plan.rows + SIDE - 1) // SIDE)
+    rows = number * plan.rows + SIDE * row + SIDE + 1
+    return at(image, (rows * plan.columns + _AREA * column) * channels)
+
+
 def convolve(frame: Pointer, task: int) -> None:
+    plan = Plan(*widened(plan_start(frame), FIELDS))
     if task < 0:
+        tabulate(frame, plan)
         return
-    plan, y, zeros = (
-        Plan(*widened(plan_start(frame), FIELDS)),
-        result(frame, 0),
-        operand(frame, ZEROS),
-    )
-    (first, stop, low, high), (row, place) = share(plan, task), _strides(plan)
-    inputs, products = allocate(PLACES * place), allocate(PLACES * (TILES * _SPAN + 16))
-    sources, targets, pixels = stack(y, ROWS), stack(y, ROWS), stack(y, _PIXELS)
-    values = stack(splat(0.0), PLACES)
+    y, zeros, gap = result(frame, OUTPUT), operand(frame, ZEROS), shortcut_gap(frame, plan)
+    first, stop, low, high = share(plan, task)
+    row, place = _strides(plan)
+    inputs, products = allocate(PLACES * place), allocate(PLACES * _BLOCK)
+    staged, values = allocate(_PIXELS * SPAN), stack(splat(0.0), PLACES)
+    patches, targets, slots = stack(y, _PATCHES), stack(y, _PIXELS), stack(first, _PIXELS)
     for chunk in range(first, stop, TILES):
-        tiles = min(TILES, stop - chunk)
-        _transform_input(frame, plan, chunk, tiles, inputs)
+        tiles, used = min(TILES, stop - chunk), 0
+        _find_patches(frame, plan, chunk, tiles, patches)
+        coming = _after(plan, operand(frame, OWN), plan.groups * plan.inputs, chunk + TILES)
+        for tile in range(tiles):
+            _tile(
+                plan, y, plan.groups * plan.outputs, chunk + tile, zeros, at(targets, tile * _AREA)
+            )
+        for pixel in range(tiles * _AREA):  # One beyond the image gives its slot to the next.
+            slots[pixel], targets[used] = used * SPAN, targets[pixel]
+            used += address_of(targets[pixel]) != address_of(zeros)
         for number in range(low, high):
-            _, first_output, width = block_of(plan, number)
-            floats = plan.inputs * ((width + LANES - 1) // LANES * LANES)
-            panel = at(operand(frame, OWN + 1), number * PLACES * plan.inputs * _SPAN)
+            first_input, first_output, width = block_of(plan, number)
+            if number == low or number % plan.blocks == 0:
+                _transform_input(plan, patches, tiles, first_input, inputs)
+            span = rounded_up(width, LANES)
+            panel = at(operand(frame, OWN + 1), number * PLACES * plan.inputs * SPAN)
             for index in range(PLACES):
-                for tile in range(0, tiles, ROWS):
-                    for own in range(ROWS):
-                        sources[own] = at(inputs, index * place + min(tile + own, tiles - 1) * row)
-                        targets[own] = at(
-                            products, index * (TILES * _SPAN + 16) + (tile + own) * _SPAN
-                        )
-                    multiply(
-                        plan,
-                        (np.int64(0), np.int64(0), width),
-                        at(panel, index * floats),
-                        sources,
-                        targets,
-                        zeros,
-                    )
-            used = 0
+                coming = fetch(coming, plan.input_lines)
+                for pixel in range(
+                    index * _PIXELS_A_PLACE, min((index + 1) * _PIXELS_A_PLACE, used)
+                ):
+                    for lane in range(0, SPAN, LINE):
+                        prefetch(targets[pixel], first_output + lane)
+                        prefetch(targets[pixel], first_output + lane + gap)
+                left, out = (
+                    (at(inputs, index * place), row, 1),
+                    (at(products, index * _BLOCK), SPAN),
+                )
+                right = at(panel, index * plan.inputs * span), span
+                product(left, tiles, plan.inputs, right, out, width, False)
             for tile in range(tiles):
-                found = at(pixels, used)
-                _tile(plan, y, plan.outputs, chunk + tile, zeros, found)
                 for lane in range(0, width, LANES):
                     for index in range(PLACES):
-                        values[index] = load(
-                            products, index * (TILES * _SPAN + 16) + tile * _SPAN + lane
-                        )
+                        values[index] = load(products, index * _BLOCK + tile * SPAN + lane)
                     _from_output(values)
-                    for index in range(SIDE * SIDE):
-                        if address_of(found[index]) != address_of(zeros):
-                            prefetch(found[index], first_output + lane + 2 * SIDE * plan.outputs)
-                            store_some(
-                                found[index], first_output + lane, width - lane, values[index]
-                            )
-                for index in range(SIDE * SIDE):
-                    pixels[used] = found[index]
-                    used += address_of(found[index]) != address_of(zeros)
-            finish(frame, plan, chunk, pixels, used, first_output, width)
+                    for index in range(_AREA):
+                        store(staged, slots[tile * _AREA + index] + lane, values[index])
+            finish(frame, plan, chunk, staged, (used, width, SPAN), targets, first_output)
     release(inputs)
     release(products)
+    release(staged)
 
 
 def weight_gradient(frame: Pointer, task: int) -> None:
-    """Sums in the transformed domain, and transforms back once."""
+    """Sums in the transformed domain, and transforms back once. It takes only one group."""
     if task < 0:
         return
     plan, dy = Plan(*widened(plan_start(frame), FIELDS)), operand(frame, OWN + 1)
-    (first, stop, low, high), (row, place) = share(plan, task), _strides(plan)
-    floats = plan.inputs * _SPAN + 16
+    first, stop, low, high = share(plan, task)
+    row, place = _strides(plan)
+    floats = rounded_up(plan.inputs, ROWS) * SPAN + LINE
     inputs, sums = allocate(PLACES * place), allocate((high - low) * PLACES * floats)
-    sources, pixels = stack(dy, TILES), stack(dy, PLACES)
-    values, panel = stack(splat(0.0), PLACES), stack(splat(0.0), _PANEL)
+    dys, values = allocate(PLACES * _BLOCK), stack(splat(0.0), PLACES)
+    patches, pixels = stack(dy, _PATCHES), stack(dy, _PIXELS)
     for chunk in range(first, stop, TILES):
         tiles = min(TILES, stop - chunk)
-        _transform_input(frame, plan, chunk, tiles, inputs)
+        _find_patches(frame, plan, chunk, tiles, patches)
+        _transform_input(plan, patches, tiles, 0, inputs)
+        coming_x = _after(plan, operand(frame, OWN), plan.inputs, chunk + TILES)
+        coming_dy = _after(plan, dy, plan.outputs, chunk + TILES)
+        for tile in range(tiles):
+            found = at(pixels, tile * _AREA)
+            _tile(plan, dy, plan.outputs, chunk + tile, operand(frame, ZEROS), found)
         for number in range(low, high):
             _, first_output, width = block_of(plan, number)
             for tile in range(tiles):
-                _tile(plan, dy, plan.outputs, chunk + tile, operand(frame, ZEROS), pixels)
                 for lane in range(0, width, LANES):
-                    for index in range(SIDE * SIDE):
-                        values[index] = load_some(pixels[index], first_output + lane, width - lane)
-                        prefetch(pixels[index], first_output + lane + 2 * SIDE * plan.outputs)
+                    for index in range(_AREA):
+                        pixel = pixels[tile * _AREA + index]
+                        values[index] = load_some(pixel, first_output + lane, width - lane)
                     _into_output(values)
                     for index in range(PLACES):
-                        panel[(index * TILES + tile) * MOST_VECTORS + lane // LANES] = values[index]
+                        store(dys, index * _BLOCK + tile * SPAN + lane, values[index])
             for index in range(PLACES):
-                for tile in range(tiles):
-                    sources[tile] = at(inputs, index * place + tile * row)
-                out = (
-                    at(sums, ((number - low) * PLACES + index) * floats),
-                    np.int64(_SPAN),
-                    width,
-                    chunk == first,
-                    np.int64(0),
-                )
-                add_weight_gradient(
-                    plan, tiles, sources, np.int64(0), at(panel, index * TILES * MOST_VECTORS), out
-                )
+                coming_x = fetch(coming_x, plan.input_lines)
+                coming_dy = fetch(coming_dy, plan.output_lines)
+                left, right = (at(inputs, index * place), 1, row), (at(dys, index * _BLOCK), SPAN)
+                out = at(sums, ((number - low) * PLACES + index) * floats), SPAN
+                product(left, plan.inputs, tiles, right, out, width, chunk > first)
     gradient = at(result(frame, 0), task // plan.block_shares * 9 * plan.inputs * plan.outputs)
     for number in range(low, high):
         _, first_output, width = block_of(plan, number)
         for k in range(plan.inputs):
             for lane in range(0, width, LANES):
                 for index in range(PLACES):
-                    start = ((number - low) * PLACES + index) * floats + k * _SPAN + lane
-                    values[index] = load_some(sums, start, width - lane)
+                    start = ((number - low) * PLACES + index) * floats + k * SPAN + lane
+                    values[index] = load(sums, start)
                 _from_kernel(values)
                 for tap in range(9):
                     start = (tap * plan.inputs + k) * plan.outputs + first_output + lane
                     store_some(gradient, start, width - lane, values[tap])
     release(inputs)
     release(sums)
+    release(dys)
