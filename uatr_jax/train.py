@@ -37,14 +37,16 @@ def main() -> None:
     config = load_config(options.config, overrides)
     check(config)
 
-    from uatr_jax.ops import kept_programs
+    from uatr_jax.ops import compiling_ahead, kept_programs
     from uatr_jax.runtime import tune_process
-    from uatr_jax.training.experiment import train_and_evaluate
 
     tune_process()
     if is_new_process:
         kept_programs.keep_for_command(cli.path(options.config), began_ns)
-    train_and_evaluate(config, options.workdir)
+    with compiling_ahead():  # Already, since imports leave the other cores idle.
+        from uatr_jax.training.experiment import train_and_evaluate
+
+        train_and_evaluate(config, options.workdir)
 
 
 if __name__ == "__main__":
