@@ -85,7 +85,7 @@ def repeats(options: argparse.Namespace) -> Iterator[Row]:
             flags = [*_flags(scratch, "cnn_lstm"), "--sweep=repeats"]
             ours = functools.partial(process, "uatr_jax.sweep", *flags, **caches)
             peer = functools.partial(_peer, scratch, "cnn_lstm", 100, 30)
-            yield from race_processes(f"CNN-LSTM, 30 repeats, {size}", {OURS: ours, PEER: peer}, 3)
+            yield from race_processes(f"CNN-LSTM, 30 repeats, {size}", {OURS: ours, PEER: peer}, 6)
 
 
 def _load_as_training_does() -> None:

@@ -4,7 +4,6 @@ Building it imports Flax, Orbax and librosa and traces the network, which takes 
 scoring an hour of sound. A later process needs none of that.
 """
 
-import contextlib
 import dataclasses
 import io
 import json
@@ -18,11 +17,9 @@ import numpy as np
 
 from uatr_jax import ops
 from uatr_jax.inference.card import Card
-from uatr_jax.io import files
+from uatr_jax.io import cache, files
 from uatr_jax.ops import compiler, programs, tuning
 from uatr_jax.runs import RunDir
-
-MOST_KEPT = 8
 
 
 def _key(run: RunDir, batch_size: int) -> str:
@@ -60,18 +57,6 @@ def _cached(path: Path) -> dict[str, np.ndarray] | None:
     return arrays
 
 
-def _keep(path: Path, built: bytes) -> None:
-    """Makes room by deleting those that were used longest ago, and what kills have left."""
-    used = {}
-    for other in path.parent.iterdir():
-        with contextlib.suppress(FileNotFoundError):  # Another process has deleted it.
-            used[other] = other.stat().st_mtime_ns
-    for other in sorted(used, key=used.__getitem__, reverse=True)[MOST_KEPT - 1 :]:
-        other.unlink(missing_ok=True)
-    with files.replacing(path) as partial:
-        partial.write_bytes(built)
-
-
 def _stored(run: RunDir, batch_size: int) -> dict[str, np.ndarray]:
     path = files.cache_dir("scorers") / f"{_key(run, batch_size)}.npz"
     # The key knows nothing of the code of a part of the user's own.
@@ -80,7 +65,7 @@ def _stored(run: RunDir, batch_size: int) -> dict[str, np.ndarray]:
         return stored
     built = _build(run, batch_size)
     if reusable:
-        _keep(path, built)
+        cache.keep(path, built)
     return dict(np.load(io.BytesIO(built)))
 
 
