@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from uatr_jax import runtime
 from uatr_jax.ops import kept_programs
 
 
@@ -44,11 +45,13 @@ class Command:
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
-    return Command(tmp_path, monkeypatch)
+    command = Command(tmp_path, monkeypatch)
+    with runtime.library_call():  # So that a program can also come from XLA's cache.
+        yield command
 
 
 def damage(command, _):
-    [file] = command.cache.glob("programs/*")
+    [file] = command.cache.glob("programs/entries/*")
     data = bytearray(file.read_bytes())
     data[len(data) // 2] ^= 1
     file.write_bytes(data)
@@ -86,8 +89,15 @@ def test_code_that_is_edited_while_a_command_runs_is_not_taken_for_what_ran(comm
     assert [command.is_traced(meanwhile=edit), command.is_traced()] == [True, True]
 
 
+def test_a_damaged_executable_is_not_run(command):
+    command.is_traced()
+    [file] = command.cache.glob("programs/executables/*")
+    file.write_bytes(file.read_bytes()[:-1])
+    assert command.is_traced()
+
+
 def test_nothing_is_kept_without_a_recipe_or_outside_a_command(command, monkeypatch):
     kept_programs.compiled(jax.jit(lambda x: -x), (command.x,), ["negative"])
     command.recipe = None
     assert command.is_traced()
-    assert not list(command.cache.glob("programs/*"))
+    assert not list(command.cache.glob("programs/*/*"))

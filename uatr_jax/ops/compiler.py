@@ -19,6 +19,7 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     },
     # For one clip's features. Its products are too small to gain from YNN or from more threads.
     "cpu, one thread": {
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
         "xla_cpu_experimental_ynn_fusion_type": "",
         "xla_cpu_multi_thread_eigen": False,
     },

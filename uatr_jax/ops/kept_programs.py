@@ -64,37 +64,56 @@ def _code_files(command: _Command) -> set[str]:
     return set(filter(os.path.isfile, named))
 
 
-def _load(path: Path, command: _Command, arguments: Any) -> Compiled | None:
+def _load(entry: Path, command: _Command, arguments: Any) -> Compiled | None:
     try:
-        stamps, kernels, program = pickle.loads(zlib.decompress(path.read_bytes()))
+        stamps, kernels, name = pickle.loads(zlib.decompress(entry.read_bytes()))
         unknown = map(Path, _code_files(command) - stamps.keys())
         if not all(any(map(file.is_relative_to, _INSTALLED)) for file in unknown):
             return None
-        if any(files.stamp(Path(name)) != stamp for name, stamp in stamps.items()):
+        if any(files.stamp(Path(file)) != stamp for file, stamp in stamps.items()):
             return None
         cpu.register(kernels)
-        compiled = serialize_executable.deserialize_and_load(*pickle.loads(program))
-        os.utime(path)
+        executable = files.cache_dir("programs", "executables") / name
+        parts = pickle.loads(zlib.decompress(executable.read_bytes()))
+        program = serialize_executable.deserialize_and_load(*parts)
+        entry.touch()
+        executable.touch()
     except Exception:  # A file may be missing, and a damaged one can raise anything.
         return None
-    return compiled if compiled.in_tree == jax.tree.structure((arguments, {})) else None
+    return program if program.in_tree == jax.tree.structure((arguments, {})) else None
 
 
-def _keep(path: Path, command: _Command, compiled: Compiled) -> None:
-    try:
-        stamps = {name: files.stamp(Path(name)) for name in _code_files(command)}
-        program = pickle.dumps(serialize_executable.serialize(compiled))
-    except Exception:  # Not every backend can serialise every program.
-        return
+def _write(path: Path, content: Any) -> None:
+    cache.keep(path, zlib.compress(pickle.dumps(content), 1))  # For the checksum.
+
+
+def _keep(entry: Path, command: _Command, program: Compiled, is_new: bool) -> None:
+    """A program from XLA's cache cannot be serialised again, so entries share the executable."""
+    flags = command.environment.get("XLA_FLAGS")
+    name = files.fingerprint([program.as_text(), flags, _circumstances()])
+    if is_new:
+        executable = files.cache_dir("programs", "executables") / name
+        _write(executable, serialize_executable.serialize(program))
+    stamps = {file: files.stamp(Path(file)) for file in _code_files(command)}
     # A file that has been edited since the command began may not hold the code that ran.
     if all(changed_ns < command.began_ns for *_, changed_ns in stamps.values()):
-        with contextlib.suppress(OSError):
-            cache.keep(path, zlib.compress(pickle.dumps((stamps, [*cpu.in_use], program)), 1))
+        _write(entry, (stamps, sorted(cpu.in_use), name))
 
 
-def _compile(function: Any, arguments: tuple[Any, ...]) -> Compiled:
+def _compile(function: Any, arguments: tuple[Any, ...]) -> tuple[Compiled, bool]:
+    """The program, and whether it is known to be new to XLA's cache."""
+    events: list[str] = []
+
+    def note(event: str, **_: Any) -> None:
+        events.append(event)
+
     with ahead.postponing():
-        return function.trace(*arguments).lower().compile()
+        lowered = function.trace(*arguments).lower()
+        jax.monitoring.register_event_listener(note)
+        try:
+            return lowered.compile(), "/jax/compilation_cache/cache_misses" in events
+        finally:
+            jax.monitoring.unregister_event_listener(note)
 
 
 def compiled(function: Any, arguments: tuple[Any, ...], recipe: Any = None) -> Compiled:
@@ -104,13 +123,13 @@ def compiled(function: Any, arguments: tuple[Any, ...], recipe: Any = None) -> C
     """
     caching = jax.config.values["jax_enable_compilation_cache"]
     if recipe is None or _command is None or not caching or jax.process_count() > 1:
-        return _compile(function, arguments)
+        return _compile(function, arguments)[0]
     shapes = [f"{leaf.dtype}{leaf.shape}" for leaf in jax.tree.leaves(arguments)]
-    key = files.fingerprint(
-        [recipe, shapes, str(_command.config), _command.environment, _circumstances()]
-    )
-    path = files.cache_dir("programs") / key
-    if not (program := _load(path, _command, arguments)):
-        program = _compile(function, arguments)
-        _keep(path, _command, program)
+    key = [recipe, shapes, str(_command.config), _command.environment, _circumstances()]
+    entry = files.cache_dir("programs", "entries") / files.fingerprint(key)
+    if program := _load(entry, _command, arguments):
+        return program
+    program, is_new = _compile(function, arguments)
+    with contextlib.suppress(Exception):  # Not every backend can serialise every program.
+        _keep(entry, _command, program, is_new)
     return program
