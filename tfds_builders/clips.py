@@ -92,14 +92,15 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
             return
 
         def inspect_and_cut(entry: Entry) -> Iterator[Example]:
-            # A faulty file stays unknown to the inventory, which then reports it.
+            # A faulty file stays unknown to the inventory, which tries it again and reports it.
             with contextlib.suppress(FileError), inventory.inspecting(entry) as blocks:
                 sound = audio.resampled(blocks, entry.facts.sample_rate, self.sample_rate)
                 yield from self._cut(entry, sound)
 
         if self._draft.claim(self._bytes_needed()):
             written = self._write(self._draft.folder, root, inspect_and_cut)
-            self._draft.keep(written, self.classes)
+            whole = [entry for entry in self.entries if inventory.knows(entry.recording)]
+            self._draft.keep(written, self.classes, whole)
 
     def _shards_in(self, folder: Path) -> list[Shard]:
         if not self._draft.covers(self.entries, self.classes):

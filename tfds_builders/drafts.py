@@ -21,6 +21,7 @@ class Draft:
         self.root, self.folder = root, root / ".draft"
         self._shards: list[Shard] = []
         self._classes: Sequence[str] = ()
+        self._stamps: dict[str, list[int]] = {}
         self._held = contextlib.ExitStack()
         weakref.finalize(self, self._held.close)  # A builder need never be prepared.
         if self.folder.exists() and self.claim(0):  # A killed process has left it.
@@ -39,21 +40,20 @@ class Draft:
         # Correcting a shard takes room for its copy.
         return 2 * needed_bytes <= shutil.disk_usage(self.folder).free
 
-    def keep(self, shards: list[Shard], classes: Sequence[str]) -> None:
+    def keep(self, shards: list[Shard], classes: Sequence[str], whole: Sequence[Entry]) -> None:
+        """`whole` are those of the shards' files that were read to their end."""
         self._shards, self._classes = shards, classes
+        self._stamps = {entry.recording.source: entry.stamp for entry in whole}
 
     def close(self) -> None:
         """Deletes whatever has not been moved out of the folder."""
-        self._shards = []
+        self._shards, self._stamps = [], {}
         self._held.close()
 
     def covers(self, entries: Sequence[Entry], classes: Sequence[str]) -> bool:
-        """Whether it has these files as they now are, and numbers their classes alike."""
-        stamps = {
-            entry.recording.source: entry.stamp for shard in self._shards for entry in shard.entries
-        }
+        """Whether it has all of each file as it now is, and numbers their classes alike."""
         return classes == self._classes and all(
-            stamps.get(entry.recording.source) == entry.stamp for entry in entries
+            self._stamps.get(entry.recording.source) == entry.stamp for entry in entries
         )
 
     def corrected(self, entries: Sequence[Entry], writer: Writer) -> list[Shard]:

@@ -57,7 +57,7 @@ class Writer:
                 bar.update()
 
         def write(place: int) -> Shard:
-            own = [entries[index] for index in np.flatnonzero(places == place)]
+            own = [entries[index] for index in np.flatnonzero(places == place).tolist()]
             return self.write(folder / str(place), own, read_and_count)
 
         with progress("Preparing", total=int(counts.sum()), unit=unit) as bar:

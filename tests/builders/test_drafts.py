@@ -68,6 +68,19 @@ def test_a_file_that_fails_midway_leaves_no_clips_and_no_class(root, faulty):
     assert prepared(root, skip_unreadable=True) == expected
 
 
+def test_a_file_that_fails_only_at_first_keeps_all_its_clips(root, monkeypatch):
+    decoded, failures = audio._decoded, [OSError("The drive is not ready")]
+
+    def unsteady(file, block_frames):
+        if failures and file.name.endswith(b"c.wav"):
+            raise failures.pop()
+        return decoded(file, block_frames)
+
+    monkeypatch.setattr(audio, "_decoded", unsteady)
+    assert len(prepared(root)[2]) == 8
+    assert not failures
+
+
 def test_another_clip_length_or_rate_repeats_no_search(root, decodings, monkeypatch):
     prepared(root)
     monkeypatch.delattr(pieces, "group_pieces")

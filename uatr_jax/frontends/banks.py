@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from importlib import metadata
 from typing import Any
 
 import librosa
@@ -27,7 +28,7 @@ def from_librosa(name: str, **arguments: Any) -> tuple[Any, ...]:
     compute = functools.partial(_call, name, arguments)
     key = {word: np.asarray(value).tolist() for word, value in arguments.items()}
     try:
-        kept = cached_arrays("filters", [librosa.__version__, name, key], compute)
+        kept = cached_arrays("filters", [metadata.version("librosa"), name, key], compute)
     except UatrError:  # A front end needs no cache that can be written.
         kept = compute()
     for caution in kept["cautions"]:
