@@ -50,13 +50,6 @@ def command(tmp_path, monkeypatch):
         yield command
 
 
-def damage(command, _):
-    [file] = command.cache.glob("programs/entries/*")
-    data = bytearray(file.read_bytes())
-    data[len(data) // 2] ^= 1
-    file.write_bytes(data)
-
-
 def import_another_module(command, patch):
     (file := command.config.with_name("patches.py")).touch()
     patch.setitem(sys.modules, "patches", module := type(sys)("patches"))
@@ -67,18 +60,19 @@ CHANGES = {
     "module": lambda command, _: command.module.write_text("FACTOR = 3"),
     "config": lambda command, _: command.config.write_text("import users_own # edited"),
     "another module": import_another_module,
-    "recipe": lambda command, _: command.recipe.append("twice"),
     "shape": lambda command, patch: patch.setattr(command, "x", np.ones(4, np.float32)),
     "environment": lambda _, patch: patch.setenv("USERS_OWN_SWITCH", "1"),
-    "damage": damage,
 }
 
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_program_is_traced_again_only_after_a_change(change, command, monkeypatch):
-    assert command.is_traced()
-    CHANGES[change](command, monkeypatch)
-    assert [command.is_traced(), command.is_traced()] == [True, False]
+    traced = []
+    for attempt in range(3):  # From one line, since a traced program names its callers.
+        if attempt == 1:
+            CHANGES[change](command, monkeypatch)
+        traced.append(command.is_traced())
+    assert traced == [True, True, False]
 
 
 def test_code_that_is_edited_while_a_command_runs_is_not_taken_for_what_ran(command):
@@ -89,10 +83,18 @@ def test_code_that_is_edited_while_a_command_runs_is_not_taken_for_what_ran(comm
     assert [command.is_traced(meanwhile=edit), command.is_traced()] == [True, True]
 
 
-def test_a_damaged_executable_is_not_run(command):
+def test_a_damaged_file_is_not_run(command):
     command.is_traced()
-    [file] = command.cache.glob("programs/executables/*")
-    file.write_bytes(file.read_bytes()[:-1])
+    [file] = command.cache.glob("programs/*")
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+    assert command.is_traced()
+
+
+def test_a_program_is_traced_for_other_settings(command):
+    command.is_traced()
+    command.recipe.append("twice")
     assert command.is_traced()
 
 
@@ -100,4 +102,4 @@ def test_nothing_is_kept_without_a_recipe_or_outside_a_command(command, monkeypa
     kept_programs.compiled(jax.jit(lambda x: -x), (command.x,), ["negative"])
     command.recipe = None
     assert command.is_traced()
-    assert not list(command.cache.glob("programs/*/*"))
+    assert not list(command.cache.glob("programs/*"))

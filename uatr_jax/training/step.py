@@ -69,8 +69,8 @@ class Step:
     """It holds no seed, split or weights, so the repeats of a sweep trace it only once.
 
     `model` is called as `model(inputs, keys)`, and has a `network` and a `precision`. Only the
-    objective reads its outputs and the labels. A `recipe` names all the other arguments in JSON,
-    so that the compiled step can be kept for a later process.
+    objective reads its outputs and the labels. A `recipe` describes the other arguments, so
+    that the compiled step can be kept for a later process.
     """
 
     def __init__(

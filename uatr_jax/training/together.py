@@ -73,19 +73,14 @@ class NetworkFitting(abc.ABC):
         graphs = type(self.stepped), nnx.graphdef(self.objective)
         return self.model_key(), shared["optimizer"], shared["objective"], graphs
 
-    def step_recipe(self) -> Any:
-        """What decides its step alone, as JSON. None with a part of the user's own."""
-        settings = self.settings.model_dump(mode="json")
-        if own_fingerprints(settings):
+    def step_recipe(self) -> str | None:
+        """What decides its step alone, besides the code. None with a part of the user's own."""
+        settings = self.settings
+        if own_fingerprints(settings.model_dump(mode="json")):
             return None
-        arguments = {
-            "seed": True,
-            "data": True,
-            "optimizer": {"learning_rate"},
-            "train": {"epochs"},
-        }
-        decisive = self.settings.model_dump(mode="json", exclude=arguments)
-        return decisive, repr(self.model_key()), repr(type(self.stepped))
+        shared = settings.shared_by_a_stack() | {"data": None}
+        own = settings.loss, settings.optimizer.weight_decay
+        return repr((shared, own, self.model_key(), type(self.stepped)))
 
     def _stack_key(self) -> Any:
         """A split decides some shapes, such as those of a head that tells its vessels apart."""
