@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,13 +126,26 @@ def test_a_stopped_stack_resumes_in_stacks_of_another_size(
     assert_as_alone(tmp_path / "small_cnn", alone, runs=4)
 
 
-def test_runs_that_fail_together_go_on_alone(overrides, alone, tmp_path, monkeypatch, capsys):
-    def nan_in_every_run_of_a_stack(sums):
-        return sums | {"loss": np.nan * sums["loss"]} if sums["loss"].ndim else sums
+def nan_in_every_run(sums):
+    return sums | {"loss": np.nan * sums["loss"]}
 
-    spoil_epoch(monkeypatch, 1, nan_in_every_run_of_a_stack)
+
+def out_of_memory(_):
+    raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(nan_in_every_run, "2 of them have failed"), (out_of_memory, "EXHAUSTED")],
+)
+def test_runs_that_fail_together_go_on_alone(
+    overrides, alone, tmp_path, monkeypatch, capsys, fault, message
+):
+    spoil_epoch(monkeypatch, 1, lambda sums: fault(sums) if sums["loss"].ndim else sums)
     assert not run_sweep(FILE, "small_cnn", tmp_path, overrides, repeats=1, together=2)
-    assert "2 of them have failed" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert message in said
+    assert said.count("Resuming after 1 epoch and 0 steps") == 2
     assert_as_alone(tmp_path / "small_cnn", alone, runs=2)
 
 
