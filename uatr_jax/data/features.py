@@ -107,7 +107,7 @@ class Features:
             shape = (len(rows), *shares[0].shape[1:])
             return jax.make_array_from_single_device_arrays(shape, sharding, shares)
 
-        loaded = map_ahead(load, chunks, workers=1)
+        loaded = map_ahead(load, chunks, workers=2)  # One reads while the other computes.
         if on_cpu or not frontend:
             return loaded
         extract = extractor(frontend, self.layout, deterministic)
