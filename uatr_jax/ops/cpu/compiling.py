@@ -38,7 +38,7 @@ class _Cache(FunctionCache):
 def _compile(function: Any, signature: Any, cache: bool) -> Any:
     """`numba.cfunc`, with that cache."""
     options = {"error_model": "numpy", "_nrt": False}
-    made = CFunc(function, (signature.args, signature.return_type), {}, options)
+    made: Any = CFunc(function, (signature.args, signature.return_type), {}, options)
     if cache:
         made._cache = _Cache(function)
     made.compile()
