@@ -255,9 +255,10 @@ def test_an_lstm_and_its_gradients_equal_the_plain_ones(activation, steps, width
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(8, 8), (16, 24), (12, 11)])
 @pytest.mark.parametrize("training", [True, False])
-def test_a_thin_convolution_on_joined_pixels_equals_the_plain_one(inputs, outputs, training):
+def test_a_thin_convolution_by_winograd_equals_the_plain_one(inputs, outputs, training):
     layer = in_mode(ConvNorm(inputs, outputs, 3, activation=nnx.silu, rngs=nnx.Rngs(0)), training)
-    assert_as_flax(layer, noise(3, 41, 36, inputs), noise(3, 41, 36, outputs, seed=2))
+    operands = noise(3, 41, 36, inputs), noise(3, 41, 36, outputs, seed=2)
+    assert "winograd" in assert_as_flax(layer, *operands)
 
 
 def test_a_long_filter_over_a_long_waveform_has_its_inputs_gradient(monkeypatch):

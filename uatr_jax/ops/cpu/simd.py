@@ -305,7 +305,7 @@ def sandwich(*factors: np.ndarray) -> Any:
         side = factors[-1].shape[1]
         rows = [[builder.load(place(i * side + j)) for j in range(side)] for i in range(side)]
         for _ in range(2):
-            rows = list(zip(*map(transformed, rows), strict=True))
+            rows = [list(column) for column in zip(*map(transformed, rows), strict=True)]
         for index, value in enumerate(itertools.chain(*rows)):
             builder.store(value, place(index))
 
