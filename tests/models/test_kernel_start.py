@@ -198,12 +198,13 @@ def test_each_vector_width_has_its_own_place_in_numbas_cache(load, monkeypatch):
     assert hits == [0, 0, 1]
 
 
-def test_the_cache_is_empty_until_a_kernel_of_this_version_is_in_it(tmp_path, monkeypatch):
-    from uatr_jax.ops.cpu import compiling, ffi
+def test_the_cache_is_empty_until_it_has_more_than_the_self_test_needs(tmp_path, monkeypatch):
+    from uatr_jax.ops.cpu import compiling, ffi, join
 
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    assert compiling.has_empty_cache()
     compiling._compiled.__wrapped__(ffi.assist, numba.none(ffi.WORDS))
+    assert compiling.has_empty_cache()
+    compiling._compiled.__wrapped__(join.copy_pieces, numba.none(ffi.WORDS, numba.int64))
     assert not compiling.has_empty_cache()
     monkeypatch.setattr(compiling, "_version", lambda: "later")
     assert compiling.has_empty_cache()

@@ -93,12 +93,13 @@ def compiled(function: Any, signature: Any) -> Any:
 
 
 def has_empty_cache() -> bool:
-    """Whether Numba's own cache is there to be filled, and holds none of these kernels."""
+    """Whether Numba's own cache can be written, and holds no kernel but the self-test's."""
     try:
         folder = Path(FunctionCache(compiled).cache_path)
     except RuntimeError:
         return False
-    return not any(folder.glob(f"*{_version()}*"))
+    cached = folder.glob(f"*{_version()}*")
+    return all(file.name.startswith(("ffi.", ahead.SELF_TEST_KERNEL)) for file in cached)
 
 
 def import_mending_cache(name: str) -> None:
