@@ -37,6 +37,7 @@ class Probe(Network):
         )
         self.flaxs_dropout = nnx.Dropout(0.5, rngs=rngs) if flaw == "Flax's dropout" else None
         self.flaw = flaw
+        self.unused = nnx.Linear(2, 2, rngs=rngs)  # As a backbone's own head is. Seeds change it.
 
     def __call__(self, x, keys=None):
         embedding = nnx.relu(self.body(x.reshape(len(x), -1)))
@@ -55,7 +56,8 @@ class Probe(Network):
 def width_of(network, shape=SHAPE):
     network.freeze()
     model = Classifier(network, np.float32(0), np.float32(1), "float32")
-    return head_only.embedding_width(model, shape)
+    cut = head_only.find_cut(model, shape)
+    return cut and cut.width
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ or draws reaches the embedding.
 """
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -85,7 +85,14 @@ class _Trace:
         )
 
 
-def embedding_width(model: Classifier, shape: tuple[int, ...]) -> int | None:
+class Cut(NamedTuple):
+    width: int
+    """Of the embedding."""
+    backbone: frozenset[Any]
+    """The paths, in the model's state, of the arrays that decide the embedding."""
+
+
+def find_cut(model: Classifier, shape: tuple[int, ...]) -> Cut | None:
     """None unless the model can be cut, at an embedding that is the same in training and after."""
     training, evaluating = nnx.clone(model), nnx.clone(model)
     training.train()
@@ -95,8 +102,11 @@ def embedding_width(model: Classifier, shape: tuple[int, ...]) -> int | None:
     if not all(trace.has_cut() for trace in traces):
         return None
     in_training, after = ([one.primitive for one in trace.backbone()[0]] for trace in traces)
+    if in_training != after:
+        return None
     embedding: Any = traces[0].embedding.aval
-    return embedding.shape[1] if in_training == after else None
+    state, read = jax.tree.leaves_with_path(traces[0].inputs[2]), traces[0].backbone()[1]
+    return Cut(embedding.shape[1], frozenset(path for path, array in state if array in read))
 
 
 class HeadOnly(Classifier):

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from tqdm import tqdm
 
 from uatr_jax import models, objectives
 from uatr_jax.config import Settings
@@ -19,7 +19,7 @@ from uatr_jax.data.features import Features, in_rows_of
 from uatr_jax.data.splits import Split
 from uatr_jax.data.transforms import views
 from uatr_jax.inference.scoring import Scoring
-from uatr_jax.io import files
+from uatr_jax.io import memos
 from uatr_jax.models import head_only
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.ops import tuning
@@ -30,6 +30,7 @@ from uatr_jax.training.state import Weights
 from uatr_jax.training.together import NetworkFitting
 from uatr_jax.types import Outputs
 
+FOLDER = "embeddings"
 # Examples in one file of the cache. A kill loses no more than that.
 BLOCK = 256
 # Embedding all the views may cost a run this much more than going without, as the next one gains.
@@ -47,19 +48,6 @@ class HeadScoring(Scoring):
         return views.mean_outputs(self.model(weights), each if is_averaged else each[:1])
 
 
-def _stored(file: Path) -> np.ndarray | None:
-    try:
-        with np.load(file) as arrays:
-            return arrays["embeddings"]
-    except Exception:  # It is missing, or damaged in any of several ways.
-        return None
-
-
-def _store(file: Path, embeddings: np.ndarray) -> None:
-    with files.replacing(file) as partial, partial.open("wb") as opened:
-        np.savez(opened, embeddings=embeddings)
-
-
 class Backbone:
     """Holds no weights, so the runs of a sweep trace it only once."""
 
@@ -69,10 +57,11 @@ class Backbone:
         settings: Settings,
         shape: tuple[int, ...],
         view_count: int,
-        width: int,
+        cut: head_only.Cut,
     ) -> None:
         self._augment, self._features_shape = settings.augment, shape
-        self.shape = (view_count, width)
+        self._arrays_read = cut.backbone
+        self.shape = (view_count, cut.width)
         """Of an example's embeddings."""
         evaluating = nnx.clone(model)
         evaluating.eval()
@@ -100,13 +89,14 @@ class Backbone:
         batch = jax.ShapeDtypeStruct(shape, np.float32, sharding=parallel.by_example())
         program = self._embed.lower(parallel.shapes_of(weights), batch).as_text()
         digest = hashlib.sha256(program.encode())
-        for path, variable in nnx.to_flat_state(weights.stats):
-            if path[:2] != ("network", "head") and not isinstance(variable, nnx.RngState):
-                for array in jax.tree.leaves(variable):
-                    digest.update(np.ascontiguousarray(array))
+        for path, array in jax.tree.leaves_with_path(weights.stats):
+            if path in self._arrays_read:
+                digest.update(np.ascontiguousarray(array).data)
         return digest
 
-    def _compute(self, weights: Weights, features: Features, rows: np.ndarray, bar: Any) -> Any:
+    def _compute(
+        self, weights: Weights, features: Features, rows: np.ndarray, bar: tqdm
+    ) -> np.ndarray:
         found = []
         for batch in features.batches(list(in_rows_of(rows, self._batch_size)[:, None])):
             found.append(self._embed(weights, batch))
@@ -116,20 +106,20 @@ class Backbone:
 
     def embeddings(self, weights: Weights, features: Features, examples: int) -> np.ndarray:
         """`[examples, views, width]`. Each block's file is named after all that decides it."""
-        weights, folder = parallel.replicate(weights), files.cache_dir("embeddings")
+        weights = parallel.replicate(weights)
         backbone, computed = self._digest(weights), 0
         table = np.empty((examples, *self.shape), np.float32)
         with progress("Embeddings", total=examples) as bar:
             for rows in np.split(np.arange(examples), range(BLOCK, examples, BLOCK)):
                 digest = backbone.copy()
-                digest.update(np.ascontiguousarray(features.take(rows)))
-                file = folder / f"{digest.hexdigest()[:32]}.npz"
-                block = hosts.from_leader(functools.partial(_stored, file))
-                if block is None:
-                    block = self._compute(weights, features, rows, bar)
-                    hosts.from_leader(functools.partial(_store, file, block))
+                digest.update(np.ascontiguousarray(features.take(rows)).data)
+                # Hosts compute a block together, so the first one's cache decides for them all.
+                memo = FOLDER, digest.hexdigest()
+                if not (block := hosts.from_leader(functools.partial(memos.recall, *memo))):
+                    block = {"embeddings": self._compute(weights, features, rows, bar)}
+                    hosts.from_leader(functools.partial(memos.keep, *memo, block))
                     computed += len(rows)
-                table[rows] = block
+                table[rows] = block["embeddings"]
         say(
             f"The head is trained on embeddings of {count(self.shape[0], 'view')} of each example: "
             f"{computed:,} computed, {examples - computed:,} from the cache."
@@ -163,7 +153,7 @@ def backbone_of(run: NetworkFitting, shape: tuple[int, ...], split: Split) -> Ba
         return None
 
     def make() -> Backbone | None:
-        width = head_only.embedding_width(model, shape)
-        return Backbone(model, settings, shape, view_count, width) if width else None
+        cut = head_only.find_cut(model, shape)
+        return Backbone(model, settings, shape, view_count, cut) if cut else None
 
     return run.reuse("backbone", run.model_key(), make)
