@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 
 import uatr_jax
 from tests.support import stored_arrays, texture
+from tests.training.stepping import interrupt
 from uatr_jax import models
 from uatr_jax.config import AugmentSettings
 from uatr_jax.data.transforms import maps, views
@@ -114,15 +115,18 @@ def test_folds_share_embeddings_and_give_what_the_whole_network_gives(
         save_file(arrays, file := tmp_path / f"{seed}.safetensors")
         return file
 
-    def train(name, fold=0, seed_of_backbone=0):
+    def train(name, fold=0, seed_of_backbone=0, callbacks=()):
         changes = {"data.folds": 3, "data.fold": fold, "seed": fold, "model.name": "probe"}
         changes |= {"frontend.image_size": 16, "train.start_from": weights_file(seed_of_backbone)}
         config = uatr_jax.load_config("configs/robust_sonar.py", changes)
-        uatr_jax.train_and_evaluate(config, tmp_path / name, data=data)
+        uatr_jax.train_and_evaluate(config, tmp_path / name, data=data, callbacks=callbacks)
         return [int(n) for n in re.findall(r"(\d+) computed", capsys.readouterr().err)]
 
     assert train("first") == [60]
-    assert train("kept", fold=1) == [0]
+    with pytest.raises(KeyboardInterrupt):
+        train("kept", fold=1, callbacks=[interrupt])
+    # Resumed, it has its backbone from its checkpoint alone.
+    assert train("kept", fold=1) == [0, 0]
     [block] = (tmp_path / "cache/embeddings").iterdir()
     block.write_bytes(block.read_bytes()[:200])
     assert train("damaged", fold=2) == [60]

@@ -69,7 +69,7 @@ def _advice_on_batch_norm(model: Classifier, steps: int) -> str | None:
     )
 
 
-def _together(known: Sequence[Seen | None]) -> Seen | None:
+def _all_seen(known: Sequence[Seen | None]) -> Seen | None:
     parts = [part for part in known if part is not None]
     return Seen._make(map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
@@ -143,7 +143,7 @@ class Classification(NetworkFitting):
         counts, recordings = self.loss.class_counts, self.backgrounds.recordings
         constants = Constants.of(settings.seed, steps, counts, recordings)
         self.job = Job(constants, batches, schedules.build(settings.optimizer, steps))
-        return _together([inherited, self.backgrounds.seen, *context.seen])
+        return _all_seen([inherited, self.backgrounds.seen, *context.seen])
 
     def _build_model(self) -> Classifier:
         settings, inputs = self.settings, self.dataset.input_shape
@@ -199,9 +199,8 @@ class Classification(NetworkFitting):
         self._whole = self._shortest = self._evaluator(of_embeddings=False)
         if self.backbone:
             weights = Weights.of(self.model)
-            if hosts.from_leader(
-                self.run.has_checkpoint
-            ):  # It may have begun with another scaling.
+            # A run that resumes has its backbone and its scaling only in its checkpoint.
+            if hosts.from_leader(self.run.has_checkpoint):
                 weights = hosts.from_leader(lambda: self.run.best_weights(weights))
             embeddings = self.backbone.embeddings(weights, features, len(self.dataset.examples))
             fed = self._scored = self.inputs.keep_array(embeddings, step_bytes)

@@ -127,6 +127,7 @@ def stack_of(runs: Sequence[NetworkFitting]) -> Stack:
     named_losses = [repr(run.settings.loss) for run in runs]
     losses = dict(zip(named_losses, (run.loss for run in runs), strict=True))
     decays = {run.settings.optimizer.weight_decay for run in runs}
+    decays_differ = len(decays) > 1
 
     def make_step() -> Step:
         return Step(
@@ -146,7 +147,6 @@ def stack_of(runs: Sequence[NetworkFitting]) -> Stack:
         )
         return dataclasses.replace(run.job, constants=constants)
 
-    decays_differ = len(decays) > 1
     key = (first.step_key(), list(losses), None if decays_differ else decays)
     return Stack(first.reuse("step", key, make_step), list(map(job_of, runs, named_losses)))
 

@@ -97,6 +97,6 @@ def train(jobs: Sequence[Job], reuse: Reuse, together: int | None) -> Iterator[O
                         most = fitting.room_for_runs()
             for stack in _in_stacks(runs):
                 _train_together(stack)
-            while runs:  # Each lets go of its weights when it is done.
-                (run := runs.pop(0)).complete()
+            for run in runs:
+                run.complete()
                 yield run.outcome
