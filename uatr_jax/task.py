@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from uatr_jax.data.dataset import Dataset
     from uatr_jax.data.seen import Seen
     from uatr_jax.data.splits import Split
+    from uatr_jax.inference.exporting import Exportable
     from uatr_jax.inference.findings import Predictor
     from uatr_jax.runs import RunDir
     from uatr_jax.training.reuse import Reuse
@@ -33,7 +34,7 @@ _TASKS = {
     CLASSIFICATION: "uatr_jax.training.task:ClassificationTask",
     DETECTION: "uatr_jax.detection.task:DetectionTask",
 }
-_DETECTORS = ("pso_detector",)
+PSO_DETECTOR, LEARNED_DETECTOR = "pso_detector", "robust_detector"
 
 
 class Fitting(Protocol):
@@ -57,9 +58,12 @@ class Task(abc.ABC):
     """Its module must be quick to import: each method imports what it alone needs."""
 
     name: ClassVar[str]
-    settings: "ClassVar[type[RunSettings]]"
     scenes: ClassVar[bool]
     """Whether an example is a whole scene with its boxes, and not one labelled thing."""
+
+    @abc.abstractmethod
+    def settings_for(self, config: Mapping[str, Any]) -> "type[RunSettings]":
+        """What a config of this task is checked against."""
 
     @abc.abstractmethod
     def fit(self, settings: Any, reuse: "Reuse") -> Fitting:
@@ -68,6 +72,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def load(self, run: "RunDir") -> "Predictor":
         """A finished run, ready for new input."""
+
+    @abc.abstractmethod
+    def exportable(self, run: "RunDir") -> "Exportable":
+        """A finished run, as its ONNX file is to have it."""
 
     @abc.abstractmethod
     def evaluate(
@@ -93,5 +101,5 @@ def named(name: str) -> Task:
 
 def of_config(config: Mapping[str, Any]) -> Task:
     model = config.get("model")
-    detects = isinstance(model, Mapping) and model.get("name") in _DETECTORS
+    detects = isinstance(model, Mapping) and model.get("name") in (PSO_DETECTOR, LEARNED_DETECTOR)
     return named(DETECTION if detects else CLASSIFICATION)

@@ -1,6 +1,6 @@
 """Tells input that is far from anything in training, by the distance to its nearest example."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,12 +26,13 @@ def _band_levels(waves: Float[Array, "b samples"]) -> Float[Array, "b bands"]:
     return jnp.log((real**2 + imaginary**2).mean(1) + 1e-12)
 
 
-def _texture(images: Float[Array, "b h w c"]) -> Float[Array, "b d"]:
-    spreads = [images.std((1, 2))]
+def texture(images: Any) -> Any:
+    """Of `[b, h, w, c]` images, in NumPy or JAX: their level, and their contrast at each scale."""
+    xp, spreads = images.__array_namespace__(), [images.std((1, 2))]
     for step in (1, 2, 4, 8):
-        spreads.append(jnp.abs(images[:, step:] - images[:, :-step]).mean((1, 2)))
-        spreads.append(jnp.abs(images[:, :, step:] - images[:, :, :-step]).mean((1, 2)))
-    return jnp.hstack([images.mean((1, 2)), jnp.log(jnp.hstack(spreads) + 1e-3)])
+        spreads.append(abs(images[:, step:] - images[:, :-step]).mean((1, 2)))
+        spreads.append(abs(images[:, :, step:] - images[:, :, :-step]).mean((1, 2)))
+    return xp.hstack([images.mean((1, 2)), xp.log(xp.hstack(spreads) + 1e-3)])
 
 
 def summarise(features: Float[Array, "b *shape"], domain: str) -> Float[Array, "b d"]:
@@ -42,7 +43,7 @@ def summarise(features: Float[Array, "b *shape"], domain: str) -> Float[Array, "
     if domain == "waveform":
         return _band_levels(features.reshape(len(features), -1))
     if domain == "image" and features.ndim == 4:
-        return _texture(features)
+        return texture(features)
     if features.shape[2:] in ((), (1,)):
         return features.reshape(len(features), -1)
     time = features.ndim - 2
@@ -63,9 +64,10 @@ class Neighbourhood(NamedTuple):
             shared = points @ self.known.T
         return (points**2).sum(1, keepdims=True) - 2 * shared + (self.known**2).sum(1)
 
-    def __call__(self, points: Points) -> Float[Array, " n"]:
+    def __call__(self, points: Points) -> Any:
         """Above 1 for a stranger."""
-        return jnp.sqrt(jnp.maximum(self._squared_distances(points).min(1), 0)) / self.limit
+        nearest = self._squared_distances(points).min(1).clip(0)
+        return nearest.__array_namespace__().sqrt(nearest) / self.limit
 
 
 def fit(train: np.ndarray, groups: np.ndarray, validation: np.ndarray) -> Neighbourhood:

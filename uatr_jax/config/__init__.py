@@ -1,7 +1,7 @@
 """Config files, and the checked settings that they become."""
 
 from uatr_jax.config.augment import AugmentSettings
-from uatr_jax.config.classifier import Settings, TrainSettings
+from uatr_jax.config.classifier import NetworkSettings, Settings, TrainSettings
 from uatr_jax.config.data import DataSettings
 from uatr_jax.config.fields import Cue
 from uatr_jax.config.loading import by_dataset, data_section, except_for, load_config, only_for
@@ -12,6 +12,7 @@ __all__ = [
     "AugmentSettings",
     "Cue",
     "DataSettings",
+    "NetworkSettings",
     "OptimizerSettings",
     "RunSettings",
     "Settings",

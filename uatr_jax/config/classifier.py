@@ -89,7 +89,18 @@ class TestSettings(Section):
     """The test part is also scored with white noise added at each of these ratios."""
 
 
-class Settings(RunSettings):
+class NetworkSettings(RunSettings):
+    """What every run has that is trained by gradient descent."""
+
+    optimizer: OptimizerSettings = OptimizerSettings()
+    train: TrainSettings
+
+    def shared_by_a_stack(self) -> dict[str, Any]:
+        """The settings in which runs must agree to be trained as one program."""
+        return self.model_dump(exclude=_OWN_TO_A_RUN)
+
+
+class Settings(NetworkSettings):
     """`frontend`, `model`, `loss` and `objective` each hold a `name` and that part's options."""
 
     frontend: dict[str, Any]
@@ -97,10 +108,4 @@ class Settings(RunSettings):
     model: dict[str, Any]
     loss: dict[str, Any]
     objective: dict[str, Any] = Field(default={"name": "supervised"})
-    optimizer: OptimizerSettings = OptimizerSettings()
-    train: TrainSettings
     test: TestSettings = TestSettings()
-
-    def shared_by_a_stack(self) -> dict[str, Any]:
-        """The settings in which runs must agree to be trained as one program."""
-        return self.model_dump(exclude=_OWN_TO_A_RUN)

@@ -26,6 +26,8 @@ def square(size: object) -> object:
 
 Side = Annotated[int, Field(ge=16, le=4096)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(square)]
+Tile = Annotated[int, Field(ge=32)] | Literal["auto", "whole"]
+"""The side of a scene, in an image's own pixels; or as in training; or the image itself."""
 # What the PSO detector can weigh.
 Cue = Literal[
     "intensity",

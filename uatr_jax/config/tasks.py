@@ -18,4 +18,4 @@ class RunSettings(Section):
 
 def check(config: ConfigDict | Mapping[str, Any]) -> RunSettings:
     values = config.to_dict() if isinstance(config, ConfigDict) else config
-    return validate(task.of_config(values).settings, values)
+    return validate(task.of_config(values).settings_for(values), values)

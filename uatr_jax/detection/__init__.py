@@ -1,1 +1,1 @@
-"""Finding targets in whole scenes: the PSO detector, from its settings to its report."""
+"""Finding targets in images of any size: two detectors, and all that they share."""

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from uatr_jax.detection import scoring
-from uatr_jax.detection.samples import DetectorSamples
+from uatr_jax.detection.samples import CueSamples, SceneSamples
 from uatr_jax.runs import Metrics, RunDir
 
 STYLES: dict[str, dict[str, Any]] = {
@@ -19,29 +19,39 @@ STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def of_detector(run: RunDir, result: Mapping[str, Any]) -> dict[str, Figure]:
-    samples = run.arrays("samples", DetectorSamples)
+def of_detector(run: RunDir, result: Mapping[str, Any], is_pso: bool) -> dict[str, Figure | None]:
+    samples = run.arrays("samples", SceneSamples)
     return {
-        "curves": curves(run.metrics(), samples, result["test"]),
+        "curves": curves(run.metrics(), samples, result["test"], is_pso),
         "boxes": boxes(samples),
-        "cues": cues(samples),
+        "cues": cues(samples.scenes[0], run.arrays("samples", CueSamples)) if is_pso else None,
     }
 
 
-def curves(history: Sequence[Metrics], samples: DetectorSamples, test: Mapping[str, Any]) -> Figure:
+def curves(
+    history: Sequence[Metrics], samples: SceneSamples, test: Mapping[str, Any], is_pso: bool
+) -> Figure:
     figure = Figure((9, 3))
-    search, trade = figure.subplots(1, 2)
-    search.plot([row["epoch"] for row in history], [row["train_loss"] for row in history])
-    search.set(xlabel="iteration", ylabel="1 - softened F1, on training scenes")
+    fitting, trade = figure.subplots(1, 2)
+    epochs = [row["epoch"] for row in history]
+    if is_pso:
+        fitting.plot(epochs, [row["train_loss"] for row in history])
+        fitting.set(xlabel="iteration", ylabel="1 - softened F1, on training scenes")
+    else:
+        for key, name in (("f1", "F1"), ("ap50", "AP50")):
+            fitting.plot(epochs, [row[f"validation_{key}"] for row in history], ".-", label=name)
+        fitting.set(xlabel="epoch", ylabel="on validation scenes", ylim=(0, 1.02))
+        fitting.xaxis.get_major_locator().set_params(integer=True)
+        fitting.legend(frameon=False, loc="lower right")
     curve = scoring.curve(samples.scores, samples.correct, test["targets"])
     trade.step(curve.recall, curve.precision, where="pre")
-    trade.plot(test["recall"], test["precision"], "o", label="at the threshold chosen in training")
+    trade.plot(test["recall"], test["precision"], "o", label="at the run's threshold")
     trade.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
     trade.legend(frameon=False, loc="lower left")
     return figure
 
 
-def boxes(samples: DetectorSamples) -> Figure:
+def boxes(samples: SceneSamples) -> Figure:
     rows = -(-len(samples.scenes) // 4)
     figure = Figure((9, 2.2 * rows + 0.4))
     for place, (scene, aspect, *padded) in enumerate(
@@ -63,12 +73,12 @@ def boxes(samples: DetectorSamples) -> Figure:
     return figure
 
 
-def cues(samples: DetectorSamples) -> Figure:
+def cues(scene: np.ndarray, samples: CueSamples) -> Figure:
     titles = [
         f"{name}\n{', '.join(f'{weight:+.2f}' for weight in weights)}"
         for name, weights in zip(samples.cue_names, samples.cue_weights, strict=True)
     ]
-    maps = [samples.scenes[0], *np.moveaxis(samples.cue_maps, -1, 0), samples.fused]
+    maps = [scene, *np.moveaxis(samples.cue_maps, -1, 0), samples.fused]
     figure = Figure((9, 4))
     for place, (title, values) in enumerate(zip(["scene", *titles, "fused"], maps, strict=True), 1):
         axes = figure.add_subplot(2, -(-len(maps) // 2), place)

@@ -1,49 +1,66 @@
-"""Runs the detector over images, and names its boxes with a classifier."""
+"""A finished run of either detector, over new images."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from uatr_jax.detection.detector import Detector
+from uatr_jax.confidence.novelty import Neighbourhood
+from uatr_jax.detection.boxes import Detector
+from uatr_jax.detection.scale import Scale
+from uatr_jax.detection.search import Searcher
 from uatr_jax.errors import FileError
 from uatr_jax.inference.classifiers import ClassifierPredictor
-from uatr_jax.inference.findings import (
-    Finding,
-    Input,
-    Options,
-    Predictor,
-    cautions,
-    rounded,
-)
+from uatr_jax.inference.findings import Finding, Input, Options, Predictor, cautions, rounded
 from uatr_jax.io import images
-from uatr_jax.process.threads import map_ahead
+from uatr_jax.process.threads import forked, map_ahead
 from uatr_jax.runs import RunDir
 
-UNNAMED = "target"
+# Crops that are held at once, since a swath may have thousands of boxes.
+NAMED_AT_ONCE = 64
 
 
 class BoxNamer:
+    """Gives the boxes of a detector their classes, with a classifier of crops."""
+
     def __init__(self, run: RunDir) -> None:
         self._classifier = ClassifierPredictor(run)
-        self.classes = self._classifier.classes
+        self.classes = tuple(self._classifier.classes)
 
-    def __call__(self, picture: images.Picture, boxes: np.ndarray) -> list[str]:
-        crops = [self._classifier.crop(picture, box) for box in boxes.tolist()]
-        scores = self._classifier.scorer(crops).scores
-        return [self.classes[index] for index in scores.argmax(1)]
+    def __call__(self, picture: images.Picture, boxes: np.ndarray) -> np.ndarray:
+        classes = []
+        for some in np.split(boxes, range(NAMED_AT_ONCE, len(boxes), NAMED_AT_ONCE)):
+            crops = [self._classifier.crop(picture, box) for box in some.tolist()]
+            classes.append(self._classifier.scorer(crops).scores.argmax(1))
+        return np.concatenate(classes)
 
 
 class DetectorPredictor(Predictor):
     medium = "image"
 
-    def __init__(self, run: RunDir) -> None:
-        self.detector = run.arrays("detector", Detector)
-        self.size: Any = tuple(run.config()["frontend"]["image_size"])
-        self.reading = {"image_size": self.size, "scenes": True}
-        self._literal = run.config()["data"]["literal"]
-        self.namer = BoxNamer(kept) if (kept := run.classifier()) else None
-        self.classes = self.namer.classes if self.namer else [UNNAMED]
+    def __init__(
+        self,
+        run: RunDir,
+        detector: Detector,
+        least_score: float,
+        classes: tuple[str, ...] | None,
+        namer: BoxNamer | None = None,
+    ) -> None:
+        config = run.config()
+        size: Any = tuple(config["frontend"]["image_size"])
+        self.searcher = Searcher(
+            detector,
+            size,
+            run.arrays("scale", Scale, "scale"),
+            run.arrays("scale", Neighbourhood, "textures"),
+            config["frontend"]["tile"],
+            classes,
+            namer,
+        )
+        self.least_score, self.classes = float(least_score), self.searcher.labels
+        self.reading = {"image_size": size, "scenes": True}
+        self._literal = config["data"]["literal"]
         self.cautions, self.verdict_columns = cautions(run.finished()["simulated"]), ["boxes"]
 
     def columns(self, options: Options) -> list[str]:
@@ -58,15 +75,20 @@ class DetectorPredictor(Predictor):
     def verdict(self, finding: Finding) -> list[Any]:
         return [len(finding.labels)]
 
-    def _examine(self, one: Input) -> Finding:
+    def _open(self, one: Input) -> tuple[Finding, images.Picture | None]:
         try:
-            picture = one.read_image(self._literal)
+            return Finding(one), one.read_image(self._literal)
         except FileError as error:
-            return Finding(one, error.cause)
-        boxes, scores = self.detector(images.to_unit(picture.levels(self.size)))
-        boxes = boxes * (picture.size * 2)
-        labels = self.namer(picture, boxes) if self.namer else [UNNAMED] * len(boxes)
-        return Finding(one, places=boxes, labels=labels, confidence=scores)
+            return Finding(one, error.cause), None
 
     def examine(self, inputs: Iterable[Input], options: Options) -> Iterator[Finding]:
-        return map_ahead(self._examine, inputs)
+        searcher = dataclasses.replace(self.searcher, tile=options.tile or self.searcher.tile)
+        least = self.least_score if options.min_score is None else options.min_score
+        opened, to_search = forked(map_ahead(self._open, inputs))
+        searched = searcher((picture for _, picture in to_search if picture), least)
+        for finding, picture in opened:
+            if picture:
+                found, finding.flags = next(searched)
+                finding.places, finding.confidence = found.boxes, found.scores
+                finding.labels = [self.classes[number] for number in found.classes]
+            yield finding

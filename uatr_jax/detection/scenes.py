@@ -1,158 +1,116 @@
-"""Runs a detector over a dataset's scenes, and scores its boxes against the true ones."""
+"""Searches a dataset's images, and scores the boxes against the true ones."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from uatr_jax.data.dataset import Dataset
-from uatr_jax.detection import cues, scoring
-from uatr_jax.detection.blobs import overlap
-from uatr_jax.detection.detector import Detector, Found
-from uatr_jax.detection.prediction import UNNAMED, BoxNamer, DetectorPredictor
+from uatr_jax.detection import scoring
+from uatr_jax.detection.boxes import Found
+from uatr_jax.detection.search import Searcher
 from uatr_jax.io.tables import class_key
 from uatr_jax.process.console import progress
 from uatr_jax.process.threads import map_ahead
 from uatr_jax.task import Scores
 
-BOX_COLUMNS = ["source", "xmin", "ymin", "xmax", "ymax", "score", "label", "correct"]
-
-
-def _sides(table: pd.DataFrame) -> np.ndarray:
-    return table[["width", "height"] * 2].to_numpy()
-
 
 def true_boxes(table: pd.DataFrame, column: str = "boxes") -> list[np.ndarray]:
-    """As shares of each scene's sides. The other `column` is "difficult"."""
-    return [
-        np.reshape(boxes, (-1, 4)) / sides
-        for boxes, sides in zip(table[column], _sides(table), strict=True)
-    ]
+    """In each image's pixels. The other `column` is "difficult"."""
+    return [np.reshape(boxes, (-1, 4)) for boxes in table[column]]
 
 
-def measure_cues(
-    dataset: Dataset, rows: Sequence[int] | np.ndarray, canny: np.ndarray
-) -> Iterable[cues.Cues]:
-    measured = map_ahead(lambda row: cues.measure(dataset.read([row])[0], canny), rows)
-    return progress("Cues", measured, total=len(rows), unit="scene")
+def _figures(found: Sequence[Found], truth: Sequence[np.ndarray], least: float) -> Scores:
+    hits = scoring.hits_in([own.boxes for own in found], truth)
+    scores = Found.joined(found).scores
+    counted = scoring.detection_scores(scores, hits, sum(map(len, truth)), least)
+    return counted | scoring.coco_scores(found, truth)
 
 
-def without_difficult(found: Found, targets: np.ndarray, difficult: np.ndarray) -> Found:
-    """As in Pascal VOC, a box that best fits a difficult object is neither a hit nor a mistake."""
-    if not len(difficult):
-        return found
-    on_target, on_difficult = (
-        np.max(overlap(found.boxes[:, None], boxes[None]), axis=1, initial=0)
-        for boxes in (targets, difficult)
-    )
-    counted = (on_difficult < scoring.LEAST_OVERLAP) | (on_difficult <= on_target)
-    return Found(found.boxes[counted], found.scores[counted])
+class Findings(NamedTuple):
+    """The candidates that count, in each image of `table`."""
 
+    table: pd.DataFrame
+    found: Sequence[Found]
+    searcher: Searcher
 
-def find_boxes(
-    dataset: Dataset, table: pd.DataFrame, detectors: Sequence[Detector]
-) -> list[Sequence[Found]]:
-    """Each detector's candidates that count, in each scene. They must share Canny's thresholds."""
-    found = map_ahead(
-        lambda measured: [detector.scored(measured) for detector in detectors],
-        measure_cues(dataset, table.index, detectors[0].canny),
-    )
-    scenes = zip(found, true_boxes(table), true_boxes(table, "difficult"), strict=True)
-    counted = (
-        [without_difficult(own, targets, difficult) for own in by_detector]
-        for by_detector, targets, difficult in scenes
-    )
-    return list(zip(*counted, strict=True))
-
-
-def name_boxes(
-    namer: BoxNamer | None, dataset: Dataset, table: pd.DataFrame, found: Sequence[Found]
-) -> list[list[str]] | None:
-    if namer is None:
-        return None
-
-    def name(scene: tuple[str, Found]) -> list[str]:
-        picture = dataset.read_picture(scene[0])
-        return namer(picture, scene[1].boxes * (picture.size * 2))
-
-    return list(map_ahead(name, zip(table["source"], found, strict=True)))
-
-
-def score_boxes(
-    least_score: float,
-    table: pd.DataFrame,
-    found: Sequence[Found],
-    names: Sequence[list[str]] | None = None,
-) -> tuple[dict[str, Any], pd.DataFrame]:
-    """The figures for any class, and for each if the boxes have `names`; and every candidate."""
-    truth = true_boxes(table)
-
-    def figures(
-        candidates: Sequence[Found], targets: Sequence[np.ndarray]
-    ) -> tuple[dict[str, Any], np.ndarray]:
-        hits = scoring.hits_in([own.boxes for own in candidates], targets)
-        scores = np.concatenate([own.scores for own in candidates])
-        return scoring.detection_scores(scores, hits, sum(map(len, targets)), least_score), hits
-
-    def of_class(labels: Sequence[str], name: str) -> np.ndarray:
-        return np.array([class_key(label) == class_key(name) for label in labels], bool)
-
-    result, hits = figures(found, truth)
-    if names:
-        result["per_class"] = {
-            name: figures(
-                [
-                    Found(*(part[of_class(own, name)] for part in one))
-                    for one, own in zip(found, names, strict=True)
-                ],
-                [
-                    boxes[of_class(own, name)]
-                    for boxes, own in zip(truth, table["box_labels"], strict=True)
-                ],
-            )[0]
-            for name in sorted(table["box_labels"].explode().dropna().unique())
-        }
-    rows = [
-        [source, *(box * sides).round(1), score, label]
-        for place, (source, sides) in enumerate(zip(table["source"], _sides(table), strict=True))
-        for box, score, label in zip(
-            *found[place],
-            names[place] if names else [UNNAMED] * len(found[place].scores),
+    @classmethod
+    def of(cls, searcher: Searcher, dataset: Dataset, table: pd.DataFrame) -> "Findings":
+        searched = searcher(map_ahead(dataset.read_picture, table["source"]))
+        scenes = zip(
+            progress("Searching", searched, total=len(table), unit="image"),
+            true_boxes(table),
+            true_boxes(table, "difficult"),
             strict=True,
         )
-    ]
-    return {"examples": len(table)} | result, pd.DataFrame(rows, columns=BOX_COLUMNS[:-1]).assign(
-        correct=hits
-    )
+        found = [scoring.without_difficult(own.found, *truth) for own, *truth in scenes]
+        return cls(table, found, searcher)
 
+    def among(self, places: np.ndarray) -> "Findings":
+        return self._replace(table=self.table.iloc[places], found=[self.found[i] for i in places])
 
-def tally_scenes(least_score: float, table: pd.DataFrame, boxes: pd.DataFrame) -> pd.DataFrame:
-    """Each scene's targets, the boxes that reach `least_score`, and how many of those are right."""
-    kept = boxes[boxes["score"] >= least_score].groupby("source")["correct"]
-    return table[["source", "group"]].assign(
-        targets=table["boxes"].map(len),
-        boxes=table["source"].map(kept.size()).fillna(0).astype(int),
-        found=table["source"].map(kept.sum()).fillna(0).astype(int),
-    )
+    def hits(self) -> np.ndarray:
+        return scoring.hits_in([own.boxes for own in self.found], true_boxes(self.table))
+
+    def best_threshold(self) -> float:
+        targets = sum(map(len, self.table["boxes"]))
+        return scoring.best_threshold(Found.joined(self.found).scores, self.hits(), targets)
+
+    def _of_class(self, name: str, least: float) -> Scores:
+        def is_named(labels: Sequence[str]) -> np.ndarray:
+            return np.array([class_key(label) == class_key(name) for label in labels], bool)
+
+        is_ours, labels = is_named(self.searcher.labels), self.table["box_labels"]
+        found = [own.take(is_ours[own.classes]) for own in self.found]
+        truth = [
+            boxes[is_named(own)] for boxes, own in zip(true_boxes(self.table), labels, strict=True)
+        ]
+        return _figures(found, truth, least)
+
+    def scores(self, least: float) -> Scores:
+        """For targets of any class, but for mAP, which is the mean over any classes."""
+        result: Scores = {"examples": len(self.table)}
+        result |= _figures(self.found, true_boxes(self.table), least)
+        empty = self.tallies(least).query("targets == 0")["boxes"]
+        result["empty_scenes"] = len(empty)
+        result["false_alarms_per_empty_scene"] = float(empty.mean()) if len(empty) else None
+        if self.searcher.classes:
+            present = sorted(self.table["box_labels"].explode().dropna().unique())
+            result["per_class"] = each = {name: self._of_class(name, least) for name in present}
+            for key in ("map50", "map50_95") if each else ():
+                result[key] = float(np.mean([own[key] for own in each.values()]))
+        return result
+
+    def tallies(self, least: float) -> pd.DataFrame:
+        """Each image's targets, the boxes that reach `least`, and how many of those are right."""
+        kept = [own.boxes[own.scores >= least] for own in self.found]
+        truth = true_boxes(self.table)
+        return self.table[["source", "group"]].assign(
+            targets=list(map(len, truth)),
+            boxes=list(map(len, kept)),
+            found=[(scoring.match(*pair) >= 0).sum() for pair in zip(kept, truth, strict=True)],
+        )
+
+    def candidates(self) -> pd.DataFrame:
+        """A row for each, as `predictions.csv` has it."""
+        every = Found.joined(self.found)
+        sources = self.table["source"].repeat([len(own.scores) for own in self.found])
+        corners: Any = dict(
+            zip(("xmin", "ymin", "xmax", "ymax"), every.boxes.round(1).T, strict=True)
+        )
+        return pd.DataFrame({"source": sources.to_numpy(), **corners}).assign(
+            score=every.scores,
+            label=np.array(self.searcher.labels)[every.classes],
+            correct=self.hits(),
+        )
 
 
 def score_scenes(
-    predictor: DetectorPredictor, dataset: Dataset, table: pd.DataFrame, new: np.ndarray
+    searcher: Searcher, least: float, dataset: Dataset, table: pd.DataFrame, new: np.ndarray
 ) -> Scores:
-    """A finished run's figures on the scenes in `table`, and on the `new` ones alone."""
-    [found] = find_boxes(dataset, table, [predictor.detector])
-    names = name_boxes(predictor.namer, dataset, table, found)
-
-    def figures(places: np.ndarray) -> Scores:
-        own_found = [found[place] for place in places]
-        own_names = [names[place] for place in places] if names else None
-        return score_boxes(
-            predictor.detector.least_score, table.iloc[places], own_found, own_names
-        )[0]
-
+    """A finished run's figures on the images in `table`, and on the `new` ones alone."""
+    findings = Findings.of(searcher, dataset, table)
     some_are_new = new.any() and not new.all()
-    return {
-        "test": figures(np.arange(len(table))),
-        "without_overlap": figures(np.flatnonzero(new)) if some_are_new else None,
-    }
+    rest = findings.among(np.flatnonzero(new)).scores(least) if some_are_new else None
+    return {"test": findings.scores(least), "without_overlap": rest}

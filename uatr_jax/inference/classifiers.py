@@ -19,16 +19,14 @@ from uatr_jax.inference.findings import (
     rounded,
     unknown_label,
 )
-from uatr_jax.inference.scorer import Scored, Scorer
+from uatr_jax.inference.scorer import BATCHES_AT_ONCE, Scored, Scorer
 from uatr_jax.io import audio, images
 from uatr_jax.process.console import progress
-from uatr_jax.process.threads import WORKERS, map_ahead
+from uatr_jax.process.threads import map_ahead
 from uatr_jax.runs import RunDir
 
 # Windows between looks at a recording's band.
 BAND_INTERVAL = 32
-# XLA shares one batch among many cores well enough; a second fills the gaps.
-BATCHES_AT_ONCE = min(WORKERS, 2)
 
 
 @dataclasses.dataclass

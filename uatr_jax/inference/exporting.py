@@ -1,11 +1,11 @@
-"""A classifier as one ONNX file, checked under onnxruntime before it is written."""
+"""A network as one ONNX file, checked under onnxruntime before it is written."""
 
 import contextlib
 import importlib.util
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,47 +25,80 @@ OPSET, TOLERANCE = 21, 1e-3
 INPUTS = {"audio": "waveform", "image": "image", "features": "features"}
 
 
-def _one_example(restored: Restored) -> Any:
-    """jax2onnx patches JAX's functions as it traces, so it is given a finished trace to replay."""
+Results = Sequence[Any]
+
+
+class Exportable(NamedTuple):
+    card: Card
+    arrays: list[Any]
+    function: Callable[[list[Any], jax.Array], Results]
+    """`(arrays, batch) -> results`, each with a row for each example."""
+    names: Sequence[str]
+    """Of the results."""
+    facts: Mapping[str, Any]
+    """For the file's metadata, beside those of the card."""
+    gap: Callable[[Results, Results], float]
+    """How far onnxruntime's results are from JAX's."""
+
+
+def _classifier_gap(ours: Results, theirs: Results) -> float:
+    (scores, novelty), (their_scores, their_novelty) = ours, theirs
+    # Novelty has no upper bound, and is a hundredth as fine.
+    relative = np.abs(their_novelty - novelty) / np.maximum(novelty, 1) / 100
+    return float(np.append(np.abs(their_scores - scores), relative).max())
+
+
+def of_classifier(run: RunDir) -> Exportable:
+    restored = Restored(run, precision="float32")
+    return Exportable(
+        restored.card,
+        restored.arrays,
+        lambda arrays, batch: restored.score(arrays, batch)[:2],
+        ("scores", "novelty"),
+        {"calibrated": restored.card.calibrated},
+        _classifier_gap,
+    )
+
+
+def _one_example(network: Exportable) -> tuple[Any, list[tuple[int, ...]]]:
+    """The graph, and the shapes of its results.
+
+    jax2onnx patches JAX's functions as it traces, so it is given a finished trace to replay.
+    """
     import onnx_ir
     from jax2onnx import to_onnx
     from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-    arrays = jax.device_put(restored.arrays)
+    arrays = jax.device_put(network.arrays)
 
-    def score(example: jax.Array) -> tuple[jax.Array, jax.Array]:
-        scores, novelty, _ = restored.score(arrays, as_read(restored.card, example[None]))
-        return scores[0], novelty[0]
+    def score(example: jax.Array) -> list[jax.Array]:
+        return [own[0] for own in network.function(arrays, as_read(network.card, example[None]))]
 
-    shape = tuple(restored.card.input_shape)
+    shape = tuple(network.card.input_shape)
     with ops.portable():
-        replay = jaxpr_as_fun(jax.make_jaxpr(score)(jax.ShapeDtypeStruct(shape, np.float32)))
+        traced = jax.make_jaxpr(score)(jax.ShapeDtypeStruct(shape, np.float32))
+    replay = jaxpr_as_fun(traced)
     model = to_onnx(lambda example: tuple(replay(example)), [shape], opset=OPSET)
     # Or onnxruntime would warn of each constant that is left over.
-    return onnx_ir.to_proto(RemoveUnusedNodesPass()(onnx_ir.from_proto(model)).model)
+    cleaned = onnx_ir.to_proto(RemoveUnusedNodesPass()(onnx_ir.from_proto(model)).model)
+    return cleaned, [result.shape for result in traced.out_avals]
 
 
-def _batched(model: Any, card: Card) -> Any:
+def _batched(network: Exportable) -> Any:
     """Scans the graph of one example along a first axis of any length."""
     from onnx import TensorProto, helper
 
-    def tensor(name: str, *shape: int) -> Any:
+    def tensor(name: str, shape: Sequence[int]) -> Any:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
 
-    name, outputs = INPUTS[card.medium], [tensor("scores", len(card.classes)), tensor("novelty")]
-    scan = helper.make_node(
-        "Scan", [name], ["scores", "novelty"], body=model.graph, num_scan_inputs=1
-    )
+    (model, shapes), card = _one_example(network), network.card
+    name, outputs = INPUTS[card.medium], list(map(tensor, network.names, shapes))
+    scan = helper.make_node("Scan", [name], network.names, body=model.graph, num_scan_inputs=1)
     model.graph.CopyFrom(
-        helper.make_graph([scan], "uatr-jax", [tensor(name, *card.input_shape)], outputs)
+        helper.make_graph([scan], "uatr-jax", [tensor(name, card.input_shape)], outputs)
     )
     model.producer_name = "uatr-jax"
-    facts = {
-        "classes": card.classes,
-        **card.reading,
-        "calibrated": card.calibrated,
-        "simulated": card.simulated,
-    }
+    facts = {"classes": card.classes, **card.reading, **network.facts, "simulated": card.simulated}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     return model
 
@@ -90,19 +123,16 @@ def _probes(card: Card) -> np.ndarray:
     return (waves - waves.mean(1, keepdims=True)).astype(np.float32)
 
 
-def _difference(serialised: bytes, restored: Restored) -> float:
+def _difference(serialised: bytes, network: Exportable) -> float:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
-    probes = _probes(restored.card)
+    probes = _probes(network.card)
     with jax.default_matmul_precision("highest"):
-        scores, novelty, _ = jax.device_get(jax.jit(restored.score)(restored.arrays, probes))
-    their_scores, their_novelty = session.run(None, {INPUTS[restored.card.medium]: probes})
-    # Novelty has no upper bound, and is a hundredth as fine.
-    relative = np.abs(their_novelty - novelty) / np.maximum(novelty, 1) / 100
-    return float(np.append(np.abs(their_scores - scores), relative).max())
+        ours = jax.device_get(jax.jit(network.function)(network.arrays, probes))
+    return network.gap(ours, session.run(None, {INPUTS[network.card.medium]: probes}))
 
 
 @contextlib.contextmanager
@@ -116,13 +146,12 @@ def _converting() -> Iterator[None]:
         jnp.cumsum = cumsum
 
 
-def export(run: RunDir, output: Path) -> float:
-    restored = Restored(run, precision="float32")
+def export(network: Exportable, output: Path) -> float:
     if not importlib.util.find_spec("jax2onnx"):
         raise UatrError("Exporting needs the onnx extra: pip install 'uatr-jax[onnx]'")
     with _converting():
-        serialised = _batched(_one_example(restored), restored.card).SerializeToString()
-        difference = _difference(serialised, restored)
+        serialised = _batched(network).SerializeToString()
+        difference = _difference(serialised, network)
     if not difference <= TOLERANCE:
         raise UatrError(
             f"Under onnxruntime the scores differ from JAX's by {difference:.2g}, more than "

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
+from uatr_jax.config.fields import Tile
 from uatr_jax.config.registry import Section
 from uatr_jax.errors import FileError
 from uatr_jax.io import audio, images
@@ -23,6 +24,10 @@ class Options(Section):
     timestamp_format: str | None = None
     unknown: bool = True
     """Whether input far from anything in training is labelled `unknown`."""
+    tile: Tile | None = None
+    """For a detector; by default as its run has it."""
+    min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Of a detector's boxes; by default the threshold that its run chose."""
 
 
 class Input(NamedTuple):

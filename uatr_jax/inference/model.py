@@ -233,7 +233,7 @@ class Model:
 
     @runtime.library_call()
     def export(self, output: str | os.PathLike[str], *, overwrite: bool = False) -> float:
-        """Writes a classifier as one ONNX file, from its input to calibrated scores.
+        """Writes a classifier or the learned detector as one ONNX file, from input to scores.
 
         Args:
             output: the `.onnx` file.
@@ -247,11 +247,10 @@ class Model:
         """
         from uatr_jax.inference.exporting import export
 
-        self._require_classifier("network to export")
         self.check_output(target := Path(output).expanduser(), ".onnx")
         folder = OutputFolder(target.parent, overwrite)
         folder.check(target)
-        difference = export(self.run, target)
+        difference = export(self.task.exportable(self.run), target)
         folder.record(target)
         return difference
 

@@ -49,8 +49,8 @@ def locate(network: Network, origin: str) -> Path | RunDir:
         )
     run = RunDir(path)
     run.finished()
-    if run.manifest()["task"] != task.CLASSIFICATION:
-        raise UatrError(f"{run.path} holds a detector, which has no weights to start from.")
+    if run.config()["model"]["name"] == task.PSO_DETECTOR:
+        raise UatrError(f"{run.path} holds the PSO detector, which has no weights to start from.")
     return run
 
 

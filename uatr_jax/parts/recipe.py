@@ -6,7 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from uatr_jax import frontends, losses, models, objectives, optimizers
-from uatr_jax.config import RunSettings, Settings, check
+from uatr_jax.config import NetworkSettings, RunSettings, Settings, check
 from uatr_jax.config.registry import Registry
 from uatr_jax.data import transforms
 from uatr_jax.errors import UatrError
@@ -140,10 +140,7 @@ def _with_model_parts(settings: Settings) -> Settings:
     return settings.model_copy(update={"frontend": frontend, "model": model, "loss": loss})
 
 
-def resolve(config: ConfigDict | Mapping[str, Any]) -> RunSettings:
-    """Checks every key and name, and spells out the defaults."""
-    if not isinstance(settings := check(config), Settings):
-        return settings
+def _with_classifier_parts(settings: Settings) -> Settings:
     settings = _with_model_parts(settings)
     _check_pairing(settings.frontend["name"], settings.model["name"])
     objective = _complete(objectives.OBJECTIVES, settings.objective)
@@ -152,14 +149,19 @@ def resolve(config: ConfigDict | Mapping[str, Any]) -> RunSettings:
             f"config.augment.mixup would have no effect, since the objective {objective['name']} "
             "has no `mixup` argument. Set it to 0."
         )
+    augment = transforms.resolve(settings.augment, frontends.build(**settings.frontend))
+    return settings.model_copy(update={"augment": augment, "objective": objective})
+
+
+def resolve(config: ConfigDict | Mapping[str, Any]) -> RunSettings:
+    """Checks every key and name, and spells out the defaults."""
+    if not isinstance(settings := check(config), NetworkSettings):
+        return settings
+    if isinstance(settings, Settings):
+        settings = _with_classifier_parts(settings)
     given = settings.optimizer
     heeded = _without(optimizers.unheeded(given), "optimizer", dict(given))
-    parts = {
-        "augment": transforms.resolve(settings.augment, frontends.build(**settings.frontend)),
-        "objective": objective,
-        "optimizer": optimizers.resolve(type(given)(**heeded)),
-    }
-    return settings.model_copy(update=parts)
+    return settings.model_copy(update={"optimizer": optimizers.resolve(type(given)(**heeded))})
 
 
 def _check_pairing(frontend: str, network: str) -> None:

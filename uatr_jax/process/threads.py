@@ -1,6 +1,7 @@
 """Work spread over threads. Decoding, resampling and XLA all release the interpreter's lock."""
 
 import collections
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +12,23 @@ Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORKERS = min(CORES, 16)
+
+
+def forked(items: Iterable[Item]) -> tuple[Iterator[Item], Iterator[Item]]:
+    """`itertools.tee`, which would hold dozens of large items after both had passed them."""
+    rest = iter(items)
+    first, second = collections.deque[Item](), collections.deque[Item]()
+
+    def branch(own: collections.deque[Item], other: collections.deque[Item]) -> Iterator[Item]:
+        while True:
+            if not own:
+                own.extend(itertools.islice(rest, 1))
+                other.extend(own)
+            if not own:
+                return
+            yield own.popleft()
+
+    return branch(first, second), branch(second, first)
 
 
 def map_ahead(

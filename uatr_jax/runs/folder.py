@@ -42,6 +42,7 @@ _MODEL = (
     "result.json",
     "confidence.npz",
     "detector.npz",
+    "scale.npz",
     "checkpoints",
     "classifier",
 )

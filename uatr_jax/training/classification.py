@@ -77,6 +77,9 @@ def _all_seen(known: Sequence[Seen | None]) -> Seen | None:
 class Classification(NetworkFitting):
     """Everything that is fitted to data here is fitted to the training part alone."""
 
+    settings: Settings
+    loss: losses.Loss
+
     def __init__(self, settings: Settings, reuse: Reuse) -> None:
         """Refuses what it can before any data are read."""
         parallel.check_batch_size(settings.train.batch_size)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uatr_jax.config import Settings
+from uatr_jax.config import NetworkSettings
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.seen import Seen
 from uatr_jax.data.splits import Split
@@ -18,7 +18,7 @@ from uatr_jax.runs import RunDir, identity
 from uatr_jax.training import start
 
 
-def _differences(other: RunDir, settings: Settings, dataset: Dataset) -> list[str]:
+def _differences(other: RunDir, settings: NetworkSettings, dataset: Dataset) -> list[str]:
     """What keeps `other`'s head and scaling from meaning the same here."""
     classes, manifest = other.finished()["classes"], other.manifest()
     same = {
@@ -36,7 +36,7 @@ def _differences(other: RunDir, settings: Settings, dataset: Dataset) -> list[st
     return [what for what, is_same in same.items() if not is_same]
 
 
-def _run_to_continue(settings: Settings, dataset: Dataset) -> RunDir | None:
+def _run_to_continue(settings: NetworkSettings, dataset: Dataset) -> RunDir | None:
     """The run in `train.start_from`, if its head is to be kept."""
     origin, wanted = settings.train.start_from, settings.train.keep_head
     is_run = origin != "pretrained" and Path(origin).expanduser().is_dir()
@@ -55,7 +55,7 @@ def _run_to_continue(settings: Settings, dataset: Dataset) -> RunDir | None:
 
 
 def load(
-    model: Classifier, settings: Settings, dataset: Dataset, split: Split
+    model: Classifier, settings: NetworkSettings, dataset: Dataset, split: Split
 ) -> tuple[Seen | None, bool]:
     """Gives what the weights have already seen, and whether the scaling came with them."""
 

@@ -139,6 +139,7 @@ def _pays(settings: Settings, split: Split, examples: int, view_count: int) -> b
 def backbone_of(run: NetworkFitting, shape: tuple[int, ...], split: Split) -> Backbone | None:
     """None unless training on kept embeddings is the same as training on the features."""
     model, settings = run.model, run.settings
+    assert isinstance(settings, Settings)
     train, augment = settings.train, settings.augment
     # A user's objective may change the inputs, and a user's `refit` the backbone.
     has_own_objective = settings.objective["name"] not in objectives.OBJECTIVES.shipped

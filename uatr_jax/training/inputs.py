@@ -6,7 +6,7 @@ import functools
 import jax
 import numpy as np
 
-from uatr_jax.config import Settings
+from uatr_jax.config import NetworkSettings
 from uatr_jax.data import placement
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.feature_tables import Layout
@@ -23,9 +23,9 @@ from uatr_jax.training.reuse import Reuse
 class Inputs:
     dataset: Dataset
     frontend: FrontEnd
-    settings: Settings
+    settings: NetworkSettings
     precision: str
-    with_waveforms: bool
+    with_waveforms: bool = False
     """Whether the step is fed waveforms, for its transforms to change."""
 
     @property
@@ -61,7 +61,8 @@ class Inputs:
             placement.describe(what, place, layout, examples)
             for what, place, layout in zip(tables, places, layouts, strict=True)
         )
-        say(f"{self.settings.model['name']} on {devices} in {self.precision}; {where}.")
+        name = self.settings.model_dump()["model"]["name"]
+        say(f"{name} on {devices} in {self.precision}; {where}.")
         shape = self.frontend.output_shape(dataset.input_shape)
         if advice := parallel.advice_on_devices(train.batch_size, shape):
             say(advice)

@@ -13,14 +13,17 @@ if TYPE_CHECKING:
 
     from uatr_jax.data.dataset import Dataset
     from uatr_jax.inference.classifiers import ClassifierPredictor
+    from uatr_jax.inference.exporting import Exportable
     from uatr_jax.runs import RunDir
     from uatr_jax.training.reuse import Reuse
 
 
 class ClassificationTask(Task):
     name = CLASSIFICATION
-    settings = Settings
     scenes = False
+
+    def settings_for(self, config: Mapping[str, Any]) -> type[Settings]:
+        return Settings
 
     def fit(self, settings: Settings, reuse: "Reuse") -> Fitting:
         from uatr_jax.training.classification import Classification
@@ -31,6 +34,11 @@ class ClassificationTask(Task):
         from uatr_jax.inference.classifiers import ClassifierPredictor
 
         return ClassifierPredictor(run)
+
+    def exportable(self, run: "RunDir") -> "Exportable":
+        from uatr_jax.inference.exporting import of_classifier
+
+        return of_classifier(run)
 
     def evaluate(
         self,

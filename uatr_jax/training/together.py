@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 
 from uatr_jax import optimizers
-from uatr_jax.config import Settings
+from uatr_jax.config import NetworkSettings
 from uatr_jax.data import placement
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import Features
@@ -34,7 +34,7 @@ STACKED_MEMORY_RATIO = 1.25
 class NetworkFitting(abc.ABC):
     """A `task.Fitting` that trains by gradient descent. Its `prepare` sets these attributes."""
 
-    settings: Settings
+    settings: NetworkSettings
     reuse: Reuse
     precision: str
     dataset: Dataset
@@ -43,9 +43,10 @@ class NetworkFitting(abc.ABC):
     """It holds the initial weights."""
     stepped: Any
     """What the step calls: the model, or one with the same weights that does less of its work."""
-    transform: Transform
+    transform: Transform | None = None
     objective: Objective
-    loss: Loss
+    loss: Loss | None = None
+    """What its objective is given as `model.loss`."""
     num_params: int
     job: Job
     inputs: Inputs
@@ -62,6 +63,10 @@ class NetworkFitting(abc.ABC):
     def test(self, weights: Weights) -> Scores:
         """Fills the run's folder, given its chosen weights."""
 
+    @property
+    def named_loss(self) -> str:
+        return repr(self.settings.model_dump(include={"loss"}))
+
     def model_key(self) -> Any:
         """Runs that agree in this can share what was traced of their model."""
         recipe = self.settings.model_dump(include={"frontend", "augment", "model"})
@@ -71,7 +76,7 @@ class NetworkFitting(abc.ABC):
     def step_key(self) -> Any:
         shared = self.settings.shared_by_a_stack()
         graphs = type(self.stepped), nnx.graphdef(self.objective)
-        return self.model_key(), shared["optimizer"], shared["objective"], graphs
+        return self.model_key(), shared["optimizer"], shared.get("objective"), graphs
 
     def step_recipe(self) -> str | None:
         """What decides its step alone, besides the code. None with a part of the user's own."""
@@ -79,7 +84,7 @@ class NetworkFitting(abc.ABC):
         if own_fingerprints(settings.model_dump(mode="json")):
             return None
         shared = settings.shared_by_a_stack() | {"data": None}
-        own = settings.loss, settings.optimizer.weight_decay
+        own = self.named_loss, settings.optimizer.weight_decay
         return repr((shared, own, self.model_key(), type(self.stepped)))
 
     def _stack_key(self) -> Any:
@@ -124,7 +129,7 @@ class NetworkFitting(abc.ABC):
 def stack_of(runs: Sequence[NetworkFitting]) -> Stack:
     """Losses and weight decays become arguments of the step only where the runs differ in them."""
     first = runs[0]
-    named_losses = [repr(run.settings.loss) for run in runs]
+    named_losses = [run.named_loss for run in runs]
     losses = dict(zip(named_losses, (run.loss for run in runs), strict=True))
     decays = {run.settings.optimizer.weight_decay for run in runs}
     decays_differ = len(decays) > 1
@@ -134,7 +139,7 @@ def stack_of(runs: Sequence[NetworkFitting]) -> Stack:
             first.stepped,
             first.objective,
             optimizers.build(first.settings.optimizer),
-            list(losses.values()),
+            [loss for loss in losses.values() if loss],
             first.transform,
             first.settings.train.deterministic,
             first.step_recipe() if len(runs) == 1 else None,

@@ -60,6 +60,7 @@ class ResNet18(Network):
             self.blocks.extend(self._stage(channels, outputs, 2 if stage else 1, depth, rngs))
             channels = outputs
         self.head = Dense(channels, num_classes, rngs=rngs)
+        self.map_shape = (input_shape[0] // 16, input_shape[1] // 16, channels // 2 + channels)
 
     def _stage(
         self, inputs: int, outputs: int, stride: int, depth: int, rngs: nnx.Rngs
@@ -67,11 +68,21 @@ class ResNet18(Network):
         shapes = [(inputs, outputs, stride), *[(outputs, outputs, 1)] * (depth - 1)]
         return [self.block(*shape, rngs=rngs) for shape in shapes]
 
-    def __call__(self, x: Map, keys: Keys = None) -> Outputs:
-        x = stem_pool(self.stem(x))
+    def _last_two_stages(self, x: Map) -> tuple[Map, Map]:
+        finer = x = stem_pool(self.stem(x))
         for block in self.blocks:
-            x = block(x)
-        embedding = x.mean((1, 2), self.head.kernel.dtype)
+            before, x = x, block(x)
+            if x.shape[-1] > before.shape[-1]:
+                finer = before
+        return finer, x
+
+    def feature_map(self, x: Map) -> Map:
+        """The last two stages side by side, for an image whose sides are multiples of 32."""
+        finer, coarser = self._last_two_stages(x)
+        return jnp.concatenate([finer, coarser.repeat(2, 1).repeat(2, 2)], axis=-1)
+
+    def __call__(self, x: Map, keys: Keys = None) -> Outputs:
+        embedding = self._last_two_stages(x)[1].mean((1, 2), self.head.kernel.dtype)
         return Outputs(self.head(embedding), embedding)
 
 

@@ -28,11 +28,15 @@ class SmallCNN(Network):
         self.stages = nnx.List(
             [ConvReLU(*pair, 3, stride=2, rngs=rngs) for pair in itertools.pairwise(widths)]
         )
-        rows = -(-input_shape[0] // 2**depth)
+        rows, columns = (-(-side // 2**depth) for side in input_shape[:2])
+        self.map_shape = (rows, columns, widths[-1])
         self.head = Dense(rows * widths[-1], num_classes, rngs=rngs)
 
-    def __call__(self, x: Float[Array, "b h w c"], keys: Keys = None) -> Outputs:
+    def feature_map(self, x: Float[Array, "b h w c"]) -> Float[Array, "b rows columns width"]:
         for stage in self.stages:
             x = stage(x)
-        embedding = x.mean(2, jnp.float32).reshape(len(x), -1)
+        return x
+
+    def __call__(self, x: Float[Array, "b h w c"], keys: Keys = None) -> Outputs:
+        embedding = self.feature_map(x).mean(2, jnp.float32).reshape(len(x), -1)
         return Outputs(self.head(embedding), embedding)

@@ -35,6 +35,7 @@ class ViT(Network):
     ) -> None:
         width, self.patch = WIDTHS[size], patch
         self.grid = tuple(-(-side // patch) for side in input_shape[:2])
+        self.map_shape = (*self.grid, width)
         self.embed = Dense(patch * patch * input_shape[-1], width, rngs=rngs)
         self.class_token = nnx.Param(uniform(0.035)(rngs.params(), (1, width)))
         self.positions = nnx.Param(uniform(0.035)(rngs.params(), (1 + math.prod(self.grid), width)))
@@ -52,12 +53,19 @@ class ViT(Network):
     def pool(self, x: Float[Array, "b tokens width"]) -> Float[Array, "b width"]:
         return self.norm(x[:, 0])
 
-    def __call__(self, x: Map, keys: Keys = None) -> Outputs:
+    def _tokens(self, x: Map) -> Float[Array, "b tokens width"]:
         x = self.embed(patches(x, self.patch))
         x = x.reshape(len(x), -1, x.shape[-1])
         first = jnp.broadcast_to(self.class_token[...].astype(x.dtype), x[:, :1].shape)
         x = jnp.concatenate([first, x], axis=1) + self.positions[...].astype(x.dtype)
         for layer in self.layers:
             x = layer(x)
-        embedding = self.pool(x)
+        return x
+
+    def feature_map(self, x: Map) -> Map:
+        """A token for each patch."""
+        return self.norm(self._tokens(x)[:, 1:]).reshape(len(x), *self.map_shape)
+
+    def __call__(self, x: Map, keys: Keys = None) -> Outputs:
+        embedding = self.pool(self._tokens(x))
         return Outputs(self.head(embedding), embedding)

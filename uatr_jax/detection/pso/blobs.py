@@ -1,6 +1,6 @@
 """From a fused map to boxes, as array operations that a whole swarm can run at once."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +9,6 @@ from jaxtyping import Array, Bool, Float
 
 Boxes = Float[Array, "*b 4"]
 """`xmin, ymin, xmax, ymax`, as shares of the scene's sides."""
-
-
-def overlap(a: Any, b: Any) -> Any:
-    """Intersection over union, of boxes in NumPy or JAX arrays."""
-    xp = a.__array_namespace__()
-    shared = (
-        (xp.minimum(a[..., 2:], b[..., 2:]) - xp.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    )
-    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
-    return shared / (areas - shared).clip(1e-12)
 
 
 def _run(mass: Float[Array, "g *b"]) -> Bool[Array, "g *b"]:

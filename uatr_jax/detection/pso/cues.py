@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from uatr_jax.config import Cue
-from uatr_jax.detection import filters
-from uatr_jax.detection.filters import Grey
+from uatr_jax.detection.pso import filters
+from uatr_jax.detection.pso.filters import Grey
 from uatr_jax.frontends.blur import gaussian
 
 CELL = 4

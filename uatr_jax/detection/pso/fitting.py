@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from uatr_jax.detection import blobs, cues, scoring
-from uatr_jax.detection.detector import Detector, candidates
+from uatr_jax.detection import scoring
+from uatr_jax.detection.boxes import overlap, padded
+from uatr_jax.detection.pso import blobs, cues
+from uatr_jax.detection.pso.detector import PsoDetector, candidates
 from uatr_jax.detection.swarm import Minimum, Swarm
 from uatr_jax.frontends.blur import gaussian
 from uatr_jax.process import side_effects
@@ -67,7 +69,7 @@ def soft_miss(count: int) -> Callable[[Array, Array, Array], Array]:
     def fitness(positions: Array, maps: Array, targets: Array) -> Array:
         def of_scene(scene: tuple[Array, Array]) -> tuple[Array, Array]:
             boxes, mass, _ = blobs.find(scene[0], positions, count)
-            overlaps = blobs.overlap(boxes[:, :, None], scene[1]).max(0)
+            overlaps = overlap(boxes[:, :, None], scene[1]).max(0)
             hits = jax.nn.sigmoid((overlaps - scoring.LEAST_OVERLAP) / SOFTNESS) * (overlaps > 0)
             return hits.sum(-1), (mass > 0).sum(0)
 
@@ -75,14 +77,6 @@ def soft_miss(count: int) -> Callable[[Array, Array, Array], Array]:
         return 1 - 2 * hits.sum(0) / (boxes.sum(0) + (targets[..., 2] > 0).sum())
 
     return fitness
-
-
-def padded(truth: Truth) -> Float[np.ndarray, "scenes most 4"]:
-    """Filled up with boxes of no area, which nothing overlaps."""
-    most = max(map(len, truth))
-    return np.stack(
-        [np.pad(boxes, [(0, most - len(boxes)), (0, 0)]) for boxes in truth], dtype=np.float32
-    )
 
 
 class Fusion:
@@ -118,7 +112,7 @@ def fit_scores(
     most_boxes: int,
     measured: Sequence[cues.Cues],
     truth: Truth,
-) -> Detector:
+) -> PsoDetector:
     """Learns which candidates are right, and the least score that gives the best F1."""
     with side_effects.undone():
         from sklearn.linear_model import LogisticRegression  # Would delay every run's first step.
@@ -131,7 +125,7 @@ def fit_scores(
     scaled = np.vstack([(traits - mean) / std, np.zeros((2, len(mean)))])
     model = LogisticRegression(C=0.3, max_iter=1000).fit(scaled, [*hits, False, True])
     slope = model.coef_[0] / std
-    detector = Detector(
+    detector = PsoDetector(
         canny, position, np.append(slope, model.intercept_ - slope @ mean), 0.0, most_boxes
     )
     ranked = scoring.curve(model.predict_proba(scaled[:-2])[:, 1], hits, sum(map(len, truth)))

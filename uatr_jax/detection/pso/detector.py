@@ -1,8 +1,8 @@
-"""A fitted detector: from a scene to scored boxes."""
+"""A fitted PSO detector: from a scene to scored boxes."""
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import expit
 
-from uatr_jax.detection import blobs, cues
-
-
-class Found(NamedTuple):
-    boxes: Float[np.ndarray, "n 4"]
-    """As shares of the scene's sides."""
-    scores: Float[np.ndarray, " n"]
+from uatr_jax.detection.boxes import Found
+from uatr_jax.detection.pso import blobs, cues
+from uatr_jax.process.threads import map_ahead
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -45,7 +41,7 @@ def candidates(
 
 
 @dataclasses.dataclass(frozen=True)
-class Detector:
+class PsoDetector:
     canny: Float[np.ndarray, " 2"]
     position: Float[np.ndarray, " k+3"]
     """The swarm's best particle; see `blobs.fuse`."""
@@ -58,11 +54,7 @@ class Detector:
         """Every candidate, best first."""
         boxes, traits = candidates(measured, self.position, int(self.most_boxes))
         scores = expit(traits @ self.scorer[:-1] + self.scorer[-1])
-        order = np.argsort(-scores, kind="stable")
-        return Found(boxes[order], scores[order])
+        return Found(boxes, scores, np.zeros(len(scores), int)).best_first()
 
-    def __call__(self, scene: Float[np.ndarray, "h w 3"]) -> Found:
-        boxes, scores = self.scored(cues.measure(scene, self.canny))
-        # A blank image has no target, only the position cue.
-        kept = (scores >= self.least_score) & (np.ptp(scene, axis=(0, 1)).max() > 0)
-        return Found(boxes[kept], scores[kept])
+    def __call__(self, scenes: Iterable[Float[np.ndarray, "h w 3"]]) -> Iterator[Found]:
+        return map_ahead(lambda scene: self.scored(cues.measure(scene, self.canny)), scenes)

@@ -1,0 +1,83 @@
+"""A learned detector as a pure function of its arrays, from scenes to boxes."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from uatr_jax.config import check
+from uatr_jax.detection.learned import network
+from uatr_jax.detection.learned.decoding import Detections, decode
+from uatr_jax.detection.scale import Scale
+from uatr_jax.detection.settings import LearnedSettings
+from uatr_jax.inference.card import Card
+from uatr_jax.inference.exporting import Exportable
+from uatr_jax.ops import precision as precisions
+from uatr_jax.runs import RunDir
+
+
+def precision_of(settings: LearnedSettings) -> str:
+    """A frozen backbone only runs forward, for which a CPU's bfloat16 is exact enough."""
+    wanted = settings.train.precision
+    return precisions.fastest() if wanted == "auto" and settings.train.frozen else wanted
+
+
+class Restored:
+    """Its methods take `arrays` as an argument, so that a compiled program holds no weights."""
+
+    def __init__(self, run: RunDir, precision: str | None = None, weights: Any = None) -> None:
+        """Without `weights` they are the best of the run's checkpoint."""
+        settings, manifest = check(run.config()), run.manifest()
+        assert isinstance(settings, LearnedSettings)
+        self._frontend = network.frontend_of(settings)
+        self.card = Card(
+            classes=manifest["classes"],
+            medium="image",
+            input_shape=manifest["input_shape"],
+            reading={"image_size": settings.frontend.size},
+            channel=None,
+            simulated=manifest["simulated"],
+            calibrated=False,
+            band=None,
+        )
+        usual = precisions.for_prediction(precision_of(settings), manifest["precision"])
+        model = network.build(settings, len(self.card.classes), precision or usual)
+        model.eval()
+        self._graph, params, stats = nnx.split(model, nnx.Param, ...)
+        if weights is None:
+            best = run.best_weights({"params": params, "stats": stats})
+            weights = best["params"], best["stats"]
+        self.arrays, self._structure = jax.tree.flatten(tuple(weights))
+
+    def score(self, arrays: list[Any], inputs: Array) -> Detections:
+        model = nnx.merge(self._graph, *jax.tree.unflatten(self._structure, arrays), copy=True)
+        return decode(model(self._frontend.compact(inputs)))
+
+
+def _gap(ours: Detections, theirs: Detections) -> float:
+    """Of two cells with all but equal scores either may win, so each is paired with its nearest."""
+    gaps = [0.0]
+    for one, other in ((ours, theirs), (theirs, ours)):
+        rows, other_rows = (np.dstack(own) for own in (one, other))
+        for scene, cell in np.argwhere(np.asarray(one.scores) > 0):
+            gaps.append(np.abs(other_rows[scene] - rows[scene, cell]).max(1).min())
+    return float(max(*gaps, np.abs(np.asarray(ours.boxes) - theirs.boxes).max()))
+
+
+def exportable(run: RunDir) -> Exportable:
+    restored, scale = Restored(run, "float32"), run.arrays("scale", Scale, "scale")
+    facts = {
+        "threshold": run.finished()["threshold"],
+        "tile": scale.tile.tolist(),
+        "overlap": float(scale.overlap),
+    }
+    return Exportable(
+        restored.card,
+        restored.arrays,
+        restored.score,
+        Detections._fields,
+        facts,
+        lambda ours, theirs: _gap(Detections(*ours), Detections(*theirs)),
+    )

@@ -1,0 +1,121 @@
+"""How large a scene is, by the training images, and so which windows an image is searched in."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from uatr_jax.config.fields import Tile
+from uatr_jax.detection.boxes import centres, sides
+
+Sides = Float[np.ndarray, " 2"]
+"""A width and a height, in an image's own pixels."""
+
+# Resizing by this much changes little, and spares a row or a column of tiles.
+STRETCH = 1.25
+# In pixels of a detector's input: a target that is nearly lost, and one that is easy to see.
+LEAST_TARGET, CLEAR_TARGET = 10, 32
+LEAST_OVERLAP, MOST_OVERLAP = 1 / 4, 2 / 3
+# A box counts for a tile if its centre lies this near to the part that is nearest to that tile.
+ZONE_SLACK = 0.04
+
+
+class Windows(NamedTuple):
+    """The parts of one image that a detector is shown, row by row."""
+
+    boxes: Int[np.ndarray, "n 4"]
+    """In pixels. One reaches beyond an image that is narrower than a tile."""
+    zones: Float[np.ndarray, "n 4"]
+    """Where each sees best. It answers for the targets whose centres lie there."""
+
+    @classmethod
+    def whole(cls, size: Sequence[float] | Sides) -> "Windows":
+        box = np.array([[0, 0, *size]], int)
+        return cls(box, box.astype(float))
+
+    @classmethod
+    def tiles(cls, size: Sides, tile: Sides, overlap: float) -> "Windows":
+        columns, rows = (_spans(*pair, overlap) for pair in zip(size, tile, strict=True))
+        table = np.array([np.stack([x, y], 1).ravel() for y, x in itertools.product(rows, columns)])
+        return cls(table[:, :4].astype(int), table[:, 4:])
+
+    def answers_for(self, index: int, boxes: np.ndarray) -> np.ndarray:
+        zone, middles = self.zones[index], centres(boxes)
+        return ((middles >= zone[:2]) & (middles <= zone[2:])).all(1)
+
+
+def _spans(length: float, tile: float, overlap: float) -> np.ndarray:
+    """Along one side: each tile's start and stop, then those of its zone."""
+    if length <= STRETCH * tile:
+        return np.array([[0, length if length * STRETCH >= tile else round(tile), 0, length]])
+    steps = int(np.ceil((length - tile) / (tile * (1 - overlap)) - 0.01))
+    starts = np.linspace(0, length - round(tile), steps + 1).round()
+    borders, slack = (starts[1:] + starts[:-1] + tile) / 2, ZONE_SLACK * tile
+    zones = np.append(0, borders - slack), np.append(borders + slack, length)
+    return np.stack([starts, starts + round(tile), *zones], axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    """The sizes of the scenes that a detector has learnt from."""
+
+    tile: Sides
+    """The median."""
+    smallest: Sides
+    usual: Sides
+    """Nearly all are within this."""
+    largest: Sides
+    overlap: float
+    """The share of a tile that the next one covers too, so that most targets lie whole in one."""
+
+    def windows(self, size: Sequence[int], tile: Tile = "auto") -> Windows:
+        """For an image of this width and height."""
+        own = np.array(size, float)
+        if tile == "whole" or (tile == "auto" and self.is_one_scene(own)):
+            return Windows.whole(own)
+        if tile != "auto":
+            return Windows.tiles(own, np.full(2, float(tile)), float(self.overlap))
+        tiles = self.tiles(own)
+        if (own > STRETCH * self.largest).any():
+            return tiles
+        # A few scenes in training were as large, so it may be one scene or many.
+        return Windows._make(map(np.vstack, zip(Windows.whole(own), tiles, strict=True)))
+
+    def is_one_scene(self, size: Sequence[int] | Sides) -> bool:
+        return bool((np.asarray(size) <= STRETCH * self.usual).all())
+
+    def is_too_small(self, size: Sequence[int]) -> bool:
+        return bool((2 * np.asarray(size) < self.smallest).any())
+
+    def tiles(self, size: Sides) -> Windows:
+        """A strip that is as narrow as a small scene is taken as a row of small scenes."""
+        shrunk = self.tile * min(1, *(size / self.tile))
+        tile = np.maximum(shrunk, np.minimum(self.smallest, self.tile))
+        return Windows.tiles(size, tile, float(self.overlap))
+
+
+def shows_targets(size: Sides, boxes: np.ndarray, input_size: Sides) -> bool:
+    """Whether an image's targets can still be seen when all of it is resized for a detector."""
+    shrinking = np.minimum(STRETCH * input_size / size, 1)
+    is_clear = np.median(sides(boxes), axis=0) * shrinking >= LEAST_TARGET
+    return bool((is_clear | (shrinking == 1)).all())
+
+
+def fit(sizes: np.ndarray, boxes: Sequence[np.ndarray], input_size: Sides, tile: Tile) -> Scale:
+    """From the training images' sizes and targets. Some image must have a target."""
+    annotated = [(size, own) for size, own in zip(sizes, boxes, strict=True) if len(own)]
+    scenes = [one for one in annotated if tile == "whole" or shows_targets(*one, input_size)]
+    if not isinstance(tile, int) and 2 * len(scenes) >= len(annotated):
+        ranked = np.percentile([size for size, _ in scenes], [50, 0, 95, 100], axis=0)
+        shares = np.vstack([sides(own) / size for size, own in scenes])
+    else:
+        targets = sides(np.vstack(boxes))
+        shrinking = max(np.median(np.sqrt(targets.prod(1))) / CLEAR_TARGET, 1)
+        side = np.full(2, tile) if isinstance(tile, int) else input_size * shrinking
+        ranked, shares = np.tile(side, (4, 1)), targets / side
+    overlap = np.clip(np.percentile(shares.max(1), 90), LEAST_OVERLAP, MOST_OVERLAP)
+    median, smallest, usual, largest = ranked.round().astype(float)
+    return Scale(median, smallest, usual, largest, float(overlap))
