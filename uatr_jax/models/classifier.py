@@ -13,7 +13,7 @@ from uatr_jax import ops
 from uatr_jax.errors import UatrError
 from uatr_jax.models.network import Network
 from uatr_jax.ops.accelerate import accelerate
-from uatr_jax.ops.precision import full_float32, multiply_adds
+from uatr_jax.ops.precision import multiply_adds, of_activations, products_in
 from uatr_jax.types import Keys, Outputs
 
 # Deviations from the training mean at which float16 cuts its input, to leave the layers room.
@@ -27,16 +27,24 @@ class Scaling(nnx.Variable):
 def compute_in(network: Network, precision: str) -> None:
     """Sets the `dtype` of each layer that has none, and so would promote its input to float32.
 
-    The head stays in float32, and so do recurrent cells, whose state must keep its type.
+    The head stays in float32, and so do recurrent cells, whose state must keep its type. Where
+    only products are rounded, as on a CPU, it is those layers that are marked instead. Either way,
+    call the network under `products_in(precision)`, on input of type `of_activations(precision)`.
     """
     if precision == "float32":
         return
     layers = list(nnx.iter_modules(network))
     spared = [("head",), *(path for path, layer in layers if isinstance(layer, nnx.RNNCellBase))]
+    only_products = of_activations(precision) != precision
     for path, layer in layers:
-        unset = hasattr(layer, "param_dtype") and getattr(layer, "dtype", "") is None
-        if unset and not any(path[: len(start)] == start for start in spared):
+        if not hasattr(layer, "param_dtype"):
+            continue
+        is_spared = any(path[: len(start)] == start for start in spared)
+        follows = getattr(layer, "dtype", "") is None and not is_spared
+        if follows and not only_products:
             layer.dtype = jnp.dtype(precision)  # type: ignore[attr-defined]
+        elif only_products and not follows and getattr(layer, "precision", "") is None:
+            layer.precision = "highest"  # type: ignore[attr-defined]
 
 
 class Classifier(nnx.Module):
@@ -53,7 +61,7 @@ class Classifier(nnx.Module):
         compute_in(network, precision)
         self.network = accelerate(network)
         self.rescale(mean, std)
-        self.precision = precision
+        self.precision, self.input_type = precision, of_activations(precision)
         self.resize = resize
 
     def rescale(self, mean: np.ndarray, std: np.ndarray) -> None:
@@ -69,10 +77,10 @@ class Classifier(nnx.Module):
         scaled = (features - self.mean[...]) / self.std[...]
         if self.precision == "float16":
             scaled = scaled.clip(-FLOAT16_REACH, FLOAT16_REACH)
-        return self.resize(scaled.astype(self.precision))
+        return self.resize(scaled.astype(self.input_type))
 
     def __call__(self, features: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
-        with full_float32():
+        with products_in(self.precision):
             outputs = self.network(self.prepare(features), keys)
         if not isinstance(outputs, Outputs) or {part.ndim for part in outputs} != {2}:
             raise UatrError(
@@ -91,10 +99,10 @@ def runs_in(network: Network, shape: tuple[int, ...], precision: str) -> bool:
     """
     if precision == "float32":
         return True
-    model = Classifier(nnx.clone(network), np.zeros(()), np.ones(()), precision)
-    model.eval()
-    graph, state = nnx.split(model)
     with ops.portable():
+        model = Classifier(nnx.clone(network), np.zeros(()), np.ones(()), precision)
+        model.eval()
+        graph, state = nnx.split(model)
         traced = jax.make_jaxpr(lambda state, x: nnx.merge(graph, state)(x))(
             state, np.zeros((1, *shape), np.float32)
         )

@@ -115,6 +115,7 @@ class HeadOnly(Classifier):
     def __init__(self, model: Classifier, shape: tuple[int, ...]) -> None:
         self.network, self.mean, self.std = model.network, model.mean, model.std
         self.precision, self.resize, self.shape = model.precision, model.resize, shape
+        self.input_type = model.input_type
 
     def __call__(self, embeddings: Float[Array, "b width"], keys: Keys = None) -> Outputs:
         trace = _Trace.of(self, (len(embeddings), *self.shape), keys)

@@ -11,12 +11,12 @@ import jax
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Primitive, primitives
 
-from uatr_jax.ops import conv, marks, norm, patterns, platform, pool, reference, transposed
+from uatr_jax.ops import conv, cpu, marks, norm, patterns, platform, pool, reference, transposed
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.reference import Norm
 from uatr_jax.ops.rewrite import Chain, Replacement, Rule
 
-_HIGHEST = (lax.Precision.HIGHEST,) * 2
+_DEFAULT, _HIGHEST = (lax.Precision.DEFAULT,) * 2, (lax.Precision.HIGHEST,) * 2
 
 
 def _as_map(x: Array) -> Array:
@@ -33,9 +33,10 @@ def _replace(chain: Chain, compute: Callable[..., Any], *operands: Any) -> Repla
     rounds = precision is not None and platform.name() in ("gpu", "tpu")
     if rounds and precision != _HIGHEST:
         return None
+    exact = rounds or (cpu.is_asked_to_round() and precision != _DEFAULT)
 
     def faithful(*given: Any) -> list[Array]:
-        with jax.default_matmul_precision("highest") if rounds else contextlib.nullcontext():
+        with jax.default_matmul_precision("highest") if exact else contextlib.nullcontext():
             y, *more = jax.tree.leaves(compute(*given))
         return [y.reshape(shape), *more]
 

@@ -53,8 +53,15 @@ def _varies_by_device(operands: Any) -> bool:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))  # Layers of one shape are traced once.
 def _dispatch(op: Op, settings: tuple[Any, ...], operands: tuple[Any, ...]) -> Any:
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+
     def bound(function: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.partial(function, *settings)
+        def call(*arguments: Any) -> Any:
+            # A derivative is traced later, when the caller may have left its precision.
+            with jax.default_matmul_precision(precision):
+                return function(*settings, *arguments)
+
+        return call
 
     reference = bound(op.reference)
     expected = jax.eval_shape(reference, *operands)  # Raises what plain JAX would.

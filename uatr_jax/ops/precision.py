@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from uatr_jax.ops import platform
+from uatr_jax.ops import cpu, platform
 
 
 def native(device: Any) -> str:
@@ -18,6 +18,17 @@ def native(device: Any) -> str:
     if device.platform == "tpu" or generation >= 8:
         return "bfloat16"
     return "float16" if generation == 7 else "float32"
+
+
+def fastest() -> str:
+    """The fastest type on this device. Unlike `auto`, it is bfloat16 on a CPU that has that."""
+    return "bfloat16" if cpu.signature() == cpu.WITH_BFLOAT16 else choose("auto")
+
+
+def of_activations(precision: str) -> str:
+    """The type of the arrays between layers. The CPU's kernels round only a product's factors."""
+    in_kernels = precision == "bfloat16" and platform.name() == "cpu" and cpu.signature()
+    return "float32" if in_kernels else precision
 
 
 def choose(wanted: str) -> str:
@@ -33,11 +44,19 @@ def for_prediction(wanted: str, trained_in: str) -> str:
 def full_float32() -> contextlib.AbstractContextManager[object]:
     """Products of float32 arrays keep all their bits. Those of 16-bit arrays are not affected.
 
-    By default a TPU rounds them to bfloat16, and a GPU from Ampere on to TF32. A CPU never does.
+    By default a TPU rounds them to bfloat16, and a GPU from Ampere on to TF32. A CPU rounds
+    them only if it is asked to.
     """
-    if platform.name() in ("cpu", "portable"):
+    if platform.name() in ("cpu", "portable") and not cpu.is_asked_to_round():
         return contextlib.nullcontext()
     return jax.default_matmul_precision("highest")
+
+
+def products_in(precision: str) -> contextlib.AbstractContextManager[object]:
+    """For calling a network that computes in `precision`."""
+    if of_activations(precision) == precision:
+        return full_float32()
+    return jax.default_matmul_precision(precision)
 
 
 def multiply_adds(jaxpr: Jaxpr) -> collections.Counter[str]:

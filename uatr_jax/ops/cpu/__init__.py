@@ -23,6 +23,8 @@ TARGET = "uatr_jax_kernel"
 SWITCH = "UATR_JAX_KERNELS"
 # The instruction sets that each value of the switch allows, widest first.
 _ALLOWED = {"auto": ("avx512f", "avx2"), "avx2": ("avx2",), "off": ()}
+WITH_BFLOAT16 = "avx512bf16"
+"""The signature where AVX-512 also has products in bfloat16."""
 
 in_use: set[str] = set()
 """The kernels that this process has loaded."""
@@ -66,7 +68,19 @@ def signature() -> str:
             f"Set {SWITCH}=off to skip this test."
         )
         return ""
+    if instruction_set() == "avx512f" and "+avx512bf16" in kernels("simd").TARGET_FEATURES:
+        return WITH_BFLOAT16
     return instruction_set()
+
+
+def is_asked_to_round() -> bool:
+    """Whether JAX is now set to allow bfloat16 in products of float32 arrays."""
+    return jax.config.jax_default_matmul_precision == "bfloat16"  # type: ignore[attr-defined]
+
+
+def rounds_products() -> bool:
+    """Whether a kernel that is launched now should round its factors to bfloat16."""
+    return is_asked_to_round() and signature() == WITH_BFLOAT16
 
 
 def usable(*arrays: jax.Array) -> bool:

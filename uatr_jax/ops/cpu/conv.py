@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from uatr_jax.ops import batch_norm, reference
 from uatr_jax.ops.batch_norm import ACTIVATIONS
-from uatr_jax.ops.cpu import endings, usable, winograd_loops
+from uatr_jax.ops.cpu import endings, rounds_products, usable, winograd_loops
 from uatr_jax.ops.cpu.conv_plans import FEWEST_THIN_FLOATS, SQUARE, prepare
 from uatr_jax.ops.cpu.launch import launch
 from uatr_jax.ops.cpu.products import SPAN
@@ -35,19 +35,37 @@ def unchecked(
     settings: Norm = _NO_NORM,
     terms: Sequence[Array] = (),
     towards: tuple[int, ...] | None = None,
+    rounding: bool = False,
 ) -> list[Array]:
-    """Trusts its operands. `towards` is the input's shape, for the transposed convolution."""
+    """Trusts its operands. `towards` is the input's shape, for the transposed convolution.
+
+    `rounding` allows products in bfloat16.
+    """
     target = towards or (len(x), *geometry.outputs(x.shape), kernel.shape[3])
     loops, plan, parts, tables = prepare(
-        geometry, x.shape, target, bool(towards), at_rest=ending >= endings.NORMALISE
+        geometry,
+        x.shape,
+        target,
+        bool(towards),
+        at_rest=ending >= endings.NORMALISE,
+        rounding=rounding,
     )
     plan = plan._replace(ending=ending, activation=ACTIVATIONS.index(settings.activation))
     room = kernel.shape[3] + LANES if loops == "narrow_loops" else 0
     scratch = [(2, target[3] + LANES), (kernel.size // kernel.shape[3] * room + 1,)]
     sums = [(parts, target[3])] * 2 * (ending == endings.MOMENTS)
     if loops == "winograd_loops":
-        shape = (plan.groups * plan.blocks, winograd_loops.PLACES, plan.inputs, SPAN)
+        shape: tuple[int, ...] = (
+            plan.groups * plan.blocks,
+            winograd_loops.PLACES,
+            plan.inputs,
+            SPAN,
+        )
         [kernel] = launch(f"{loops}.transform_kernel", shape[0], plan, [kernel], [shape])
+    elif loops == "rounded_loops":
+        pairs = plan.row_taps * plan.column_taps * -(-plan.inputs // 2)
+        shape = (plan.groups * plan.blocks, pairs, SPAN)
+        [kernel] = launch(f"{loops}.round_kernel", shape[0], plan, [kernel], [shape])
     y, _, _, *moments = launch(
         f"{loops}.convolve",
         parts * plan.block_shares,
@@ -86,14 +104,16 @@ def _gradients(
     if x.shape[2] * geometry.size[1] > MOST_TABLE_ENTRIES and geometry.groups == 1:
         plain = functools.partial(reference.convolve, geometry, kernel=kernel)
         return jax.linear_transpose(plain, x)(dy)[0], dkernel
-    return unchecked(geometry, dy, kernel, towards=x.shape)[0], dkernel
+    return unchecked(geometry, dy, kernel, towards=x.shape, rounding=rounds_products())[0], dkernel
 
 
 _convolve = Op(
     reference=_reference,
     settings=2,
     fits=lambda geometry, _, x, kernel: _fits(geometry, x, kernel),
-    compute=lambda geometry, ending, x, kernel: unchecked(geometry, x, kernel, ending),
+    compute=lambda geometry, ending, x, kernel: unchecked(
+        geometry, x, kernel, ending, rounding=rounds_products()
+    ),
     backward=_gradients,
 )
 
@@ -160,7 +180,8 @@ def _folded(
     geometry, x = _stem_padded(geometry, x)
     terms = [jnp.tile(term, count) for term in terms] + ([] if plus is None else [plus])
     ending = endings.NORMALISE if plus is None else endings.NORMALISE_PLUS
-    return _parted(unchecked(geometry, x, kernel, ending, settings, terms)[0], count)
+    [y] = unchecked(geometry, x, kernel, ending, settings, terms, rounding=rounds_products())
+    return _parted(y, count)
 
 
 convolve_and_normalise = Op(

@@ -11,6 +11,7 @@ from uatr_jax.ops.cpu.simd import (
     MOST_VECTORS,
     ROWS,
     Pointer,
+    add_product,
     address_of,
     at,
     fetch,
@@ -77,7 +78,7 @@ def pack(plan: Plan, block: int, taps: int, weights: Pointer, panel: Pointer) ->
         transpose(source, stride, width, plan.inputs, at(panel, tap * plan.inputs * span), span)
 
 
-def _tile(vectors: int) -> Any:
+def tile_of(vectors: int, add: Any) -> Any:
     @kernel
     def tile(
         taps: int, inputs: int, sources: Pointer, first_input: int, panel: Pointer, staged: Pointer
@@ -97,7 +98,7 @@ def _tile(vectors: int) -> Any:
                     value = splat(pixels[row][first_input + k])
                     for v in range(vectors):
                         weight = load(weights, (k * vectors + v) * LANES)
-                        sums[row * vectors + v] = sums[row * vectors + v] + value * weight
+                        sums[row * vectors + v] = add(sums[row * vectors + v], value, weight)
         for row in range(ROWS):
             for v in range(vectors):
                 store(staged, row * SPAN + v * LANES, sums[row * vectors + v])
@@ -105,7 +106,7 @@ def _tile(vectors: int) -> Any:
     return tile
 
 
-_tile_1, _tile_2, _tile_most = for_each_width(_tile)
+_tile_1, _tile_2, _tile_most = for_each_width(tile_of, add_product)
 
 
 def convolve(frame: Pointer, task: int) -> None:

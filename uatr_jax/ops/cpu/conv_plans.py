@@ -28,6 +28,7 @@ PACKING_COST = 8
 MOST_LINES = 24
 # On a large input, Winograd's method pays from one register of channels on.
 FEWEST_WINOGRAD_CHANNELS, FEWEST_THIN_FLOATS = 32, 32_768
+FEWEST_ROUNDED_CHANNELS, FEWEST_ROUNDED_TASKS = 16, 16
 
 SQUARE = Geometry.centred((3, 3))
 
@@ -115,11 +116,12 @@ def prepare(
     transposed: bool = False,
     weights: int = 0,
     at_rest: bool = False,
+    rounding: bool = False,
 ) -> tuple[str, Plan, int, list[np.ndarray]]:
     """The loops' module, the plan, the number of parts that it cuts the pixels into, the tables.
 
     `weights` is their number, when it is their gradient that is wanted. `at_rest` says that no
-    gradient will be.
+    gradient will be. `rounding` allows products in bfloat16, which are used where they are faster.
     """
     pixels, most_parts = math.prod(target[:3]), TASKS
     if weights:
@@ -143,11 +145,16 @@ def prepare(
     depth = math.prod(geometry.size) * inputs
     work = pixels * groups * -(-outputs // LANES) * LANES * (depth + 48)
     tasks = int(np.clip(work // TASK_MULTIPLY_ADDS, 1, TASKS))
+    loops = "narrow_loops" if narrow else "conv_loops"
     if narrow:
         slabs = blocks = shares = 1
     elif weights:
         slabs, blocks = _pieces(depth, outputs, -(-tasks // most_parts // groups))
         shares = min(groups * slabs * blocks, tasks if groups == 1 else -(-tasks // most_parts))
+    elif rounding and min(inputs, outputs) >= FEWEST_ROUNDED_CHANNELS:
+        loops, slabs, blocks = "rounded_loops", 1, -(-outputs // SPAN)
+        # Each share of the blocks rounds the input again, so there are few.
+        shares = min(groups * blocks, -(-min(tasks, FEWEST_ROUNDED_TASKS) // -(-pixels // CHUNK)))
     else:
         slabs, blocks = 1, -(-outputs // SPAN)
         # Each part of the pixels packs all the weights, and each share reads all the input.
@@ -167,4 +174,4 @@ def prepare(
     if shares == 1 or not weights:  # Otherwise a task reads only some of each pixel.
         tiles = groups * -(-outputs // SPAN) / shares * -(-(depth if weights else CHUNK) // ROWS)
         plan = _fetching(plan, CHUNK * math.prod(source) / pixels, CHUNK * target[3], tiles)
-    return "narrow_loops" if narrow else "conv_loops", plan, -(-pixels // pixels_per_task), tables
+    return loops, plan, -(-pixels // pixels_per_task), tables

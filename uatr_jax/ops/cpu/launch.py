@@ -44,6 +44,8 @@ KERNELS = (
     "pooled_stem.forward",
     "pooled_stem.weight_gradient",
     "pooled_winograd.forward",
+    "rounded_loops.round_kernel",
+    "rounded_loops.convolve",
 )
 _addresses = np.zeros(len(KERNELS), np.int64)
 # The handler sets this, and runs nothing, if XLA's structures are not as `ffi` describes them.

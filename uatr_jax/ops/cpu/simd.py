@@ -251,6 +251,11 @@ def _interleaved(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> Any:
 
 
 @instruction(vector)
+def add_product(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.fadd(total, builder.fmul(a, b, "", ["contract"]), "", ["contract"])
+
+
+@instruction(vector)
 def square_root(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, value)
 
