@@ -243,7 +243,9 @@ def place_boxes(path: Path, annotation: Annotation, picture: Picture) -> list[li
     slack, inside = OVERHANG_PIXELS + OVERHANG_SHARE * sides, boxes.clip(0, sides)
     for number, (box, clipped) in enumerate(zip(boxes, inside, strict=True), 1):
         named = f"box {number} ({', '.join(f'{edge:.0f}' for edge in box)})"
-        if (np.abs(box - clipped) > slack).any():
+        centre = (box[:2] + box[2:]) / 2
+        excused = annotation.outlined and (centre == centre.clip(0, picture.size)).all()
+        if (np.abs(box - clipped) > slack).any() and not excused:
             raise FileError(path, f"{named} reaches outside the {width}x{height} image")
         if (clipped[2:] <= clipped[:2]).any():
             raise FileError(path, f"{named} has no area")

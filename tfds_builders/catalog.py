@@ -45,6 +45,8 @@ class Annotation:
     """Whether the boxes are shares of the image's sides, rather than pixels."""
     difficult: tuple[tuple[float, ...], ...] = ()
     """Further boxes, which count neither as targets nor as background."""
+    outlined: bool = False
+    """Whether boxes were fitted around polygons or turned boxes, whose corners may overhang."""
 
 
 @dataclasses.dataclass(frozen=True)

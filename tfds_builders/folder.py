@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tfds_builders import layouts
+from tfds_builders import coco, layouts
 from tfds_builders.annotations import annotated_images
 from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
@@ -70,7 +70,11 @@ class ImageFolder(ImageSet):
     def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
         catalog = Catalog(root if root.is_dir() else root.parent, "scene", "image", literal=literal)
         if not root.is_dir():
+            if root.suffix.lower() == ".json":
+                return coco.from_file(root, literal)
             return read_listing(root, catalog)
         found = list(walk(root))
         boxed = annotated_images(root, found, scenes, literal)
+        if not boxed and not literal:
+            boxed = coco.from_folder(root, found)
         return boxed or _from_subfolders(root, found, catalog)

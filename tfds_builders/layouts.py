@@ -2,9 +2,10 @@
 
 import mmap
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tfds_builders.catalog import Catalog
 from uatr_jax.errors import UatrError
 from uatr_jax.io.discovery import is_audio, is_image
 
@@ -18,9 +19,7 @@ _MASKS = re.compile(
 # These could be classes, unless a folder of images lies beside them.
 _MAYBE_MASKS, _IMAGES = {"mask", "label", "seg"}, {"image", "images", "img", "imgs", "jpegimages"}
 _MASK_ENDING = re.compile(r"[-_.](?:mask|gt|seg)$")
-_JSON_FORMATS = {"COCO": (b'"images"', b'"annotations"'), "LabelMe": (b'"shapes"', b'"imagePath"')}
 _SELECTIONS = {"selections": "a Raven selection table", "labels": "a file of Audacity labels"}
-_CONVERT_BOXES = "Convert its boxes to Pascal VOC or YOLO files, one for each image."
 
 
 def is_part(folder: str) -> bool:
@@ -28,16 +27,33 @@ def is_part(folder: str) -> bool:
     return bool(_PART.fullmatch(folder))
 
 
-def _refuse_json(path: Path) -> None:
+def note_parts(catalog: Catalog, parts: Iterable[str] = ()) -> None:
+    """Says that a set's own split is not used. Its folders show one, as may the `parts` given."""
+    folders = {name for one in catalog.recordings for name in Path(one.source).parts[:-1]}
+    for names in sorted(set(parts)), sorted(filter(is_part, folders)):
+        if len(names) > 1:
+            catalog.notes.append(
+                f"The set's own parts ({', '.join(names)}) do not decide the split, which is drawn "
+                "anew. To keep them, give data.split a CSV file of source and part"
+            )
+            return
+
+
+def json_has(path: Path, *keys: str) -> bool:
+    """Whether it is a JSON file that mentions all these keys, told without parsing it."""
     if path.suffix.lower() != ".json" or not path.is_file() or not path.stat().st_size:
-        return
-    # COCO's own file is half a gigabyte, and parsing it would take ten times that.
+        return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        for name, keys in _JSON_FORMATS.items():
-            if all(text.find(key) >= 0 for key in keys):
-                raise UatrError(
-                    f"{path} holds {name} annotations, which cannot be read. {_CONVERT_BOXES}"
-                )
+        encoding = "utf-16-le" if b"\0" in text[:4] else "utf-8"
+        return all(text.find(f'"{key}"'.encode(encoding)) >= 0 for key in keys)
+
+
+def refuse_labelme(path: Path) -> None:
+    if json_has(path, "shapes", "imagePath"):
+        raise UatrError(
+            f"{path} holds LabelMe annotations, which cannot be read. Convert them to COCO, "
+            "Pascal VOC or YOLO."
+        )
 
 
 def _selections_error(path: Path, kind: str) -> UatrError:
@@ -50,12 +66,10 @@ def _selections_error(path: Path, kind: str) -> UatrError:
 
 def refuse_as_table(path: Path) -> None:
     """For a `data.path` that is a file."""
-    _refuse_json(path)
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if path.suffix.lower() in (".json", ".yaml", ".yml"):
         raise UatrError(
-            f"{path} is YAML, and Ultralytics' settings cannot be data.path. Give the folder "
-            "that holds it, with its images and labels: the names of the classes are then read "
-            "from it, and the split is drawn anew."
+            f"{path} is not a CSV file of path and label. COCO's JSON and Ultralytics' YAML are "
+            "read for images alone, with a config such as configs/sonar_mobilevit.py."
         )
     with path.open("rb") as file:
         if file.read(64).removeprefix(b"\xef\xbb\xbf").startswith(b"Selection\tView\t"):
@@ -72,7 +86,7 @@ def refuse_annotated_recordings(root: Path, found: Sequence[Path]) -> None:
             raise _selections_error(root / file, _SELECTIONS[parts[-1]])
 
 
-def _masks(images: Sequence[Path]) -> list[Path]:
+def masks_among(images: Sequence[Path]) -> list[Path]:
     folders = {name.casefold() for image in images for name in image.parts[:-1]}
     names = set(filter(_MASKS.fullmatch, folders))
     names |= folders & _MAYBE_MASKS if folders & _IMAGES else set()
@@ -91,11 +105,11 @@ def _masks(images: Sequence[Path]) -> list[Path]:
 def refuse_annotated_images(root: Path, found: Sequence[Path]) -> None:
     """For a folder without box files."""
     for file in found:
-        _refuse_json(root / file)
+        refuse_labelme(root / file)
     images = list(filter(is_image, found))
-    if 0 < len(masks := _masks(images)) < len(images):
+    if 0 < len(masks := masks_among(images)) < len(images):
         raise UatrError(
             f"{root} holds segmentation masks, such as {masks[0].as_posix()}, which are neither "
-            "a class nor boxes. Draw Pascal VOC or YOLO boxes around them, or move them away and "
+            "a class nor boxes. Convert them to COCO or YOLO polygons, or move them away and "
             "sort the images into a folder for each class. If that is a class, rename its folder."
         )
