@@ -19,7 +19,7 @@ from uatr_jax.duplicates import flips, looks, turns, twins
 from uatr_jax.duplicates.looks import MOST_IMAGES
 from uatr_jax.duplicates.search import ImageSearch
 from uatr_jax.errors import UatrError
-from uatr_jax.io import images
+from uatr_jax.io import images, rasters, tones
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +79,8 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         self.example, self.from_scenes = "image" if scenes else "crop", from_scenes
         self._take_catalog(settings)
         self._check_catalog()
-        method = [settings.literal, twins.method_of(images, annotations, flips, looks, turns)]
+        code = twins.method_of(images, rasters, tones, annotations, flips, looks, turns)
+        method = [settings.literal, code]
         inspect = functools.partial(_inspect, literal=settings.literal)
         entries = Inventory(self.catalog, method).complete(
             inspect, ImageFacts, settings.skip_unreadable

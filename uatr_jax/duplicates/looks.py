@@ -26,9 +26,9 @@ class Looks(NamedTuple):
 
 def take(picture: Picture, boxes: Sequence[Box] = ()) -> str:
     """The signatures of an image and of the boxes drawn on it, as text."""
-    grey = picture.pixels.convert("F")
+    grey = picture.grey()
     signatures = [turns.signature(grey), flips.signature(flips.without_blank_corners(grey))]
-    signatures += [flips.signature(grey, box) for box in boxes]
+    signatures += [flips.signature(picture.grey(box)) for box in boxes]
     return base64.b64encode(b"".join(one.tobytes() for one in signatures)).decode()
 
 

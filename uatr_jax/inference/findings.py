@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from uatr_jax.config.registry import Section
-from uatr_jax.errors import FileError
 from uatr_jax.io import audio, images
 
 UNKNOWN = "unknown"
@@ -48,9 +47,7 @@ class Input(NamedTuple):
             return images.read_image(self.path, literal)
         if not isinstance(self.data, np.ndarray):
             return images.picture_of(self.data, self.path, literal)
-        if not np.isfinite(self.data).any():
-            raise FileError(self.path, "no pixels, or only NaN and infinite ones")
-        return images.picture_of(images.image_of(self.data), self.path, literal)
+        return images.picture_of_array(self.data, self.path, literal)
 
 
 @dataclasses.dataclass

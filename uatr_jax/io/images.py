@@ -2,36 +2,41 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt16
 from PIL import ExifTags, Image, ImageOps
 
 from uatr_jax.errors import FileError
+from uatr_jax.io import rasters, tones
 from uatr_jax.io.files import refuse_placeholder
+from uatr_jax.io.rasters import Raster, Region
+from uatr_jax.io.tones import FULL_SCALE
 
 Box = Sequence[float]
 """`xmin, ymin, xmax, ymax`, in pixels from the top left corner of the upright image."""
 
-MOST_PIXELS = 64_000_000
-FULL_SCALE = 65_535
+MOST_PIXELS = 2_000_000_000
+MOST_IN_MEMORY = 6_000_000
+"""A file of more pixels is decoded into the cache folder, and read from there by regions."""
+MOST_DECODED_WHOLE = 64_000_000
+"""The limit for a kind of file that cannot be decoded a few rows at a time."""
 # Pillow's others include formats that it hands to outside programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
-# The share of a float image's pixels, at each end, that has no say in its range.
-_STRAYS = 0.001
-# Resampling rings beyond black and white.
-_UNDERSHOOT, _OVERSHOOT = 0.05, 1.25
-# A value this many times the range of the others away from them is not a measurement.
-_FILL_GAP = 10
 _GDAL_NODATA = 42113
 
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    pixels: Image.Image
+    """An image of any size, which several threads may read at once."""
+
+    pixels: Raster
     """Upright, in 8-bit grey or RGB, or in floats from 0 to 255."""
     orientation: int = 1
     """The EXIF orientation that the file had."""
@@ -44,7 +49,13 @@ class Picture:
     @property
     def digest(self) -> str:
         """Equal for files that hold the same pixels."""
-        return hashlib.sha256(f"{self.size}".encode() + self.pixels.tobytes()).hexdigest()[:32]
+        hashed = hashlib.sha256(f"{self.size}".encode())
+        for strip in rasters.in_strips(self.pixels):
+            hashed.update(strip.tobytes())
+        return hashed.hexdigest()[:32]
+
+    def _region(self, box: Box | None) -> Region:
+        return (0, 0, *self.size) if box is None else whole_pixels(box)
 
     def levels(
         self, size: tuple[int, int], box: Box | None = None, keep_aspect: bool = False
@@ -53,25 +64,30 @@ class Picture:
 
         With `keep_aspect` it is centred on its own mean colour, rather than stretched.
         """
-        region = self.pixels.crop(whole_pixels(box)) if box is not None else self.pixels
+        region = self._region(box)
         height, width = size
         if keep_aspect:
-            scale = min(height / region.height, width / region.width)
-            height, width = (max(round(side * scale), 1) for side in region.size[::-1])
-        bands = [
-            band.convert("F").resize((width, height), Image.Resampling.BILINEAR)
-            for band in region.split()
-        ]
-        inner = np.dstack([np.asarray(band) for band in bands]) * np.float32(FULL_SCALE / 255)
-        framed = np.empty((*size, 3), np.float32)
+            columns, rows = rasters.size_of(region)
+            scale = min(height / rows, width / columns)
+            height, width = (max(round(side * scale), 1) for side in (rows, columns))
+        inner = rasters.resized(self.pixels, region, (width, height)) * np.float32(FULL_SCALE / 255)
+        framed = np.empty((*size, inner.shape[2]), np.uint16)
         if keep_aspect:
-            framed[:] = inner.mean((0, 1))
+            framed[:] = inner.mean((0, 1)).round()
         top, left = (size[0] - height) // 2, (size[1] - width) // 2
-        framed[top : top + height, left : left + width] = inner
-        return framed.round().astype(np.uint16)
+        framed[top : top + height, left : left + width] = inner.round()
+        return framed if inner.shape[2] == 3 else np.dstack([framed] * 3)
+
+    def grey(self, box: Box | None = None) -> Image.Image:
+        """`box`, or the whole, in floats. If it is too large to hold, it is shrunk."""
+        region = self._region(box)
+        area = math.prod(rasters.size_of(region))
+        factor = 1 if area <= MOST_DECODED_WHOLE else math.ceil(math.sqrt(area / MOST_IN_MEMORY))
+        floats = rasters.converted(self.pixels, lambda part: part.convert("F"))
+        return rasters.reduced(floats, region, factor)
 
 
-def whole_pixels(box: Box) -> tuple[int, int, int, int]:
+def whole_pixels(box: Box) -> Region:
     """Every pixel that the box touches, but for rounding in its coordinates."""
     left, top = (int(np.floor(edge + 0.01)) for edge in box[:2])
     right, bottom = (int(np.ceil(edge - 0.01)) for edge in box[2:])
@@ -87,8 +103,8 @@ def to_unit(levels: np.ndarray) -> Float[np.ndarray, "*b height width 3"]:
 def _explaining(path: Path) -> Iterator[None]:
     try:
         yield
-    except Image.DecompressionBombError:
-        raise _too_large(path) from None
+    except Image.DecompressionBombError:  # A part of the file, such as a tile, is that large.
+        raise FileError(path, "too large to decode") from None
     except Image.UnidentifiedImageError:
         raise FileError(path, f"not an image that can be read ({', '.join(FORMATS)})") from None
     except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
@@ -96,72 +112,46 @@ def _explaining(path: Path) -> Iterator[None]:
         raise FileError(path, cause) from None
 
 
-def _too_large(path: Path) -> FileError:
-    return FileError(path, f"more than {MOST_PIXELS // 10**6} megapixels; cut it into tiles")
+def _refuse_too_large(name: Path, size: tuple[int, int]) -> None:
+    if math.prod(size) > MOST_PIXELS:
+        most = f"{MOST_PIXELS // 10**6:,} megapixels"
+        raise FileError(name, f"{size[0]}x{size[1]} is more than {most}; cut it into parts")
 
 
-def _without_fill(values: np.ndarray) -> np.ndarray:
-    """Drops a lowest and a highest value that can only mean "no data", as -9999 does."""
-    low, high = float(values.min()), float(values.max())
-    inner = values[(values > low) & (values < high)]
-    if not inner.size or inner.min() == inner.max():
-        return values
-    first, last = float(inner.min()), float(inner.max())
-    if first - low > _FILL_GAP * (last - first) or low < 0 <= first:
-        values = values[values > low]
-    return values[values < high] if high - last > _FILL_GAP * (last - first) else values
-
-
-def _black_and_white(values: np.ndarray, scales: Sequence[int]) -> tuple[float, float]:
-    """The range to show, judged by the bulk of the pixels, so that no few can decide it."""
-    if values.min() >= 0 and values.max() <= scales[0]:
-        return 0, scales[0]
-    values = _without_fill(values)
-    low, high = map(float, np.quantile(values, [_STRAYS, 1 - _STRAYS], method="nearest"))
-    if low == high:  # Whatever there is to see lies in those few.
-        low, high = float(values.min()), float(values.max())
-    for scale in scales:
-        if low >= -_UNDERSHOOT * high and high <= _OVERSHOOT * scale:
-            return 0, scale
-    # Decibels and the like have no full scale, so they are given their own range.
-    reach = 2 * (high - low)
-    near = values[(values >= np.float64(low - reach)) & (values <= np.float64(high + reach))]
-    return float(near.min()), float(near.max())
-
-
-def _literal_black_and_white(values: np.ndarray, scales: Sequence[int]) -> tuple[float, float]:
-    low, high = float(values.min()), float(values.max())
-    return next(((0, scale) for scale in scales if low >= 0 and high <= scale), (low, high))
-
-
-def _declared_fill(image: Image.Image) -> np.float32:
+def _declared_fill(tags: Mapping[int, Any]) -> np.float32:
     try:
         with np.errstate(over="ignore"):
-            return np.float32(image.getexif().get(_GDAL_NODATA, "nan"))
+            return np.float32(tags.get(_GDAL_NODATA, "nan"))
     except ValueError:
         return np.float32("nan")
 
 
-def _deep_grey(path: Path, image: Image.Image, fill: np.float32, literal: bool) -> Image.Image:
-    values = np.asarray(image, np.float32)
-    scales = (1, 255, FULL_SCALE) if image.mode == "F" else (FULL_SCALE,)
-    known = np.isfinite(values) & (literal or values != fill)
-    if literal and not known.all():
-        raise FileError(path, "NaN or infinite pixels")
-    if not known.any():
-        raise FileError(path, "every pixel is NaN, infinite or marked as having no data")
-    choose = _literal_black_and_white if literal else _black_and_white
-    black, white = choose(values[known], scales)
-    shown = np.where(known, values, np.float32(black)).clip(black, white)
-    return Image.fromarray((shown - black) / np.float32(max(white - black, 1e-12) / 255))
+def _orientation(tags: Mapping[int, Any]) -> int:
+    return tags.get(ExifTags.Base.Orientation, 1)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:  # Nothing came back from there, so it is black.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    colour = image.convert("L" if image.mode in ("1", "L") else "RGB")
-    first, *others = colour.split()
-    return first if all(band.tobytes() == first.tobytes() for band in others) else colour
+def _picture(upright: Raster, tags: Mapping[int, Any], name: Path, literal: bool) -> Picture:
+    pixels = tones.shown(upright, name, _declared_fill(tags), literal)
+    if math.prod(pixels.size) <= MOST_IN_MEMORY:
+        pixels = pixels.crop((0, 0, *pixels.size))
+    return Picture(pixels, _orientation(tags))
+
+
+def _read_large(path: Path, literal: bool) -> Picture:
+    from uatr_jax.io import streaming  # libvips takes time and memory to load.
+
+    with _explaining(path), path.open("rb", buffering=0) as file:
+        try:
+            stream = streaming.Stream(file)
+        except streaming.Unsupported as kind:
+            raise FileError(
+                path,
+                f"{kind} is read only up to {MOST_DECODED_WHOLE // 10**6} megapixels; save it as "
+                "a plain grey or RGB TIFF or PNG, or cut it into parts",
+            ) from None
+        _refuse_too_large(path, stream.size)
+        upright = rasters.upright(stream.decode(), _orientation(stream.tags))
+    return _picture(upright, stream.tags, path, literal)
 
 
 def read_image(path: Path, literal: bool = False) -> Picture:
@@ -169,22 +159,37 @@ def read_image(path: Path, literal: bool = False) -> Picture:
 
     With `literal`, every pixel of a float image counts towards its range, even a stray one.
     """
-    with _explaining(path):
+    with _explaining(path), path.open("rb") as file:
         refuse_placeholder(path, "an image")
-        # Given a path, Pillow maps a rotated TIFF into memory with its sides swapped.
-        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
+        try:
+            # Given a path, Pillow maps a rotated TIFF into memory with its sides swapped.
+            image = Image.open(file, formats=FORMATS)
+        except Image.DecompressionBombError:
+            return _read_large(path, literal)
+        with image:
+            area = math.prod(image.size)
+            if area > MOST_DECODED_WHOLE:
+                return _read_large(path, literal)
+            if area > MOST_IN_MEMORY:
+                with contextlib.suppress(FileError):  # Pillow reads more kinds of file.
+                    return _read_large(path, literal)
             return picture_of(image, path, literal)
 
 
 def picture_of(image: Image.Image, name: Path, literal: bool = False) -> Picture:
     """`read_image`, for an image that is already open. Errors call it by `name`."""
-    if image.width * image.height > MOST_PIXELS:
-        raise _too_large(name)
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    fill, upright = _declared_fill(image), ImageOps.exif_transpose(image)
-    if upright.mode == "F" or upright.mode.startswith("I"):
-        return Picture(_deep_grey(name, upright, fill, literal), orientation)
-    return Picture(_eight_bit(upright), orientation)
+    _refuse_too_large(name, image.size)
+    exif = image.getexif()  # Loading a TIFF takes its orientation out of this.
+    tags = {tag: exif[tag] for tag in (ExifTags.Base.Orientation, _GDAL_NODATA) if tag in exif}
+    return _picture(ImageOps.exif_transpose(image), tags, name, literal)
+
+
+def picture_of_array(pixels: np.ndarray, name: Path, literal: bool = False) -> Picture:
+    """`read_image`, for an array of `is_image_shape`. A large one is never copied whole."""
+    _refuse_too_large(name, (pixels.shape[1], pixels.shape[0]))
+    if not pixels.size or not any(np.isfinite(part).any() for part in rasters.array_strips(pixels)):
+        raise FileError(name, "no pixels, or only NaN and infinite ones")
+    return _picture(_raster_of(pixels), {}, name, literal)
 
 
 def is_image_shape(shape: Sequence[int]) -> bool:
@@ -192,16 +197,24 @@ def is_image_shape(shape: Sequence[int]) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
 
 
+def _raster_of(pixels: np.ndarray) -> Raster:
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    convert: Callable[[np.ndarray], np.ndarray]
+    if pixels.dtype == np.uint8 or (pixels.dtype == np.uint16 and pixels.ndim == 2):
+        convert = np.asarray
+    elif pixels.ndim == 2:
+        convert = functools.partial(np.asarray, dtype=np.float32)
+    else:
+        convert = tones.deep_colour(pixels)
+
+    def read(box: Region) -> Image.Image:
+        left, top, right, bottom = box
+        return Image.fromarray(convert(pixels[top:bottom, left:right]))
+
+    return rasters.View((pixels.shape[1], pixels.shape[0]), read)
+
+
 def image_of(pixels: np.ndarray) -> Image.Image:
     """An array of `is_image_shape` as Pillow holds it: grey at any depth, and colour in 8 bits."""
-    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-    if pixels.dtype == np.uint8 or (pixels.dtype == np.uint16 and pixels.ndim == 2):
-        return Image.fromarray(pixels)
-    values = pixels.astype(np.float32)
-    if values.ndim == 2:
-        return Image.fromarray(values)
-    scales = (FULL_SCALE,) if pixels.dtype == np.uint16 else (1, 255, FULL_SCALE)
-    values = np.nan_to_num(values[..., :3], posinf=0, neginf=0)
-    black, white = _black_and_white(values, scales)
-    shares = (values.clip(black, white) - black) / max(white - black, 1e-12)
-    return Image.fromarray((255 * shares).round().astype(np.uint8))
+    raster = _raster_of(pixels)
+    return raster.crop((0, 0, *raster.size))

@@ -70,7 +70,8 @@ def draw_timeline(
 
 
 def draw_boxes(target: Path, image: Path, boxes: np.ndarray, captions: Sequence[str]) -> None:
-    pixels = images.read_image(image).pixels
+    picture = images.read_image(image)
+    pixels = picture.pixels.crop((0, 0, *picture.size))
     canvas = (pixels.convert("L") if pixels.mode == "F" else pixels).convert("RGB")
     pen, unit = ImageDraw.Draw(canvas), max(canvas.size) // 400 + 1
     font = ImageFont.load_default(8 * unit + 3)

@@ -25,7 +25,7 @@ def _groups_as_found(dataset: Dataset) -> dict[str, str]:
     files, originals = dataset.files, []
 
     def signatures_of(file: Any) -> list[np.ndarray]:
-        grey = images.read_image(dataset.root / file.Index, literal=True).pixels.convert("F")
+        grey = images.read_image(dataset.root / file.Index, literal=True).grey()
         drawn = file.boxes if file.annotated else []
         return [flips.signature(grey, box) for box in [None, *drawn]]
 

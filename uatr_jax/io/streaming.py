@@ -1,0 +1,151 @@
+"""Decodes a large JPEG, PNG or TIFF onto disk with libvips, which needs only a few rows at once.
+
+Only those layouts are taken for which libvips gives the very pixels that Pillow does.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyvips
+from PIL import Image, PngImagePlugin, TiffImagePlugin
+from PIL.ExifTags import Base as Tag
+
+from uatr_jax.io import rasters
+
+# Memory grows with the length of a row.
+LONGEST_SIDE = 1_000_000
+_TYPES = {"uchar": "u1", "ushort": "u2", "short": "i2", "int": "i4", "float": "f4"}
+_PNG_CHUNKS_READ = (b"IHDR", b"tRNS", b"eXIf", b"tEXt", b"zTXt", b"iTXt")
+_GREY, _RGB, _PALETTE, _YCBCR = 1, 2, 3, 6
+_UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
+_ALPHA, _JPEG = 2, 7
+# Colours, sample format, bits of each sample, and the meaning of extra samples.
+_TIFF_LAYOUTS = {
+    (_GREY, _UNSIGNED, (8,), ()),
+    (_GREY, _UNSIGNED, (8, 8), (_ALPHA,)),
+    (_GREY, _UNSIGNED, (16,), ()),
+    (_GREY, _SIGNED, (16,), ()),
+    (_GREY, _SIGNED, (32,), ()),
+    (_GREY, _FLOAT, (32,), ()),
+    (_PALETTE, _UNSIGNED, (8,), ()),
+    (_RGB, _UNSIGNED, (8, 8, 8), ()),
+    (_RGB, _UNSIGNED, (8, 8, 8, 8), (_ALPHA,)),
+    (_RGB, _UNSIGNED, (16, 16, 16), ()),
+    (_RGB, _UNSIGNED, (16, 16, 16, 16), (_ALPHA,)),
+    (_YCBCR, _UNSIGNED, (8, 8, 8), ()),
+}
+
+
+class Unsupported(Exception):
+    """The file can only be decoded whole. The message says what kind of file it is."""
+
+
+def _exif(metadata: Mapping[Any, Any]) -> dict[int, Any]:
+    """As Pillow reads it, which includes an orientation that is given in XMP."""
+    holder = Image.new("L", (1, 1))
+    holder.info.update(metadata)
+    return dict(holder.getexif())
+
+
+def _png_tags(file: BinaryIO) -> dict[int, Any]:
+    """EXIF may follow the pixels, which Pillow would decode to get there."""
+    file.seek(8)
+    chunks = PngImagePlugin.PngStream(file)
+    while len(file.read(8)) == 8:
+        file.seek(-8, os.SEEK_CUR)
+        kind, start, length = chunks.read()
+        if kind == b"IEND":
+            break
+        if kind in _PNG_CHUNKS_READ:
+            chunks.call(kind, start, length)
+        file.seek(start + length + 4)
+    if chunks.im_info.get("interlace"):
+        raise Unsupported("an interlaced PNG")
+    if (
+        "transparency" in chunks.im_info
+        and chunks.im_mode != "P"
+        and chunks.im_rawmode not in ("L", "RGB")
+    ):
+        raise Unsupported("a PNG of this depth with a transparent colour")
+    return _exif(chunks.im_info)
+
+
+def _tiff_tags(file: BinaryIO) -> dict[int, Any]:
+    file.seek(0)
+    header = file.read(16)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(header if b"+" in header[2:4] else header[:8])
+    file.seek(tags.next)
+    tags.load(file)
+    colours, (kind, *_) = tags.get(Tag.PhotometricInterpretation), tags.get(Tag.SampleFormat, [1])
+    layout = colours, kind, tags.get(Tag.BitsPerSample), tags.get(Tag.ExtraSamples, ())
+    if layout not in _TIFF_LAYOUTS or (colours == _YCBCR and tags.get(Tag.Compression) != _JPEG):
+        raise Unsupported("a TIFF with these bands and this depth")
+    return _exif({"xmp": tags.get(Tag.XMLPacket)}) | dict(tags)
+
+
+def _jpeg_tags(image: pyvips.Image) -> dict[int, Any]:
+    if image.get("jpeg-multiscan"):
+        raise Unsupported("a progressive JPEG")
+    if image.bands not in (1, 3):
+        raise Unsupported("a CMYK JPEG")
+    fields = image.get_fields()
+    return _exif(
+        {key: image.get(f"{key}-data") for key in ("exif", "xmp") if f"{key}-data" in fields}
+    )
+
+
+def _reason(error: pyvips.Error) -> str:
+    """libvips lists every step that failed, and the first is the cause."""
+    return (error.detail.strip() or error.message).splitlines()[0]
+
+
+class Stream:
+    """An open file of which only the header has been read. Damage raises `ValueError`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        file.seek(0)
+        start = file.read(4)
+        # Each loader is called by name, so that libvips hands the file to none of its others.
+        if start.startswith(b"\xff\xd8"):
+            self._image = self._open(file, pyvips.Image.jpegload_source, fail_on="error")
+            self.tags = _jpeg_tags(self._image)
+        elif start == b"\x89PNG":
+            self.tags = _png_tags(file)
+            self._image = self._open(file, pyvips.Image.pngload_source, fail_on="error")
+        elif start[:2] in (b"II", b"MM"):
+            self.tags = _tiff_tags(file)
+            self._image = self._open(file, pyvips.Image.tiffload_source, fail_on="error")
+        else:
+            raise Unsupported("an image in this format")
+        self.size: tuple[int, int] = self._image.width, self._image.height
+        if max(self.size) > LONGEST_SIDE:
+            raise Unsupported(f"an image with a side of more than {LONGEST_SIDE:,} pixels")
+
+    @staticmethod
+    def _open(file: BinaryIO, load: Any, **options: Any) -> pyvips.Image:
+        os.lseek(file.fileno(), 0, os.SEEK_SET)
+        try:
+            source = pyvips.Source.new_from_descriptor(file.fileno())
+            return load(source, access="sequential", **options)
+        except pyvips.Error as error:
+            raise ValueError(_reason(error)) from None
+
+    def _rows(self, region: pyvips.Region, top: int, count: int) -> np.ndarray:
+        try:
+            data = region.fetch(0, top, self.size[0], count)
+        except pyvips.Error as error:
+            raise ValueError(_reason(error)) from None
+        rows = np.frombuffer(data, _TYPES[self._image.format]).reshape(count, self.size[0], -1)
+        if self._image.bands == 1:
+            return rows[..., 0]
+        if rows.dtype == np.uint16:  # Pillow keeps 16 bits of plain grey only.
+            return (rows >> 8).astype(np.uint8)
+        return rows
+
+    def decode(self) -> rasters.PixelFile:
+        region, stored = pyvips.Region.new(self._image), rasters.PixelFile(self.size)
+        for _, top, _, bottom in rasters.strips((0, 0, *self.size)):
+            stored.write(top, self._rows(region, top, bottom - top))
+        return stored
