@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from uatr_jax.config import DataSettings
 from uatr_jax.errors import UatrError, bullets
+from uatr_jax.io.tables import Spellings, group_key
 
 TABLES = Path(__file__).with_name("tables")
 
@@ -47,6 +48,19 @@ class Annotation:
     """Further boxes, which count neither as targets nor as background."""
     outlined: bool = False
     """Whether boxes were fitted around polygons or turned boxes, whose corners may overhang."""
+    difficult_labels: tuple[str, ...] = ()
+    """Those of the `difficult` boxes, where known, so that they can go with their class."""
+
+    def relabelled(self, new_label: Callable[[str], str | None]) -> "Annotation":
+        """Without the boxes that have no new label."""
+        labels, others = (list(map(new_label, own)) for own in (self.labels, self.difficult_labels))
+        return dataclasses.replace(
+            self,
+            labels=tuple(filter(None, labels)),
+            boxes=tuple(itertools.compress(self.boxes, labels)),
+            difficult_labels=tuple(filter(None, others)),
+            difficult=tuple(itertools.compress(self.difficult, others or itertools.repeat(True))),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +98,10 @@ class Recording:
 
     def relabelled(self, new_label: Callable[[str], str | None]) -> "Recording | None":
         """Without what has no new label. A scene that loses all its boxes is an empty scene."""
+        if self.annotation:
+            return dataclasses.replace(self, annotation=self.annotation.relabelled(new_label))
         labels = list(map(new_label, self.labels))
         kept = tuple(filter(None, labels))
-        if self.annotation:
-            boxes = tuple(itertools.compress(self.annotation.boxes, labels))
-            annotation = dataclasses.replace(self.annotation, labels=kept, boxes=boxes)
-            return dataclasses.replace(self, annotation=annotation)
         if not kept:
             return None
         spans = zip(itertools.compress(self.spans, labels), kept, strict=False)
@@ -113,6 +125,8 @@ class Catalog:
 
     labels_found: set[str] = dataclasses.field(default_factory=set)
     """Before any was renamed or ignored."""
+    unmatched: list[str] = dataclasses.field(default_factory=list)
+    """The files in whose paths `data.group_pattern` finds no group."""
     flagged: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     """What is amiss with each file that is used all the same."""
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -128,29 +142,53 @@ class Catalog:
     def choose_classes(self, data: DataSettings) -> None:
         """Applies `data.rename` and `data.ignore`."""
         self.labels_found = {label for one in self.recordings for label in one.labels}
+        for one in self.recordings:
+            self.labels_found.update(one.annotation.difficult_labels if one.annotation else ())
         if data.rename or data.ignore:
-            self.left_out["ignored (data.ignore)"] += [
-                one.source
-                for one in self.recordings
-                for label in one.labels
-                if data.class_of(label) is None
-            ]
+            for one in self.recordings:
+                reason = f"ignored {'boxes ' if one.annotation else ''}(data.ignore)"
+                ignored = sum(data.class_of(label) is None for label in one.labels)
+                self.left_out[reason] += [one.source] * ignored
             self.relabel(data.class_of)
+
+    def name_groups(self, data: DataSettings) -> None:
+        """Applies `data.group_pattern`. A file that it does not match keeps the group it had."""
+        if not data.group_pattern:
+            return
+        groups = {one.source: data.group_of(one.source) for one in self.recordings}
+        self.unmatched = [source for source, group in groups.items() if not group]
+        if len(self.unmatched) == len(groups):  # As in other data than a run was trained on.
+            self.notes.append("data.group_pattern matches no file, and is not used")
+            return
+        names, self.unit = Spellings(group_key), "group"
+        self.recordings = [
+            dataclasses.replace(one, groups=(names.of(group),), identified=True)
+            if (group := groups[one.source])
+            else dataclasses.replace(one, identified=False)
+            for one in self.recordings
+        ]
+        named = first_few(list(names.values()))
+        self.notes.append(f"Groups named by data.group_pattern ({len(names):,}): {named}")
+        if self.unmatched:
+            self.notes.append(
+                f"Not matched by data.group_pattern ({len(self.unmatched):,}): "
+                + first_few(self.unmatched)
+            )
 
     def describe_left_out(self) -> list[str]:
         """Lines on what was left out, on flagged files, and any other notes."""
         lines = [
-            f"Left out, {reason} ({len(names):,}): {_first_few(sorted(set(names)))}"
+            f"Left out, {reason} ({len(names):,}): {first_few(sorted(set(names)))}"
             for reason, names in self.left_out.items()
             if names
         ]
         flagged = [f"{name} ({'; '.join(flags)})" for name, flags in self.flagged.items() if flags]
         if flagged:
-            lines.append(f"Flagged ({len(flagged):,}): {_first_few(flagged)}")
+            lines.append(f"Flagged ({len(flagged):,}): {first_few(flagged)}")
         return lines + self.notes
 
 
-def _first_few(names: list[str]) -> str:
+def first_few(names: list[str]) -> str:
     return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
 
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfds_builders import layouts
-from tfds_builders.annotations import MASK_FOLDERS
-from tfds_builders.catalog import Annotation, Catalog, Recording, require_files
+from tfds_builders.annotations import add_scene
+from tfds_builders.catalog import Annotation, Catalog, require_files
 from uatr_jax.errors import FileError
 from uatr_jax.io import coco
-from uatr_jax.io.discovery import is_image, walk
+from uatr_jax.io.discovery import walk
 from uatr_jax.io.tables import Spellings
 
 # COCO itself and CVAT describe the same images again for other tasks.
@@ -78,11 +78,13 @@ def _matches(
 def _annotation(listing: coco.Annotations, image: coco.Image, literal: bool) -> Annotation:
     drawn = list(filter(_has_area, image.boxes))
     targets = [box for box in drawn if literal or not box.difficult]
+    difficult = [box for box in drawn if box.difficult and not literal]
     return Annotation(
         labels=tuple(listing.categories[box.category_id] for box in targets),
         boxes=tuple(box.corners for box in targets),
         size=image.size,
-        difficult=tuple(box.corners for box in drawn if box.difficult and not literal),
+        difficult=tuple(box.corners for box in difficult),
+        difficult_labels=tuple(listing.categories[box.category_id] for box in difficult),
         outlined=any(box.outlined for box in drawn),
     )
 
@@ -103,9 +105,7 @@ def _catalog(
     root: Path, found: Sequence[Path], listings: Sequence[coco.Annotations], literal: bool
 ) -> Catalog:
     catalog = Catalog(root, "scene", "image", literal=literal)
-    images = [
-        file for file in found if is_image(file) and file.parent.name.lower() not in MASK_FOLDERS
-    ]
+    images = layouts.scenes_among(found)
     names = {listing: listing.path.relative_to(root).as_posix() for listing in listings}
     for listing, name in names.items():
         _check_pixels(listing)
@@ -150,8 +150,7 @@ def _catalog(
         else:
             flat = sum(not _has_area(box) for box in image.boxes)
             catalog.left_out["boxes without area"] += [source] * flat
-            catalog.left_out["boxes marked difficult"] += [source] * len(annotation.difficult)
-            catalog.recordings.append(Recording(source, "", annotation=annotation))
+            add_scene(catalog, source, annotation)
     catalog.left_out["listed but not found"] += [
         image.file_name for image in owners if image not in placed
     ]

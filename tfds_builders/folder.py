@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tfds_builders import coco, layouts
-from tfds_builders.annotations import annotated_images
+from tfds_builders import coco, layouts, ultralytics, yolo
+from tfds_builders.box_files import annotated_images
 from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
 from tfds_builders.listing import read_listing
@@ -72,9 +72,16 @@ class ImageFolder(ImageSet):
         if not root.is_dir():
             if root.suffix.lower() == ".json":
                 return coco.from_file(root, literal)
+            if yolo.is_yaml(root):
+                return ultralytics.from_yaml(root, literal)
             return read_listing(root, catalog)
         found = list(walk(root))
-        boxed = annotated_images(root, found, scenes, literal)
-        if not boxed and not literal:
+        if boxed := annotated_images(root, found, literal):
+            for file in coco.candidates(root, found)[:1]:
+                boxed.notes.append(
+                    f"{file.as_posix()} is not read, since images have box files of their own. "
+                    "To use it instead, give it as data.path"
+                )
+        elif not literal:
             boxed = coco.from_folder(root, found)
         return boxed or _from_subfolders(root, found, catalog)

@@ -1,4 +1,4 @@
-"""Refuses other tools' layouts that would be misread as class folders or as a CSV file."""
+"""Recognises other tools' layouts, and refuses those that would be misread."""
 
 import mmap
 import re
@@ -18,6 +18,7 @@ _MASKS = re.compile(
 )
 # These could be classes, unless a folder of images lies beside them.
 _MAYBE_MASKS, _IMAGES = {"mask", "label", "seg"}, {"image", "images", "img", "imgs", "jpegimages"}
+_MASK_FOLDERS = {"masks", "segmentationclass", "segmentationobject"}
 _MASK_ENDING = re.compile(r"[-_.](?:mask|gt|seg)$")
 _SELECTIONS = {"selections": "a Raven selection table", "labels": "a file of Audacity labels"}
 
@@ -27,14 +28,21 @@ def is_part(folder: str) -> bool:
     return bool(_PART.fullmatch(folder))
 
 
+def scenes_among(found: Iterable[Path]) -> list[Path]:
+    """The images of a set with boxes, less the masks that often come with them."""
+    return [
+        file for file in found if is_image(file) and file.parent.name.lower() not in _MASK_FOLDERS
+    ]
+
+
 def note_parts(catalog: Catalog, parts: Iterable[str] = ()) -> None:
     """Says that a set's own split is not used. Its folders show one, as may the `parts` given."""
     folders = {name for one in catalog.recordings for name in Path(one.source).parts[:-1]}
     for names in sorted(set(parts)), sorted(filter(is_part, folders)):
         if len(names) > 1:
             catalog.notes.append(
-                f"The set's own parts ({', '.join(names)}) do not decide the split, which is drawn "
-                "anew. To keep them, give data.split a CSV file of source and part"
+                f"The set's own parts ({', '.join(names)}) do not decide the split. It is drawn "
+                "anew, unless you keep them by giving data.split a CSV file of source and part"
             )
             return
 
@@ -86,7 +94,7 @@ def refuse_annotated_recordings(root: Path, found: Sequence[Path]) -> None:
             raise _selections_error(root / file, _SELECTIONS[parts[-1]])
 
 
-def masks_among(images: Sequence[Path]) -> list[Path]:
+def _masks(images: Sequence[Path]) -> list[Path]:
     folders = {name.casefold() for image in images for name in image.parts[:-1]}
     names = set(filter(_MASKS.fullmatch, folders))
     names |= folders & _MAYBE_MASKS if folders & _IMAGES else set()
@@ -107,7 +115,7 @@ def refuse_annotated_images(root: Path, found: Sequence[Path]) -> None:
     for file in found:
         refuse_labelme(root / file)
     images = list(filter(is_image, found))
-    if 0 < len(masks := masks_among(images)) < len(images):
+    if 0 < len(masks := _masks(images)) < len(images):
         raise UatrError(
             f"{root} holds segmentation masks, such as {masks[0].as_posix()}, which are neither "
             "a class nor boxes. Convert them to COCO or YOLO polygons, or move them away and "

@@ -126,8 +126,8 @@ def _read(table: Path, catalog: Catalog) -> Rows:
             raise UatrError(f"{table}: give {heading!r} in seconds, as start_s and end_s.")
         if not sound and key in _BOX_HEADINGS:
             raise UatrError(
-                f"{table} has boxes ({heading!r}), which are read only from Pascal VOC or YOLO "
-                "files. Convert them, or remove those columns to label whole images."
+                f"{table} has boxes ({heading!r}), which are read only from COCO, Pascal VOC or "
+                "YOLO files. Convert them, or remove those columns to label whole images."
             )
     unused = [name for name in read.unused if tables.heading_key(name) not in ("part", "split")]
     if len(unused) < len(read.unused):
@@ -192,7 +192,7 @@ def read_listing(table: Path, catalog: Catalog) -> Catalog:
         for column in ("path", "label"):
             if not row[column]:
                 raise UatrError(f"{where}: the {column} is blank.")
-        source, label = _as_on_disk(table.parent, row["path"]), labels.of(row["label"])
+        source, label = as_on_disk(table.parent, row["path"]), labels.of(row["label"])
         group = row.get("group", "") if literal else _group_name(where, row.get("group", ""))
         groups = () if group.casefold() in NO_GROUP else (vessels.of(group),)
         catalog.unit = "group" if groups else catalog.unit
@@ -204,7 +204,7 @@ def read_listing(table: Path, catalog: Catalog) -> Catalog:
     return require_files(catalog, f"rows under the header of {table.name}.")
 
 
-def _as_on_disk(root: Path, typed: str) -> str:
+def as_on_disk(root: Path, typed: str) -> str:
     """The path that was meant, if it was typed on a system that ignores case or accents' form."""
     path = Path(tables.path_key(typed))
     if path.is_absolute():

@@ -111,7 +111,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         if self.scenes and not all(recording.annotation for recording in recordings):
             raise UatrError(
                 f"A detector needs boxes, and the images in {root} have none. Give each a Pascal "
-                "VOC .xml or YOLO .txt file of its own name."
+                "VOC .xml or YOLO .txt file of its own name, or add a COCO .json file."
             )
 
     def _search(self, entries: Sequence[Entry]) -> ImageSearch:

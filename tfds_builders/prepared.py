@@ -104,6 +104,7 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
         self.catalog.noun = "recording" if self.medium == "audio" else "image"
         self.catalog.literal = data.literal
         self.catalog.choose_classes(data)
+        self.catalog.name_groups(data)
 
     @classmethod
     def from_names(cls, root: Path, names: Sequence[Path] | None = None) -> list[Recording]:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from tfds_builders.annotations import annotated_images
+from tfds_builders.box_files import annotated_images
 from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.folder import ImageFolder
 from tfds_builders.pictures import ImageSet
@@ -29,8 +29,7 @@ class Sctd(ImageSet):
     @classmethod
     def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
         return require_files(
-            annotated_images(root, list(walk(root)), scenes, literal)
-            or Catalog(root, "scene", "image"),
+            annotated_images(root, list(walk(root)), literal) or Catalog(root, "scene", "image"),
             cls.EXPECTED,
         )
 
@@ -59,7 +58,7 @@ class MarineDebris(ImageSet):
             catalog.recordings = [
                 Recording(file.as_posix(), file.parent.name) for file in filter(is_image, found)
             ]
-        elif boxed := annotated_images(root, found, scenes, literal):
+        elif boxed := annotated_images(root, found, literal):
             catalog = boxed
             # The tank's wall is boxed too, and is not debris.
             catalog.relabel(lambda label: None if label.lower() == "wall" else label.lower())

@@ -1,10 +1,12 @@
 """The `data.*` keys."""
 
 import math
+import re
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -49,6 +51,14 @@ def _class_names(names: object) -> object:
     return () if names in ("", None) else several(names)
 
 
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(rf"not a regular expression, such as (\w+)_tile ({error})") from None
+    return text
+
+
 class DataSettings(Section):
     name: str = DEFAULT_DATASET
     title: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
@@ -71,6 +81,8 @@ class DataSettings(Section):
     rename: dict[str, ClassName] = Field(default={})
     ignore: Annotated[tuple[ClassName, ...], BeforeValidator(_class_names)] = ()
     """Classes to leave out, under their old names or their new ones."""
+    group_pattern: Annotated[str, AfterValidator(_pattern)] = ""
+    """A regular expression that finds each file's group in its path."""
     fleet: FleetSettings = FleetSettings()
     seabed: SeabedSettings = SeabedSettings()
     literal: bool = False
@@ -83,6 +95,12 @@ class DataSettings(Section):
         """The class of what has this label, or None if it is ignored."""
         renamed = self.rename.get(label, label)
         return None if label in self.ignore or renamed in self.ignore else renamed
+
+    def group_of(self, source: str) -> str:
+        """What `group_pattern` captures in a path, or else all that it matches, if anything."""
+        if not (match := re.search(self.group_pattern, source)):
+            return ""
+        return "/".join(filter(None, match.groups() or [match[0]])).strip()
 
     def check_class_names(self, labels: Collection[str]) -> None:
         """Refuses a name in `rename` or `ignore` that is of no class in data with these labels."""
@@ -109,6 +127,8 @@ class DataSettings(Section):
                 "cross-validation needs folds of 2 or more, and a fold from 0 to folds - 1 "
                 f"(got folds={self.folds}, fold={self.fold})."
             )
+        if self.name == ARRAYS and self.group_pattern:
+            raise ValueError("group_pattern is for files. Give Dataset.from_arrays its groups.")
         needed = {"cnn_lstm": "shipsear", "shared_dates": "deepship"}.get(self.selection, self.name)
         if self.name != needed:
             raise ValueError(f"selection={self.selection} needs name={needed}.")

@@ -93,6 +93,11 @@ def load(
     catalog = builder.catalog
     if training:
         data.check_class_names(catalog.labels_found)
+        if len(catalog.unmatched) == len(catalog.recordings):
+            raise UatrError(
+                f"data.group_pattern, {data.group_pattern}, finds no group in the path of any "
+                f"{catalog.noun}. They read like {catalog.unmatched[0]}"
+            )
     builder.download_and_prepare()
     if isinstance(builder, AudioClips):
         prepared = _clips(builder, data.silence_db)

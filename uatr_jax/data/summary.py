@@ -38,9 +38,12 @@ def of_images(dataset: Dataset) -> list[str]:
         return f"{files}, {groups}, {count(rows['label'].count(), target)}"
 
     largest = examples.groupby("group")["source"].nunique().max()
+    empty = targets[targets["label"].isna()]
+    classes = "1 class" if len(dataset.classes) == 1 else f"{len(dataset.classes)} classes"
     return [
-        f"{len(dataset.classes)} classes: {amounts(targets)}",
+        f"{classes}: {amounts(targets)}",
         *(f"{label}: {amounts(rows)}" for label, rows in targets.groupby("label")),
+        *([f"Empty scenes: {amounts(empty)}"] if len(empty) else []),
         f"Copies and near-copies share a {unit}; the largest has {count(largest, 'image')}",
     ]
 
