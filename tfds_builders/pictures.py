@@ -15,9 +15,9 @@ from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, Inspected, Inventory
 from tfds_builders.prepared import Prepared
 from uatr_jax.config import DataSettings
-from uatr_jax.duplicates import flips, looks, turns, twins
+from uatr_jax.duplicates import flips, looks, named, turns, twins
 from uatr_jax.duplicates.looks import MOST_IMAGES
-from uatr_jax.duplicates.search import ImageSearch
+from uatr_jax.duplicates.search import ImageSearch, class_sizes
 from uatr_jax.errors import UatrError
 from uatr_jax.io import images
 
@@ -79,6 +79,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         self.example, self.from_scenes = "image" if scenes else "crop", from_scenes
         self._take_catalog(settings)
         self._check_catalog()
+        self._has_pattern = bool(settings.group_pattern)
         method = [settings.literal, twins.method_of(images, annotations, flips, looks, turns)]
         inspect = functools.partial(_inspect, literal=settings.literal)
         entries = Inventory(self.catalog, method).complete(
@@ -119,6 +120,16 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
             [entry.prints for entry in entries],
             labels=[entry.recording.labels[:1] for entry in entries],
             contents=[(entry.facts.digest, entry.facts.boxes) for entry in entries],
+        )
+
+    def _originals(self, entries: Sequence[Entry]) -> np.ndarray:
+        if not self._has_pattern:
+            return super()._originals(entries)
+        recordings = [entry.recording for entry in entries]
+        return named.join_named(
+            self.search.grouping.twins,
+            names=[one.groups or one.source for one in recordings],
+            class_sizes=class_sizes([one.labels[:1] for one in recordings]),
         )
 
     def difficult_boxes(self, entry: Entry) -> list[list[float]]:

@@ -143,8 +143,12 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
         if not entries:
             return []
         self.search = self._search(entries)
-        self.inspected = with_groups(entries, self.search.grouping.groups.tolist())
+        self.inspected = with_groups(entries, self._originals(entries).tolist())
         return self.inspected
+
+    def _originals(self, entries: Sequence[Entry]) -> np.ndarray:
+        """For each file, one that the search for twins joins it to."""
+        return self.search.grouping.groups
 
     @property
     def split(self) -> str:
