@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,10 @@ from uatr_jax.detection.boxes import centres, sides
 
 Sides = Float[np.ndarray, " 2"]
 """A width and a height, in an image's own pixels."""
+Seams = tuple[Sequence[int], Sequence[int]]
+"""The columns, and the rows, that no tile lies across."""
+SeamFinder = Callable[[Sides], Seams]
+"""Is given the size of a tile."""
 
 # Resizing by this much changes little, and spares a row or a column of tiles.
 STRETCH = 1.25
@@ -37,8 +41,11 @@ class Windows(NamedTuple):
         return cls(box, box.astype(float))
 
     @classmethod
-    def tiles(cls, size: Sides, tile: Sides, overlap: float) -> "Windows":
-        columns, rows = (_spans(*pair, overlap) for pair in zip(size, tile, strict=True))
+    def tiles(
+        cls, size: Sides, tile: Sides, overlap: float, find_seams: SeamFinder | None = None
+    ) -> "Windows":
+        seams = find_seams(tile) if find_seams else ((), ())
+        columns, rows = (_along(*own, overlap) for own in zip(size, tile, seams, strict=True))
         table = np.array([np.stack([x, y], 1).ravel() for y, x in itertools.product(rows, columns)])
         return cls(table[:, :4].astype(int), table[:, 4:])
 
@@ -47,10 +54,17 @@ class Windows(NamedTuple):
         return ((middles >= zone[:2]) & (middles <= zone[2:])).all(1)
 
 
-def _spans(length: float, tile: float, overlap: float) -> np.ndarray:
+def _along(length: float, tile: float, seams: Sequence[int], overlap: float) -> np.ndarray:
     """Along one side: each tile's start and stop, then those of its zone."""
+    if length * STRETCH < tile:
+        return np.array([[0, round(tile), 0, length]])
+    pieces = itertools.pairwise([0, *seams, length])
+    return np.vstack([start + _spans(stop - start, tile, overlap) for start, stop in pieces])
+
+
+def _spans(length: float, tile: float, overlap: float) -> np.ndarray:
     if length <= STRETCH * tile:
-        return np.array([[0, length if length * STRETCH >= tile else round(tile), 0, length]])
+        return np.array([[0, length, 0, length]])
     steps = int(np.ceil((length - tile) / (tile * (1 - overlap)) - 0.01))
     starts = np.linspace(0, length - round(tile), steps + 1).round()
     borders, slack = (starts[1:] + starts[:-1] + tile) / 2, ZONE_SLACK * tile
@@ -71,14 +85,14 @@ class Scale:
     overlap: float
     """The share of a tile that the next one covers too, so that most targets lie whole in one."""
 
-    def windows(self, size: Sequence[int], tile: Tile = "auto") -> Windows:
+    def windows(self, size: Sequence[int], tile: Tile = "auto", find_seams: SeamFinder | None = None) -> Windows:
         """For an image of this width and height."""
         own = np.array(size, float)
         if tile == "whole" or (tile == "auto" and self.is_one_scene(own)):
             return Windows.whole(own)
         if tile != "auto":
-            return Windows.tiles(own, np.full(2, float(tile)), float(self.overlap))
-        tiles = self.tiles(own)
+            return Windows.tiles(own, np.full(2, float(tile)), float(self.overlap), find_seams)
+        tiles = self.tiles(own, find_seams)
         if (own > STRETCH * self.largest).any():
             return tiles
         # A few scenes in training were as large, so it may be one scene or many.
@@ -90,11 +104,11 @@ class Scale:
     def is_too_small(self, size: Sequence[int]) -> bool:
         return bool((2 * np.asarray(size) < self.smallest).any())
 
-    def tiles(self, size: Sides) -> Windows:
+    def tiles(self, size: Sides, find_seams: SeamFinder | None = None) -> Windows:
         """A strip that is as narrow as a small scene is taken as a row of small scenes."""
         shrunk = self.tile * min(1, *(size / self.tile))
         tile = np.maximum(shrunk, np.minimum(self.smallest, self.tile))
-        return Windows.tiles(size, tile, float(self.overlap))
+        return Windows.tiles(size, tile, float(self.overlap), find_seams)
 
 
 def shows_targets(size: Sides, boxes: np.ndarray, input_size: Sides) -> bool:

@@ -1,6 +1,7 @@
 """Searches images of any size with either detector: whole, or in overlapping tiles."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from uatr_jax.config.fields import Tile
 from uatr_jax.detection.boxes import Detector, Found, sides
 from uatr_jax.detection.merging import merge
 from uatr_jax.detection.scale import Scale, Windows
+from uatr_jax.detection.seams import find_seams
 from uatr_jax.io import images
 from uatr_jax.process.console import progress
 from uatr_jax.process.threads import forked, map_ahead
@@ -80,9 +82,14 @@ class Searcher:
         """What the numbers in `Found.classes` stand for."""
         return list(self.classes or [UNNAMED])
 
+    def windows(self, picture: images.Picture) -> Windows:
+        avoids_seams = self.detector.sees_seams_as_targets
+        finder = functools.partial(find_seams, picture) if avoids_seams else None
+        return self.scale.windows(picture.size, self.tile, finder)
+
     def __call__(self, pictures: Iterable[images.Picture], least: float = 0) -> Iterator[Searched]:
         """Each picture's boxes that score `least` or more. Small pictures share a batch."""
-        jobs = (_Job(one, self.scale.windows(one.size, self.tile)) for one in pictures)
+        jobs = (_Job(one, self.windows(one)) for one in pictures)
         to_read, to_merge = forked(jobs)
         places = ((job, index) for job in to_read for index in range(len(job.windows.boxes)))
         by_window = self._detect(map_ahead(self._read, places))

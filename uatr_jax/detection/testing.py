@@ -52,7 +52,7 @@ def samples_of(findings: Findings, least: float, dataset: Dataset) -> SceneSampl
         shown.table["source"], true_boxes(shown.table), shown.found, strict=True
     ):
         picture, found = dataset.read_picture(source), candidates.boxes[candidates.scores >= least]
-        windows = searcher.scale.windows(picture.size, searcher.tile).boxes
+        windows = searcher.windows(picture).boxes
         window = _telling_window(windows, truth, found)
         scenes.append(read_window(picture, window, searcher.input_size))
         aspects.append(sides(window)[1] / sides(window)[0])
