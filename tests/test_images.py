@@ -124,7 +124,7 @@ def claiming(side):
         (lambda png: png[: len(png) // 2], "truncated"),
         (lambda png: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (lambda png: b"%!PS-Adobe-3.0 EPSF-3.0\n", "not an image"),
-        (claiming(9_000), "cannot be decoded"),
+        (claiming(9_000), "Not enough image data"),
         (claiming(60_000), "megapixels"),
     ],
 )

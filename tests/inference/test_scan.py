@@ -296,7 +296,7 @@ def test_boxes_are_drawn_and_the_drawings_are_not_scanned(tmp_path, command, det
     Image.open(scenes / "00002.png").save("a.png")
     for _ in range(2):
         [box] = command(".", "--pictures=drawn", model=detector_run).itertuples()
-    edge = Image.open("drawn/a.png.png").getpixel(((box.xmin + box.xmax) // 2, int(box.ymax)))
+    edge = Image.open("drawn/a.png.png").getpixel(((box.xmin + box.xmax) // 2, np.ceil(box.ymax)))
     assert edge == (0, 255, 0)
 
 

@@ -90,7 +90,7 @@ class ExtrasWriter:
             partial.write_text(events.audacity_labels(merged), encoding="utf-8")
 
     def _draw(self, finding: Finding, target: Path) -> None:
-        from uatr_jax.reporting import predictions  # Slow to import.
+        from uatr_jax.reporting import boxes, predictions  # Slow to import.
 
         predictor, path = self._predictor, finding.input.path
         if predictor.medium == "audio":
@@ -110,4 +110,5 @@ class ExtrasWriter:
                 f"{label} {score:.2f}"
                 for label, score in zip(finding.labels, finding.confidence, strict=True)
             ]
-            predictions.draw_boxes(target, path, finding.places, captions)
+            picture = finding.input.read_image(predictor._literal)
+            boxes.draw_boxes(target, picture, finding.places, captions)

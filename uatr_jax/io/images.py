@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import math
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,12 @@ Box = Sequence[float]
 """`xmin, ymin, xmax, ymax`, in pixels from the top left corner of the upright image."""
 
 MOST_PIXELS = 2_000_000_000
-MOST_IN_MEMORY = 6_000_000
-"""A file of more pixels is decoded into the cache folder, and read from there by regions."""
 MOST_DECODED_WHOLE = 64_000_000
 """The limit for a kind of file that cannot be decoded a few rows at a time."""
 # Pillow's others include formats that it hands to outside programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 _GDAL_NODATA = 42113
+_DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, TypeError, IndexError, struct.error)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,9 +82,9 @@ class Picture:
         """`box`, or the whole, in floats. If it is too large to hold, it is shrunk."""
         region = self._region(box)
         area = math.prod(rasters.size_of(region))
-        factor = 1 if area <= MOST_DECODED_WHOLE else math.ceil(math.sqrt(area / MOST_IN_MEMORY))
+        shrink = math.ceil(math.sqrt(area / rasters.MOST_IN_MEMORY))
         floats = rasters.converted(self.pixels, lambda part: part.convert("F"))
-        return rasters.reduced(floats, region, factor)
+        return rasters.reduced(floats, region, shrink if area > MOST_DECODED_WHOLE else 1)
 
 
 def whole_pixels(box: Box) -> Region:
@@ -107,7 +107,7 @@ def _explaining(path: Path) -> Iterator[None]:
         raise FileError(path, "too large to decode") from None
     except Image.UnidentifiedImageError:
         raise FileError(path, f"not an image that can be read ({', '.join(FORMATS)})") from None
-    except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
+    except _DECODING_ERRORS as error:
         cause = getattr(error, "strerror", None) or f"cannot be decoded ({error})"
         raise FileError(path, cause) from None
 
@@ -132,7 +132,7 @@ def _orientation(tags: Mapping[int, Any]) -> int:
 
 def _picture(upright: Raster, tags: Mapping[int, Any], name: Path, literal: bool) -> Picture:
     pixels = tones.shown(upright, name, _declared_fill(tags), literal)
-    if math.prod(pixels.size) <= MOST_IN_MEMORY:
+    if math.prod(pixels.size) <= rasters.MOST_IN_MEMORY:
         pixels = pixels.crop((0, 0, *pixels.size))
     return Picture(pixels, _orientation(tags))
 
@@ -157,6 +157,7 @@ def _read_large(path: Path, literal: bool) -> Picture:
 def read_image(path: Path, literal: bool = False) -> Picture:
     """The first frame of an image file, or `FileError` with the cause.
 
+    A large file is decoded into the cache folder, where it stays for as long as the picture does.
     With `literal`, every pixel of a float image counts towards its range, even a stray one.
     """
     with _explaining(path), path.open("rb") as file:
@@ -170,8 +171,8 @@ def read_image(path: Path, literal: bool = False) -> Picture:
             area = math.prod(image.size)
             if area > MOST_DECODED_WHOLE:
                 return _read_large(path, literal)
-            if area > MOST_IN_MEMORY:
-                with contextlib.suppress(FileError):  # Pillow reads more kinds of file.
+            if area > rasters.MOST_IN_MEMORY:
+                with contextlib.suppress(FileError):  # Pillow reads more, and forgives more.
                     return _read_large(path, literal)
             return picture_of(image, path, literal)
 

@@ -18,6 +18,8 @@ from uatr_jax.io import files
 Region = tuple[int, int, int, int]
 """`left, top, right, bottom`, in whole pixels."""
 
+MOST_IN_MEMORY = 6_000_000
+"""An image of more pixels is handled in strips."""
 STRIP_PIXELS = 2**19
 # Files of pixels are laid out in upright panels of this width, so a tile takes few reads.
 _PANEL = 256
@@ -155,7 +157,7 @@ def resized(
 ) -> Float[np.ndarray, "height width bands"]:
     """Pillow's bilinear resizing of `box` to `size` (width, height), in floats."""
     (width, height), (columns, rows) = size, size_of(box)
-    if columns * rows <= 4 * STRIP_PIXELS:
+    if columns * rows <= MOST_IN_MEMORY:
         return _resized_bands(raster.crop(box), size)
     # Pillow would need all the rows at once, so its second pass is summed here, strip by strip.
     centres, reach = box[1] + (np.arange(height) + 0.5) * rows / height, max(rows / height, 1)

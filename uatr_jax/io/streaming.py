@@ -3,8 +3,12 @@
 Only those layouts are taken for which libvips gives the very pixels that Pillow does.
 """
 
+import collections
+import contextlib
+import contextvars
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -36,6 +40,7 @@ _TIFF_LAYOUTS = {
     (_RGB, _UNSIGNED, (16, 16, 16, 16), (_ALPHA,)),
     (_YCBCR, _UNSIGNED, (8, 8, 8), ()),
 }
+_WARNINGS = contextvars.ContextVar[list[str]]("warnings")
 
 
 class Unsupported(Exception):
@@ -72,7 +77,7 @@ def _png_tags(file: BinaryIO) -> dict[int, Any]:
     return _exif(chunks.im_info)
 
 
-def _tiff_tags(file: BinaryIO) -> dict[int, Any]:
+def _tiff_tags(file: BinaryIO) -> Mapping[int, Any]:
     file.seek(0)
     header = file.read(16)
     tags = TiffImagePlugin.ImageFileDirectory_v2(header if b"+" in header[2:4] else header[:8])
@@ -82,7 +87,9 @@ def _tiff_tags(file: BinaryIO) -> dict[int, Any]:
     layout = colours, kind, tags.get(Tag.BitsPerSample), tags.get(Tag.ExtraSamples, ())
     if layout not in _TIFF_LAYOUTS or (colours == _YCBCR and tags.get(Tag.Compression) != _JPEG):
         raise Unsupported("a TIFF with these bands and this depth")
-    return _exif({"xmp": tags.get(Tag.XMLPacket)}) | dict(tags)
+    if colours == _PALETTE and max(tags.get(Tag.ColorMap, [0])) < 256:
+        raise Unsupported("a TIFF whose palette has only 8 bits")
+    return collections.ChainMap(tags, _exif({"xmp": tags.get(Tag.XMLPacket)}))
 
 
 def _jpeg_tags(image: pyvips.Image) -> dict[int, Any]:
@@ -90,62 +97,77 @@ def _jpeg_tags(image: pyvips.Image) -> dict[int, Any]:
         raise Unsupported("a progressive JPEG")
     if image.bands not in (1, 3):
         raise Unsupported("a CMYK JPEG")
-    fields = image.get_fields()
-    return _exif(
-        {key: image.get(f"{key}-data") for key in ("exif", "xmp") if f"{key}-data" in fields}
-    )
+    present = [key for key in ("exif", "xmp") if image.get_typeof(f"{key}-data")]
+    return _exif({key: image.get(f"{key}-data") for key in present})
 
 
-def _reason(error: pyvips.Error) -> str:
-    """libvips lists every step that failed, and the first is the cause."""
-    return (error.detail.strip() or error.message).splitlines()[0]
+def _is_for_others(record: logging.LogRecord) -> bool:
+    """Takes what libvips says of our files out of the log, and leaves the user's own."""
+    warnings = _WARNINGS.get(None)
+    if warnings is not None and record.levelno >= logging.WARNING:
+        warnings.append(record.getMessage().removeprefix("VIPS: "))
+    return warnings is None
+
+
+logging.getLogger("pyvips").addFilter(_is_for_others)
+
+
+@contextlib.contextmanager
+def _calling_libvips() -> Iterator[None]:
+    warnings: list[str] = []
+    outside = _WARNINGS.set(warnings)
+    try:
+        yield
+    except pyvips.Error as error:
+        # Every step that failed is listed, after the cause. Some loaders give that as a warning.
+        warned = [warning for warning in warnings if not warning.startswith("error in tile")]
+        causes = [*error.detail.splitlines()[:1], *warned[-1:]]
+        raise ValueError("; ".join(causes) or error.message) from None
+    finally:
+        _WARNINGS.reset(outside)
+
+
+def _open(file: BinaryIO, load: Callable[..., pyvips.Image], fail_on: str) -> pyvips.Image:
+    file.seek(0)
+    pyvips.vips_lib.vips_error_clear()  # Of faults that it forgave in earlier files.
+    with _calling_libvips():
+        source = pyvips.Source.new_from_descriptor(file.fileno())
+        return load(source, access="sequential", fail_on=fail_on)
 
 
 class Stream:
-    """An open file of which only the header has been read. Damage raises `ValueError`."""
+    """An unbuffered file, of which only the header has been read. Damage raises `ValueError`."""
 
     def __init__(self, file: BinaryIO) -> None:
-        file.seek(0)
+        self.tags: Mapping[int, Any]
         start = file.read(4)
         # Each loader is called by name, so that libvips hands the file to none of its others.
+        # It only warns of damage to a JPEG or to a TIFF's tiles, and would fill them in.
         if start.startswith(b"\xff\xd8"):
-            self._image = self._open(file, pyvips.Image.jpegload_source, fail_on="error")
+            self._image = _open(file, pyvips.Image.jpegload_source, fail_on="warning")
             self.tags = _jpeg_tags(self._image)
         elif start == b"\x89PNG":
             self.tags = _png_tags(file)
-            self._image = self._open(file, pyvips.Image.pngload_source, fail_on="error")
+            self._image = _open(file, pyvips.Image.pngload_source, fail_on="error")
         elif start[:2] in (b"II", b"MM"):
             self.tags = _tiff_tags(file)
-            self._image = self._open(file, pyvips.Image.tiffload_source, fail_on="error")
+            fail_on = "warning" if Tag.TileWidth in self.tags else "error"
+            self._image = _open(file, pyvips.Image.tiffload_source, fail_on)
         else:
             raise Unsupported("an image in this format")
         self.size: tuple[int, int] = self._image.width, self._image.height
         if max(self.size) > LONGEST_SIDE:
             raise Unsupported(f"an image with a side of more than {LONGEST_SIDE:,} pixels")
 
-    @staticmethod
-    def _open(file: BinaryIO, load: Any, **options: Any) -> pyvips.Image:
-        os.lseek(file.fileno(), 0, os.SEEK_SET)
-        try:
-            source = pyvips.Source.new_from_descriptor(file.fileno())
-            return load(source, access="sequential", **options)
-        except pyvips.Error as error:
-            raise ValueError(_reason(error)) from None
-
-    def _rows(self, region: pyvips.Region, top: int, count: int) -> np.ndarray:
-        try:
-            data = region.fetch(0, top, self.size[0], count)
-        except pyvips.Error as error:
-            raise ValueError(_reason(error)) from None
-        rows = np.frombuffer(data, _TYPES[self._image.format]).reshape(count, self.size[0], -1)
-        if self._image.bands == 1:
-            return rows[..., 0]
-        if rows.dtype == np.uint16:  # Pillow keeps 16 bits of plain grey only.
-            return (rows >> 8).astype(np.uint8)
-        return rows
-
     def decode(self) -> rasters.PixelFile:
+        """The pixels as they are stored, before any turn."""
         region, stored = pyvips.Region.new(self._image), rasters.PixelFile(self.size)
-        for _, top, _, bottom in rasters.strips((0, 0, *self.size)):
-            stored.write(top, self._rows(region, top, bottom - top))
+        sample, bands = _TYPES[self._image.format], self._image.bands
+        for _, top, width, bottom in rasters.strips((0, 0, *self.size)):
+            with _calling_libvips():
+                data = region.fetch(0, top, width, bottom - top)
+            rows = np.frombuffer(data, sample).reshape(-1, width, bands)
+            if bands > 1 and rows.dtype == np.uint16:  # Pillow keeps 16 bits of plain grey only.
+                rows = (rows >> 8).astype(np.uint8)
+            stored.write(top, rows[..., 0] if bands == 1 else rows)
         return stored

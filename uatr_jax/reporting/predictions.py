@@ -1,14 +1,13 @@
-"""Pictures of what a model found in one file."""
+"""A picture of what a model found in one recording."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import ImageDraw, ImageFont
 from scipy import signal
 
-from uatr_jax.io import audio, images
+from uatr_jax.io import audio
 from uatr_jax.reporting.style import style
 
 COLUMNS, FRAME = 1500, 2048
@@ -67,17 +66,3 @@ def draw_timeline(
         names = [*(classes[index] for index in shown), unknown_label]
         figure.legend(marks, names, loc="outside lower center", ncols=6, frameon=False)
         figure.savefig(target, format="png", dpi=120)
-
-
-def draw_boxes(target: Path, image: Path, boxes: np.ndarray, captions: Sequence[str]) -> None:
-    picture = images.read_image(image)
-    pixels = picture.pixels.crop((0, 0, *picture.size))
-    canvas = (pixels.convert("L") if pixels.mode == "F" else pixels).convert("RGB")
-    pen, unit = ImageDraw.Draw(canvas), max(canvas.size) // 400 + 1
-    font = ImageFont.load_default(8 * unit + 3)
-    for box, caption in zip(boxes.tolist(), captions, strict=True):
-        box = box or [0, 0, canvas.width - 1, canvas.height - 1]  # A classifier's.
-        pen.rectangle(box, outline="lime", width=unit)
-        corner = box[0] + 2 * unit, box[1] + unit
-        pen.text(corner, caption, "lime", font, stroke_width=1, stroke_fill="black")
-    canvas.save(target, "PNG", compress_level=3)
