@@ -8,7 +8,8 @@ import contextlib
 import contextvars
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,9 +18,12 @@ from PIL import Image, PngImagePlugin, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from uatr_jax.io import rasters
+from uatr_jax.process.threads import map_ahead
 
 # Memory grows with the length of a row.
 LONGEST_SIDE = 1_000_000
+# Asking for more at once fragments the heap, to three times what the decoder holds.
+_FETCHED_PIXELS = 2**15
 _TYPES = {"uchar": "u1", "ushort": "u2", "short": "i2", "int": "i4", "float": "f4"}
 _PNG_CHUNKS_READ = (b"IHDR", b"tRNS", b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 _GREY, _RGB, _PALETTE, _YCBCR = 1, 2, 3, 6
@@ -41,6 +45,7 @@ _TIFF_LAYOUTS = {
     (_YCBCR, _UNSIGNED, (8, 8, 8), ()),
 }
 _WARNINGS = contextvars.ContextVar[list[str]]("warnings")
+_CONCURRENCY_LOCK = threading.Lock()
 
 
 class Unsupported(Exception):
@@ -127,12 +132,16 @@ def _calling_libvips() -> Iterator[None]:
         _WARNINGS.reset(outside)
 
 
-def _open(file: BinaryIO, load: Callable[..., pyvips.Image], fail_on: str) -> pyvips.Image:
-    file.seek(0)
-    pyvips.vips_lib.vips_error_clear()  # Of faults that it forgave in earlier files.
-    with _calling_libvips():
-        source = pyvips.Source.new_from_descriptor(file.fileno())
-        return load(source, access="sequential", fail_on=fail_on)
+@contextlib.contextmanager
+def _sized_for_one_thread() -> Iterator[None]:
+    """A decoder keeps rows for each thread that libvips might use, though only ours reads them."""
+    with _CONCURRENCY_LOCK:
+        threads = pyvips.concurrency_get()
+        pyvips.concurrency_set(1)
+        try:
+            yield
+        finally:
+            pyvips.concurrency_set(threads)
 
 
 class Stream:
@@ -141,33 +150,58 @@ class Stream:
     def __init__(self, file: BinaryIO) -> None:
         self.tags: Mapping[int, Any]
         start = file.read(4)
-        # Each loader is called by name, so that libvips hands the file to none of its others.
-        # It only warns of damage to a JPEG or to a TIFF's tiles, and would fill them in.
+        # libvips only warns of damage to a JPEG or to a TIFF's tiles, and would fill them in.
         if start.startswith(b"\xff\xd8"):
-            self._image = _open(file, pyvips.Image.jpegload_source, fail_on="warning")
+            self._image = self._open(file, "jpeg", fail_on="warning")
             self.tags = _jpeg_tags(self._image)
         elif start == b"\x89PNG":
             self.tags = _png_tags(file)
-            self._image = _open(file, pyvips.Image.pngload_source, fail_on="error")
+            self._image = self._open(file, "png", fail_on="error")
         elif start[:2] in (b"II", b"MM"):
             self.tags = _tiff_tags(file)
             fail_on = "warning" if Tag.TileWidth in self.tags else "error"
-            self._image = _open(file, pyvips.Image.tiffload_source, fail_on)
+            self._image = self._open(file, "tiff", fail_on)
         else:
             raise Unsupported("an image in this format")
         self.size: tuple[int, int] = self._image.width, self._image.height
         if max(self.size) > LONGEST_SIDE:
             raise Unsupported(f"an image with a side of more than {LONGEST_SIDE:,} pixels")
 
+    def _open(self, file: BinaryIO, kind: str, fail_on: str) -> pyvips.Image:
+        """Calls one loader by name, so that libvips hands the file to none of its others."""
+        file.seek(0)
+        if kind == "jpeg":  # Given a descriptor, this loader would map the whole file into memory.
+            self._source = pyvips.SourceCustom()  # It must outlive the reading, for its callbacks.
+            self._source.on_read(file.read)
+            self._source.on_seek(file.seek)
+        else:
+            self._source = pyvips.Source.new_from_descriptor(file.fileno())
+        pyvips.vips_lib.vips_error_clear()  # Of faults that it forgave in earlier files.
+        with _calling_libvips():
+            load = getattr(pyvips.Image, f"{kind}load_source")
+            return load(self._source, access="sequential", fail_on=fail_on)
+
+    def _fetch(self, strip: rasters.Region) -> np.ndarray:
+        _, top, width, bottom = strip
+        region, step = pyvips.Region.new(self._image), max(_FETCHED_PIXELS // width, 1)
+        with _calling_libvips():
+            data = b"".join(
+                region.fetch(0, row, width, min(step, bottom - row))
+                for row in range(top, bottom, step)
+            )
+        rows = np.frombuffer(data, _TYPES[self._image.format]).reshape(bottom - top, width, -1)
+        if self._image.bands == 1:
+            return rows[..., 0]
+        # Pillow keeps 16 bits of plain grey only.
+        return (rows >> 8).astype(np.uint8) if rows.dtype == np.uint16 else rows
+
     def decode(self) -> rasters.PixelFile:
         """The pixels as they are stored, before any turn."""
-        region, stored = pyvips.Region.new(self._image), rasters.PixelFile(self.size)
-        sample, bands = _TYPES[self._image.format], self._image.bands
-        for _, top, width, bottom in rasters.strips((0, 0, *self.size)):
-            with _calling_libvips():
-                data = region.fetch(0, top, width, bottom - top)
-            rows = np.frombuffer(data, sample).reshape(-1, width, bands)
-            if bands > 1 and rows.dtype == np.uint16:  # Pillow keeps 16 bits of plain grey only.
-                rows = (rows >> 8).astype(np.uint8)
-            stored.write(top, rows[..., 0] if bands == 1 else rows)
+        with _sized_for_one_thread():
+            self._fetch((0, 0, self.size[0], 1))  # This builds the decoder.
+        stored, top = rasters.PixelFile(self.size), 0
+        # In the main thread, Ctrl-C would be lost if it came while libvips was calling back.
+        for rows in map_ahead(self._fetch, rasters.strips((0, 0, *self.size)), workers=1):
+            stored.write(top, rows)
+            top += len(rows)
         return stored

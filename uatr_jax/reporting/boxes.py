@@ -112,7 +112,8 @@ class _Marks:
         if self._is_beside[index] and not _overlap(_grown(frame, 1), place):
             start = np.clip((place[:2] + place[2:]) // 2, frame[:2], frame[2:] - 1)
             end = np.clip(start, place[:2], place[2:] - 1)
-            pen.line([*start.tolist(), *end.tolist()], COLOUR)
+            # They are in line. Pillow's `line` can lose a pixel at the edge of a strip.
+            pen.rectangle(np.sort([start, end], axis=0).ravel().tolist(), outline=COLOUR)
 
     def draw(self, strip: Image.Image, region: Region) -> None:
         """Draws on `strip`, which is that `region` of the canvas."""
