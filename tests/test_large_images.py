@@ -18,7 +18,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.support import write_image
+from tests.support import write_image, write_voc
+from uatr_jax.config import DataSettings
+from uatr_jax.data import loading
 from uatr_jax.duplicates import flips, looks
 from uatr_jax.errors import FileError, UatrError
 from uatr_jax.io import files, images, rasters
@@ -230,3 +232,12 @@ def test_an_image_too_large_to_hold_still_looks_like_its_copy(monkeypatch):
     assert picture.grey().width < 100
     assert (flips.unit(whole) * flips.unit(shrunk))[0].sum() > 0.95
     np.testing.assert_array_equal(shrunk[1], whole[1])  # A small target is not shrunk with it.
+
+
+def test_a_set_of_large_annotated_images_gives_their_crops(tmp_path, monkeypatch):
+    write_image(tmp_path / "a.png", RGB)
+    write_voc(tmp_path / "a.xml", [("ship", 251, 21, 270, 40), ("mine", 11, 6, 30, 25)])
+    lower_limits(monkeypatch)
+    data = DataSettings(name="folder", path=str(tmp_path))
+    crops = loading.load(data, "image", image_size=(20, 20)).read([0, 1])
+    np.testing.assert_allclose(255 * crops, [RGB[20:40, 250:270], RGB[5:25, 10:30]], atol=0.01)

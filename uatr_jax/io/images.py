@@ -112,7 +112,9 @@ def _explaining(path: Path) -> Iterator[None]:
         raise FileError(path, cause) from None
 
 
-def _refuse_too_large(name: Path, size: tuple[int, int]) -> None:
+def _check_size(name: Path, size: tuple[int, int]) -> None:
+    if not math.prod(size):
+        raise FileError(name, "no pixels")
     if math.prod(size) > MOST_PIXELS:
         most = f"{MOST_PIXELS // 10**6:,} megapixels"
         raise FileError(name, f"{size[0]}x{size[1]} is more than {most}; cut it into parts")
@@ -149,7 +151,7 @@ def _read_large(path: Path, literal: bool) -> Picture:
                 f"{kind} is read only up to {MOST_DECODED_WHOLE // 10**6} megapixels; save it as "
                 "a plain grey or RGB TIFF or PNG, or cut it into parts",
             ) from None
-        _refuse_too_large(path, stream.size)
+        _check_size(path, stream.size)
         upright = rasters.upright(stream.decode(), _orientation(stream.tags))
     return _picture(upright, stream.tags, path, literal)
 
@@ -179,7 +181,7 @@ def read_image(path: Path, literal: bool = False) -> Picture:
 
 def picture_of(image: Image.Image, name: Path, literal: bool = False) -> Picture:
     """`read_image`, for an image that is already open. Errors call it by `name`."""
-    _refuse_too_large(name, image.size)
+    _check_size(name, image.size)
     exif = image.getexif()  # Loading a TIFF takes its orientation out of this.
     tags = {tag: exif[tag] for tag in (ExifTags.Base.Orientation, _GDAL_NODATA) if tag in exif}
     return _picture(ImageOps.exif_transpose(image), tags, name, literal)
@@ -187,9 +189,9 @@ def picture_of(image: Image.Image, name: Path, literal: bool = False) -> Picture
 
 def picture_of_array(pixels: np.ndarray, name: Path, literal: bool = False) -> Picture:
     """`read_image`, for an array of `is_image_shape`. A large one is never copied whole."""
-    _refuse_too_large(name, (pixels.shape[1], pixels.shape[0]))
-    if not pixels.size or not any(np.isfinite(part).any() for part in rasters.array_strips(pixels)):
-        raise FileError(name, "no pixels, or only NaN and infinite ones")
+    _check_size(name, (pixels.shape[1], pixels.shape[0]))
+    if not any(np.isfinite(part).any() for part in rasters.array_strips(pixels)):
+        raise FileError(name, "only NaN and infinite pixels")
     return _picture(_raster_of(pixels), {}, name, literal)
 
 

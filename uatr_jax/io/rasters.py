@@ -107,7 +107,8 @@ class PixelFile:
     """A raster in the cache folder. Its file has no name, so it goes however the process ends."""
 
     def __init__(self, size: tuple[int, int]) -> None:
-        self.size, self._pixel = size, np.dtype(np.uint8)
+        self.size = size
+        self._pixel: np.dtype = np.dtype(np.uint8)
         self._file = tempfile.TemporaryFile(buffering=0, dir=files.cache_dir())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 

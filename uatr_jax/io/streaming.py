@@ -28,7 +28,10 @@ _TYPES = {"uchar": "u1", "ushort": "u2", "short": "i2", "int": "i4", "float": "f
 _PNG_CHUNKS_READ = (b"IHDR", b"tRNS", b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 _GREY, _RGB, _PALETTE, _YCBCR = 1, 2, 3, 6
 _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
-_ALPHA, _JPEG = 2, 7
+_ALPHA = 2
+_UNCOMPRESSED, _JPEG = 1, 7
+# A compressed strip is read whole, and libvips lets a TIFF have 50 MB in all.
+_LARGEST_STRIP_BYTES = 40_000_000
 # Colours, sample format, bits of each sample, and the meaning of extra samples.
 _TIFF_LAYOUTS = {
     (_GREY, _UNSIGNED, (8,), ()),
@@ -94,6 +97,9 @@ def _tiff_tags(file: BinaryIO) -> Mapping[int, Any]:
         raise Unsupported("a TIFF with these bands and this depth")
     if colours == _PALETTE and max(tags.get(Tag.ColorMap, [0])) < 256:
         raise Unsupported("a TIFF whose palette has only 8 bits")
+    is_compressed = tags.get(Tag.Compression, _UNCOMPRESSED) != _UNCOMPRESSED
+    if is_compressed and max(tags.get(Tag.StripByteCounts, [0])) > _LARGEST_STRIP_BYTES:
+        raise Unsupported("a TIFF that is compressed in such large strips")
     return collections.ChainMap(tags, _exif({"xmp": tags.get(Tag.XMLPacket)}))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 from PIL import Image, ImageDraw, ImageFont
 
 from uatr_jax.io import png, rasters
@@ -23,11 +23,11 @@ _LARGEST_UNIT, _LARGEST_CLASSIFIER_UNIT = 2, 64
 _DISTANCES = (0, 1, 2, 4)
 
 
-def _overlap(regions: np.ndarray, others: np.ndarray) -> Bool[np.ndarray, "..."]:
+def _overlap(regions: np.ndarray, others: np.ndarray) -> Any:
     return ((regions[..., :2] < others[..., 2:]) & (others[..., :2] < regions[..., 2:])).all(-1)
 
 
-def _contain(regions: np.ndarray, others: np.ndarray) -> Bool[np.ndarray, "..."]:
+def _contain(regions: np.ndarray, others: np.ndarray) -> Any:
     return ((regions[..., :2] <= others[..., :2]) & (others[..., 2:] <= regions[..., 2:])).all(-1)
 
 
@@ -122,7 +122,7 @@ class _Marks:
         ends = np.maximum(self._frames, self._places)[:, 2:]
         reach = np.where(self._is_beside[:, None], np.hstack([starts, ends]), self._frames)
         near = np.flatnonzero(_overlap(reach, np.array(region)))
-        for index in near:
+        for index in near.tolist():
             self._outline(pen, index, shift)
             self._join(pen, index, shift)
         # Insides are put back from the largest box down, so small targets have the last word.
@@ -132,7 +132,7 @@ class _Marks:
                 self._outline(pen, index, shift)  # A box within another would not show at all.
             inside = (self._boxes[index] - shift).clip(0, strip.size * 2).tolist()
             strip.paste(clean.crop(inside), inside[:2])
-        for index in np.flatnonzero(_overlap(self._places, np.array(region))):
+        for index in np.flatnonzero(_overlap(self._places, np.array(region))).tolist():
             self._captions[index].write(pen, *(self._places[index] - shift)[:2].tolist())
 
 
