@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tfds_builders import layouts, ultralytics, voc, yolo
+from tfds_builders.annotations import add_scenes
 from tfds_builders.catalog import Annotation, Catalog
 from uatr_jax.errors import FileError, UatrError
 from uatr_jax.io import tables
