@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from uatr_jax.errors import UatrError, bullets
 from uatr_jax.io.tables import Spellings, group_key
 
 TABLES = Path(__file__).with_name("tables")
+
+Boxes = tuple[tuple[float, ...], ...]
 
 
 class Span(NamedTuple):
@@ -39,12 +41,12 @@ class Span(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Annotation:
     labels: tuple[str, ...]
-    boxes: tuple[tuple[float, ...], ...]
+    boxes: Boxes
     size: tuple[float, float] | None = None
     """The width and height that the boxes were drawn on, where stated."""
     relative: bool = False
     """Whether the boxes are shares of the image's sides, rather than pixels."""
-    difficult: tuple[tuple[float, ...], ...] = ()
+    difficult: Boxes = ()
     """Further boxes, which count neither as targets nor as background."""
     outlined: bool = False
     """Whether boxes were fitted around polygons or turned boxes, whose corners may overhang."""
@@ -53,13 +55,17 @@ class Annotation:
 
     def relabelled(self, new_label: Callable[[str], str | None]) -> "Annotation":
         """Without the boxes that have no new label."""
-        labels, others = (list(map(new_label, own)) for own in (self.labels, self.difficult_labels))
+
+        def kept(labels: Sequence[str], boxes: Boxes) -> tuple[tuple[str, ...], Boxes]:
+            renamed = list(map(new_label, labels))
+            stays = [label is not None for label in renamed] or [True] * len(boxes)
+            names = tuple(label for label in renamed if label is not None)
+            return names, tuple(itertools.compress(boxes, stays))
+
+        labels, boxes = kept(self.labels, self.boxes)
+        others, difficult = kept(self.difficult_labels, self.difficult)
         return dataclasses.replace(
-            self,
-            labels=tuple(filter(None, labels)),
-            boxes=tuple(itertools.compress(self.boxes, labels)),
-            difficult_labels=tuple(filter(None, others)),
-            difficult=tuple(itertools.compress(self.difficult, others or itertools.repeat(True))),
+            self, labels=labels, boxes=boxes, difficult_labels=others, difficult=difficult
         )
 
 

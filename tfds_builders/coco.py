@@ -53,7 +53,9 @@ def candidates(root: Path, found: Sequence[Path]) -> list[Path]:
         file
         for file in sorted(files)
         if file.with_name(_OTHER_TASK.sub("instances", file.name)) not in files - {file}
-        and layouts.json_has(root / file, "images", "file_name")
+        and any(
+            layouts.json_has(root / file, "images", key) for key in ("file_name", "annotations")
+        )
     ]
 
 
@@ -126,7 +128,7 @@ def _catalog(
     for file in images:
         source = file.as_posix()
         if file not in claims:
-            catalog.left_out["in no COCO file"].append(source)
+            catalog.left_out["not listed in the annotations"].append(source)
             continue
         match, *rivals = coco.best_fits(claims[file])
         placed.update(one.image for one in (match, *rivals))

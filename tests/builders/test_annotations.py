@@ -3,20 +3,14 @@
 import numpy as np
 import pytest
 
+from tests.builders.image_sets import write_files
 from tests.support import texture, write_image, write_voc
-from tfds_builders import ImageFolder, annotations
+from tfds_builders import ImageFolder, voc
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading
 from uatr_jax.detection import scenes
 from uatr_jax.detection.detector import Found
-
-
-def write_files(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return root
 
 
 def mark_difficult(path, label):
@@ -28,9 +22,9 @@ def test_voc_corners_are_whole_pixels_counted_from_one(tmp_path):
     write_voc(
         path := tmp_path / "a.xml", [("a", 1, 1, 80, 60), ("b", 5, 7, 5, 7), ("c", 0, 0, 9, 9)]
     )
-    assert annotations.read_voc(path).boxes == ((0, 0, 80, 60), (4, 6, 5, 7), (0, 0, 9, 9))
+    assert voc.read_voc(path).boxes == ((0, 0, 80, 60), (4, 6, 5, 7), (0, 0, 9, 9))
     mark_difficult(path, "b")
-    assert annotations.read_voc(path, literal=True).boxes[:2] == ((1, 1, 80, 60), (5, 7, 5, 7))
+    assert voc.read_voc(path, literal=True).boxes[:2] == ((1, 1, 80, 60), (5, 7, 5, 7))
 
 
 def test_a_difficult_object_is_no_crop_no_miss_and_no_false_alarm(tmp_path, monkeypatch):
@@ -58,7 +52,6 @@ def test_a_difficult_object_is_no_crop_no_miss_and_no_false_alarm(tmp_path, monk
 @pytest.mark.parametrize(
     ("names", "text", "message"),
     [
-        ("a/1.png b/2.png notes/all.json", '{"images": [], "annotations": []}', "COCO annotations"),
         ("a/1.png b/2.png b/2.json", '{"shapes": [], "imagePath": ""}', "LabelMe annotations"),
         ("train2017/1.png val2017/2.png", "", "are parts, not classes"),
         ("images/1.png masks/1.png", "", "segmentation masks, such as masks/1.png"),
@@ -77,19 +70,4 @@ def test_a_class_may_be_called_mask_and_have_notes_in_json(tmp_path):
     assert [one.label for one in ImageFolder.list_images(tmp_path, False).recordings] == [
         "fin",
         "mask",
-    ]
-
-
-def test_what_ultralytics_reads_otherwise_is_refused_or_said(tmp_path):
-    images = ["train/box", "train/polygon", "val/box", "val/unlabelled"]
-    labels = {"train/box": "0 .5 .5 .2 .2", "val/box": "0 .5 .5 .2 .2"}
-    labels["train/polygon"] = "0 .1 .1 .6 .1 .6 .6"
-    write_files(tmp_path, {f"images/{name}.png": "" for name in images})
-    write_files(tmp_path, {f"labels/{name}.txt": text for name, text in labels.items()})
-    catalog = ImageFolder.list_images(tmp_path, scenes=True)
-    assert "a polygon" in catalog.faults["labels/train/polygon.txt"]
-    assert "no label file" in catalog.faults["images/val/unlabelled.png"]
-    assert "train, val do not decide the split" in catalog.describe_left_out()[0]
-    assert list(ImageFolder.list_images(tmp_path, scenes=False).faults) == [
-        "labels/train/polygon.txt"
     ]

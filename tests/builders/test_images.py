@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from matplotlib import colormaps
 from PIL import Image, ImageOps
 
+from tests.builders.image_sets import load
 from tests.support import texture, write_image, write_voc
-from tfds_builders import ImageFolder, annotations
+from tfds_builders import ImageFolder, yolo
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading, splits
@@ -15,11 +16,6 @@ from uatr_jax.errors import FileError
 
 BOX = (10, 20, 50, 40)
 VOC_BOX = (11, 21, 50, 40)  # The same pixels, counted from 1.
-
-
-def load(path, scenes=False, name="folder", **settings):
-    data = DataSettings(name=name, path=str(path), **settings)
-    return loading.load(data, "image", image_size=(20, 40), scenes=scenes)
 
 
 def test_voc_and_yolo_give_the_same_crops_and_scenes(tmp_path):
@@ -84,7 +80,7 @@ def test_a_bad_annotation_is_named_with_its_cause_and_can_be_skipped(tmp_path, w
 def test_any_yolo_text_gives_finite_boxes_or_a_cause(tmp_path, pieces):
     (path := tmp_path / "a.txt").write_text(" ".join(pieces))
     try:
-        read = annotations.read_yolo(path, {0: "wreck"})
+        read = yolo.read_yolo(path, {0: "wreck"})
     except FileError as error:
         assert "line" in error.cause
     else:

@@ -162,8 +162,7 @@ def test_flags_are_summarised(tmp_path):
     ("name", "text", "message"),
     [
         ("a.txt", "Selection\tView\tChannel\n", "a Raven selection table"),
-        ("data.yaml", "train: images/train\n", "Ultralytics' settings cannot be data.path"),
-        ("a.json", '{"images": [], "annotations": []}', "holds COCO annotations"),
+        ("a.json", '{"shapes": [], "imagePath": ""}', "holds LabelMe annotations"),
         ("a.csv", "filename,class,xmin,ymin,xmax,ymax\n", "has boxes"),
     ],
 )

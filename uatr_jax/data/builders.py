@@ -98,6 +98,9 @@ def load(
                 f"data.group_pattern, {data.group_pattern}, finds no group in the path of any "
                 f"{catalog.noun}. They read like {catalog.unmatched[0]}"
             )
+        if reading.get("scenes") and not builder.classes:
+            reasons = bullets(catalog.describe_left_out())
+            raise UatrError(f"A detector needs targets, and {catalog.root} has no box.{reasons}")
     builder.download_and_prepare()
     if isinstance(builder, AudioClips):
         prepared = _clips(builder, data.silence_db)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import json
 import math
 import re
@@ -262,6 +263,13 @@ def _spellings(file_name: str) -> Iterator[Tail]:
     yield (*folders, _UPLOADED.sub("", name))
 
 
+def _phrases(name: str) -> set[str]:
+    """Every run of its words, such as `dive_2` in `instances_dive_2`."""
+    words = list(re.finditer(r"[^\W_]+", name))
+    pairs = itertools.combinations_with_replacement(words, 2)
+    return {name[first.start() : last.end()] for first, last in pairs}
+
+
 class Match(NamedTuple):
     """An entry of an annotation file, and the files on disk that fit it best."""
 
@@ -298,18 +306,15 @@ class Files:
         return ()
 
     def find(self, images: Iterable[Image], listed_in: Path) -> Iterator[Match]:
-        """A match for each image. `listed_in` is their file, from where the others start."""
-        home, words = _parts(listed_in)[:-1], re.split(r"([\W_])", listed_in.stem.casefold())
-        hints = {
-            "".join(words[start : end + 1])
-            for start in range(0, len(words), 2)
-            for end in range(start, len(words), 2)
-        }.union(home) - {"images", "annotations"}
+        """A match for each image. `listed_in` is their annotation file, from the files' root."""
+        home = _parts(listed_in)[:-1]
+        hints = _phrases(listed_in.stem.casefold()).union(home) - {"images", "annotations"}
         for image in images:
             tail, ranked = self._longest_tail(image.file_name), collections.defaultdict(list)
             for file, above in self._by_tail.get(tail, ()):
-                fit = (len(tail), above == home, len(hints.intersection(above)), "images" in above)
-                ranked[fit].append(file)
+                place = (above == home, len(hints.intersection(above)), "images" in above)
+                same_case = image.file_name.endswith(file.name)
+                ranked[len(tail), *place, same_case].append(file)
             yield Match(image, ranked[max(ranked)], max(ranked)) if ranked else Match(image, [])
 
 
