@@ -124,7 +124,7 @@ def _catalog(
         for file in match.files:
             claims[file].append(match)
 
-    placed = set()
+    placed = set[coco.Image]()
     for file in images:
         source = file.as_posix()
         if file not in claims:

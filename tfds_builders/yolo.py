@@ -98,6 +98,8 @@ def read_yolo(
                 path, f"line {line} has class {cells[0]}, which is not in the list of names"
             )
         labels.append(names[int(kind)] if names else str(int(kind)))
+        if not labels[-1] and not literal:
+            raise FileError(path, f"line {line} has class {cells[0]}, whose name is blank")
         if not outline:
             x, y, width, height = values
             boxes.append((x - width / 2, y - height / 2, x + width / 2, y + height / 2))

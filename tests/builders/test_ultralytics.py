@@ -75,6 +75,11 @@ def test_a_bad_yaml_file_is_named_with_its_cause(tmp_path, text, message):
         listed(write_files(tmp_path, SET | {"data.yaml": text}) / "data.yaml")
 
 
+def test_a_class_without_a_name_is_a_fault(tmp_path):
+    _, catalog = listed(write_files(tmp_path, SET | {"data.yaml": "names:\n  0:\n  1: wreck"}))
+    assert catalog.faults == {"labels/train/a.txt": "line 1 has class 0, whose name is blank"}
+
+
 def test_a_pose_gives_its_box_only_with_its_shape(tmp_path):
     pose = {"images/a.png": "", "labels/a.txt": "0 .5 .5 .5 .25 .3 .4 2 .6 .6 1"}
     assert "kpt_shape" in listed(write_files(tmp_path, pose))[1].faults["labels/a.txt"]

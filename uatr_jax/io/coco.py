@@ -79,6 +79,10 @@ def _key(identifier: Any) -> str:
     return str(identifier)
 
 
+def _is_blank(value: Any) -> bool:
+    return value is None or not str(value).strip()
+
+
 def _is_set(flag: Any) -> bool:
     return str(flag).lower() in ("1", "1.0", "true")
 
@@ -105,10 +109,10 @@ def _around_mask(mask: dict[str, Any]) -> Corners:
     counts, height = mask["counts"], max(int(mask["size"][0]), 1)
     ends = np.cumsum(_run_lengths(counts) if isinstance(counts, str) else counts, dtype=np.int64)
     runs = ends[: len(ends) // 2 * 2].reshape(-1, 2)
-    runs = runs[runs[:, 1] > runs[:, 0]] - [0, 1]
-    if not len(runs):
+    first_and_last = runs[runs[:, 1] > runs[:, 0]] - [0, 1]
+    if not len(first_and_last):
         return 0, 0, 0, 0
-    columns, rows = np.divmod(runs, height)
+    columns, rows = np.divmod(first_and_last, height)
     wraps = (columns[:, 0] < columns[:, 1]).any()
     top, bottom = (0, height) if wraps else (int(rows.min()), int(rows.max()) + 1)
     return int(columns.min()), top, int(columns.max()) + 1, bottom
@@ -188,7 +192,11 @@ def _by_id(path: Path, document: dict[str, Any], key: str, name: str) -> dict[st
     """The records under `key`, each of which has an id of its own and a `name`."""
     found: dict[str, dict[str, Any]] = {}
     for number, record in enumerate(document.get(key) or (), 1):
-        if not isinstance(record, dict) or any(record.get(n) in (None, "") for n in ("id", name)):
+        if (
+            not isinstance(record, dict)
+            or _is_blank(record.get("id"))
+            or _is_blank(record.get(name))
+        ):
             raise FileError(path, f"entry {number} of its {key} lacks an id or a {name}")
         if not isinstance(record["id"], int | float | str):
             raise FileError(path, f"entry {number} of its {key} has the id {record['id']!r:.40}")
