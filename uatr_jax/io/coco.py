@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import json
 import math
 import re
@@ -78,6 +79,10 @@ def _key(identifier: Any) -> str:
     return str(identifier)
 
 
+def _is_blank(value: Any) -> bool:
+    return value is None or not str(value).strip()
+
+
 def _is_set(flag: Any) -> bool:
     return str(flag).lower() in ("1", "1.0", "true")
 
@@ -104,10 +109,10 @@ def _around_mask(mask: dict[str, Any]) -> Corners:
     counts, height = mask["counts"], max(int(mask["size"][0]), 1)
     ends = np.cumsum(_run_lengths(counts) if isinstance(counts, str) else counts, dtype=np.int64)
     runs = ends[: len(ends) // 2 * 2].reshape(-1, 2)
-    runs = runs[runs[:, 1] > runs[:, 0]] - [0, 1]
-    if not len(runs):
+    first_and_last = runs[runs[:, 1] > runs[:, 0]] - [0, 1]
+    if not len(first_and_last):
         return 0, 0, 0, 0
-    columns, rows = np.divmod(runs, height)
+    columns, rows = np.divmod(first_and_last, height)
     wraps = (columns[:, 0] < columns[:, 1]).any()
     top, bottom = (0, height) if wraps else (int(rows.min()), int(rows.max()) + 1)
     return int(columns.min()), top, int(columns.max()) + 1, bottom
@@ -187,7 +192,11 @@ def _by_id(path: Path, document: dict[str, Any], key: str, name: str) -> dict[st
     """The records under `key`, each of which has an id of its own and a `name`."""
     found: dict[str, dict[str, Any]] = {}
     for number, record in enumerate(document.get(key) or (), 1):
-        if not isinstance(record, dict) or any(record.get(n) in (None, "") for n in ("id", name)):
+        if (
+            not isinstance(record, dict)
+            or _is_blank(record.get("id"))
+            or _is_blank(record.get(name))
+        ):
             raise FileError(path, f"entry {number} of its {key} lacks an id or a {name}")
         if not isinstance(record["id"], int | float | str):
             raise FileError(path, f"entry {number} of its {key} has the id {record['id']!r:.40}")
@@ -262,6 +271,13 @@ def _spellings(file_name: str) -> Iterator[Tail]:
     yield (*folders, _UPLOADED.sub("", name))
 
 
+def _phrases(name: str) -> set[str]:
+    """Every run of its words, such as `dive_2` in `instances_dive_2`."""
+    words = list(re.finditer(r"[^\W_]+", name))
+    pairs = itertools.combinations_with_replacement(words, 2)
+    return {name[first.start() : last.end()] for first, last in pairs}
+
+
 class Match(NamedTuple):
     """An entry of an annotation file, and the files on disk that fit it best."""
 
@@ -298,18 +314,15 @@ class Files:
         return ()
 
     def find(self, images: Iterable[Image], listed_in: Path) -> Iterator[Match]:
-        """A match for each image. `listed_in` is their file, from where the others start."""
-        home, words = _parts(listed_in)[:-1], re.split(r"([\W_])", listed_in.stem.casefold())
-        hints = {
-            "".join(words[start : end + 1])
-            for start in range(0, len(words), 2)
-            for end in range(start, len(words), 2)
-        }.union(home) - {"images", "annotations"}
+        """A match for each image. `listed_in` is their annotation file, from the files' root."""
+        home = _parts(listed_in)[:-1]
+        hints = _phrases(listed_in.stem.casefold()).union(home) - {"images", "annotations"}
         for image in images:
             tail, ranked = self._longest_tail(image.file_name), collections.defaultdict(list)
             for file, above in self._by_tail.get(tail, ()):
-                fit = (len(tail), above == home, len(hints.intersection(above)), "images" in above)
-                ranked[fit].append(file)
+                place = (above == home, len(hints.intersection(above)), "images" in above)
+                same_case = image.file_name.endswith(file.name)
+                ranked[len(tail), *place, same_case].append(file)
             yield Match(image, ranked[max(ranked)], max(ranked)) if ranked else Match(image, [])
 
 
