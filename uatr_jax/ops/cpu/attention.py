@@ -5,15 +5,18 @@ across lanes. A head's keys and values, and each block of queries, are first cop
 memory, where the products need no masks.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from uatr_jax.ops import reference
+from uatr_jax.ops.cpu import rounds_products
+from uatr_jax.ops.cpu.bfloat16 import exact_and_rounded, pair_along, pair_rows, pairs_in
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
 from uatr_jax.ops.cpu.launch import launch
-from uatr_jax.ops.cpu.products import product
+from uatr_jax.ops.cpu.products import product, product_of_pairs
 from uatr_jax.ops.cpu.simd import (
     BUNDLE,
     LANES,
@@ -70,14 +73,6 @@ def _copy(source: Any, rows: int, depth: int, gain: float, target: Any) -> None:
 
 
 @kernel
-def _dots(plan: Plan, keys: Any, queries: Any, count: int, turned: Pointer, out: Pointer) -> None:
-    """`out[key, query]`, by way of the queries turned to `[depth, query]`."""
-    transpose(queries[0], queries[1], count, plan.depth, turned, _QUERIES)
-    left = keys[0], keys[1], 1
-    product(left, plan.keys, plan.depth, (turned, _QUERIES), (out, _QUERIES), _QUERIES, False)
-
-
-@kernel
 def _exponentiate(plan: Plan, weights: Pointer) -> Vector:
     """The softmax in base 2, but for a factor for each query, which it gives."""
     end = plan.keys * _QUERIES
@@ -97,18 +92,40 @@ def _exponentiate(plan: Plan, weights: Pointer) -> Vector:
     return 1.0 / (total + halves_swapped(total))
 
 
-@kernel
-def _by_query(
-    plan: Plan, weights: Pointer, values: Any, count: int, scratch: Any, out: Any
-) -> None:
-    """Writes each query's weighted sum of `values`, times its factor."""
-    factor, turned, upright = scratch
-    left, span = (values[0], 1, values[1]), values[1]
-    product(left, plan.depth, plan.keys, (weights, _QUERIES), (turned, _QUERIES), count, False)
-    for place in range(0, plan.depth * _QUERIES, BUNDLE):
-        store(turned, place, load_bundle(turned, place) * factor)
-    transpose(turned, _QUERIES, plan.depth, count, upright, span)
-    _copy((upright, span), count, plan.depth, 1.0, out)
+@functools.cache
+def _products(rounding: bool) -> tuple[Any, Any]:
+    """With `rounding`, their keys and values come in pairs, and they round the other factor."""
+    multiply = product_of_pairs if rounding else product
+
+    @kernel
+    def dots(
+        plan: Plan, keys: Any, queries: Any, count: int, turned: Pointer, out: Pointer
+    ) -> None:
+        """`out[key, query]`, by way of the queries turned to `[depth, query]`."""
+        terms = pairs_in(plan.depth) if rounding else plan.depth
+        if rounding:
+            _pair_each_row(queries, count, plan.depth)
+        transpose(queries[0], queries[1], count, terms, turned, _QUERIES)
+        left = keys[0], keys[1], 1
+        multiply(left, plan.keys, terms, (turned, _QUERIES), (out, _QUERIES), _QUERIES, False)
+
+    @kernel
+    def by_query(
+        plan: Plan, weights: Pointer, values: Any, count: int, scratch: Any, out: Any
+    ) -> None:
+        """Writes each query's weighted sum of `values`, times its factor."""
+        factor, turned, upright = scratch
+        left, span = (values[0], 1, values[1]), values[1]
+        terms = pairs_in(plan.keys) if rounding else plan.keys
+        if rounding:
+            pair_rows((weights, _QUERIES), plan.keys, _QUERIES, (weights, _QUERIES))
+        multiply(left, plan.depth, terms, (weights, _QUERIES), (turned, _QUERIES), count, False)
+        for place in range(0, plan.depth * _QUERIES, BUNDLE):
+            store(turned, place, load_bundle(turned, place) * factor)
+        transpose(turned, _QUERIES, plan.depth, count, upright, span)
+        _copy((upright, span), count, plan.depth, 1.0, out)
+
+    return dots, by_query
 
 
 @kernel
@@ -137,27 +154,46 @@ def _copy_head(frame: Pointer, plan: Plan, head: int, keys: Any, values: Any) ->
     _copy(_tokens(plan, operand(frame, 2), head, plan.keys, 0), plan.keys, plan.depth, 1.0, values)
 
 
-def forward(frame: Pointer, task: int) -> None:
-    if task < 0:
-        return
-    plan = Plan(*widened(plan_start(frame), _FIELDS))
-    keys, values = _room(plan.keys, plan.depth), _room(plan.keys, plan.depth)
-    weights, turned = _room(plan.keys, _QUERIES)[0], _room(plan.depth, _QUERIES)[0]
-    block = _room(_QUERIES, plan.depth)
-    share, part = divmod(task, plan.parts)
-    low = share * plan.heads_per_task
-    for head in range(low, min(low + plan.heads_per_task, plan.all_heads)):
-        _copy_head(frame, plan, head, keys, values)
-        for first in range(part * _QUERIES, plan.queries, plan.parts * _QUERIES):
-            count = min(_QUERIES, plan.queries - first)
-            queries = _tokens(plan, operand(frame, 0), head, plan.queries, first)
-            _copy(queries, count, plan.depth, 1.0, block)
-            _dots(plan, keys, block, count, turned, weights)
-            scratch = _exponentiate(plan, weights), turned, block[0]
-            out = _tokens(plan, result(frame, 0), head, plan.queries, first)
-            _by_query(plan, weights, values, count, scratch, out)
-    for room in keys[0], values[0], weights, turned, block[0]:
-        release(room)
+@kernel
+def _pair_each_row(matrix: Any, rows: int, columns: int) -> None:
+    for row in range(rows):
+        pair_along(at(matrix[0], row * matrix[1]), columns, at(matrix[0], row * matrix[1]))
+
+
+def _forward(rounding: bool) -> Any:
+    """Factors are rounded where they lie in scratch memory."""
+    dots, by_query = _products(rounding)
+
+    def forward(frame: Pointer, task: int) -> None:
+        if task < 0:
+            return
+        plan = Plan(*widened(plan_start(frame), _FIELDS))
+        keys, values = _room(plan.keys, plan.depth), _room(plan.keys, plan.depth)
+        weights, turned = _room(plan.keys, _QUERIES)[0], _room(plan.depth, _QUERIES)[0]
+        block = _room(_QUERIES, plan.depth)
+        share, part = divmod(task, plan.parts)
+        low = share * plan.heads_per_task
+        for head in range(low, min(low + plan.heads_per_task, plan.all_heads)):
+            _copy_head(frame, plan, head, keys, values)
+            if rounding:
+                _pair_each_row(keys, plan.keys, plan.depth)
+                pair_rows(values, plan.keys, plan.depth, values)
+            for first in range(part * _QUERIES, plan.queries, plan.parts * _QUERIES):
+                count = min(_QUERIES, plan.queries - first)
+                queries = _tokens(plan, operand(frame, 0), head, plan.queries, first)
+                _copy(queries, count, plan.depth, 1.0, block)
+                dots(plan, keys, block, count, turned, weights)
+                scratch = _exponentiate(plan, weights), turned, block[0]
+                out = _tokens(plan, result(frame, 0), head, plan.queries, first)
+                by_query(plan, weights, values, count, scratch, out)
+        for room in keys[0], values[0], weights, turned, block[0]:
+            release(room)
+
+    return forward
+
+
+forward, rounded_forward = exact_and_rounded(_forward)
+_dots, _by_query = _products(False)
 
 
 @kernel
@@ -227,9 +263,8 @@ def _fits(heads: int, query: Array, key: Array, value: Array) -> bool:
 
 def _attend(heads: int, query: Array, key: Array, value: Array) -> Array:
     shares, plan = _plan(heads, query, key)
-    return launch(
-        "attention.forward", shares * plan.parts, plan, [query, key, value], [query.shape]
-    )[0]
+    name = "attention.rounded_forward" if rounds_products() else "attention.forward"
+    return launch(name, shares * plan.parts, plan, [query, key, value], [query.shape])[0]
 
 
 def _gradients(heads: int, parts: Any, _: Any, dy: Array) -> list[Array]:

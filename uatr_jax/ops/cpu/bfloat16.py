@@ -5,6 +5,7 @@ transposed as floats are. LLVM ends the process at these instructions if its tar
 only kernels that are launched under `cpu.rounds_products` may use them.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -56,6 +57,16 @@ def paired(builder: ir.IRBuilder, first: ir.Value, second: ir.Value) -> Any:
 def add_pair_products(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir.Value) -> Any:
     factors = (builder.bitcast(pairs, _HALVES) for pairs in (a, b))
     return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *factors)
+
+
+def exact_and_rounded(make: Callable[[bool], Any]) -> tuple[Any, Any]:
+    """The kernels `make(False)` and `make(True)`. The second's name starts with `rounded_`.
+
+    Numba drops the branches that the flag rules out before it compiles anything.
+    """
+    exact, rounded = make(False), make(True)
+    rounded.__name__ = f"rounded_{exact.__name__}"
+    return exact, rounded
 
 
 @kernel

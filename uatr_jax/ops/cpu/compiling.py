@@ -34,6 +34,10 @@ class _Cache(FunctionCache):
         rtsys.initialize(context)
         return self._load_overload(signature, context)
 
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Without the closure, which pickles anew in each process. The name stands for the code."""
+        return signature, codegen.magic_tuple()
+
 
 def _compile(function: Any, signature: Any, cache: bool) -> Any:
     """`numba.cfunc`, with that cache."""

@@ -27,6 +27,10 @@ MOST_TABLE_ENTRIES = 2_000_000
 _NO_NORM = Norm()
 
 
+def _name(loops: str, rounds: bool, function: str) -> str:
+    return f"{loops}.rounded_{function}" if rounds else f"{loops}.{function}"
+
+
 def unchecked(
     geometry: Geometry,
     x: Array,
@@ -42,7 +46,7 @@ def unchecked(
     `rounding` allows products in bfloat16.
     """
     target = towards or (len(x), *geometry.outputs(x.shape), kernel.shape[3])
-    loops, plan, parts, tables = prepare(
+    loops, plan, parts, tables, rounds = prepare(
         geometry,
         x.shape,
         target,
@@ -62,12 +66,12 @@ def unchecked(
             SPAN,
         )
         [kernel] = launch(f"{loops}.transform_kernel", shape[0], plan, [kernel], [shape])
-    elif loops == "rounded_loops":
+    elif rounds:
         pairs = plan.row_taps * plan.column_taps * -(-plan.inputs // 2)
         shape = (plan.groups * plan.blocks, pairs, SPAN)
         [kernel] = launch(f"{loops}.round_kernel", shape[0], plan, [kernel], [shape])
     y, _, _, *moments = launch(
-        f"{loops}.convolve",
+        _name(loops, rounds, "convolve"),
         parts * plan.block_shares,
         plan,
         [*tables, x, kernel, *terms],
@@ -92,9 +96,12 @@ def _gradients(
     geometry: Geometry, _ending: int, operands: Any, _notes: Any, cotangents: list[Array]
 ) -> tuple[Array, Array]:
     (x, kernel), dy = operands, cotangents[0]
-    loops, plan, parts, tables = prepare(geometry, x.shape, dy.shape, weights=kernel.size)
+    rounding = rounds_products()
+    loops, plan, parts, tables, rounds = prepare(
+        geometry, x.shape, dy.shape, weights=kernel.size, rounding=rounding
+    )
     [dkernel] = launch(
-        f"{loops}.weight_gradient",
+        _name(loops, rounds, "weight_gradient"),
         parts * plan.block_shares,
         plan,
         [*tables, x, dy],
@@ -104,7 +111,7 @@ def _gradients(
     if x.shape[2] * geometry.size[1] > MOST_TABLE_ENTRIES and geometry.groups == 1:
         plain = functools.partial(reference.convolve, geometry, kernel=kernel)
         return jax.linear_transpose(plain, x)(dy)[0], dkernel
-    return unchecked(geometry, dy, kernel, towards=x.shape, rounding=rounds_products())[0], dkernel
+    return unchecked(geometry, dy, kernel, towards=x.shape, rounding=rounding)[0], dkernel
 
 
 _convolve = Op(

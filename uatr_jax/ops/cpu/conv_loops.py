@@ -1,10 +1,24 @@
-"""The loops of a convolution with wide groups, and of its two gradients."""
+"""The loops of a convolution with wide groups, and of its two gradients.
+
+Each can round its factors to bfloat16 as it copies them to scratch memory. The sums, and all arrays
+outside, are float32 either way.
+"""
 
 from typing import Any
 
+import numpy as np
+
+from uatr_jax.ops.cpu.bfloat16 import (
+    add_pair_products,
+    exact_and_rounded,
+    pair_along,
+    pair_rows,
+    paired,
+    pairs_in,
+)
 from uatr_jax.ops.cpu.endings import OUTPUT, finish, shortcut_gap, tabulate
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
-from uatr_jax.ops.cpu.products import SPAN, SUMS, for_each_width, product
+from uatr_jax.ops.cpu.products import SPAN, SUMS, for_each_width, product, product_of_pairs
 from uatr_jax.ops.cpu.simd import (
     LANES,
     LINE,
@@ -78,7 +92,7 @@ def pack(plan: Plan, block: int, taps: int, weights: Pointer, panel: Pointer) ->
         transpose(source, stride, width, plan.inputs, at(panel, tap * plan.inputs * span), span)
 
 
-def tile_of(vectors: int, add: Any) -> Any:
+def _tile(vectors: int, add: Any) -> Any:
     @kernel
     def tile(
         taps: int, inputs: int, sources: Pointer, first_input: int, panel: Pointer, staged: Pointer
@@ -106,47 +120,100 @@ def tile_of(vectors: int, add: Any) -> Any:
     return tile
 
 
-_tile_1, _tile_2, _tile_most = for_each_width(tile_of, add_product)
-
-
-def convolve(frame: Pointer, task: int) -> None:
-    plan = Plan(*widened(plan_start(frame), FIELDS))
+def round_kernel(frame: Pointer, task: int) -> None:
+    """Writes block number `task` of `[blocks, taps, pairs of inputs, width]`."""
     if task < 0:
-        tabulate(frame, plan)
         return
-    x, y, zeros = operand(frame, OWN), result(frame, OUTPUT), operand(frame, ZEROS)
-    first, stop, low, high = share(plan, task)
-    taps, gap = plan.row_taps * plan.column_taps, shortcut_gap(frame, plan)
-    sources, targets = stack(x, POINTERS), stack(y, CHUNK)
-    panel_floats = taps * plan.inputs * SPAN
-    panels, staged = allocate((high - low) * panel_floats), allocate(CHUNK * SPAN)
-    for chunk in range(first, stop, CHUNK):
-        pixels = min(CHUNK, stop - chunk)
-        locate(frame, plan, x, y, chunk, sources, targets)
-        coming = furthest(plan, sources, zeros, x)
-        strike_padding(taps, sources, pixels, ROWS, zeros)
-        for index in range(low, high):
-            first_input, first_output, width = block_of(plan, index)
-            panel = at(panels, (index - low) * panel_floats)
-            if chunk == first:
-                pack(plan, index, taps, operand(frame, OWN + 1), panel)
-            for pixel in range(0, pixels, ROWS):
-                coming = fetch(coming, plan.input_lines)
-                for row in range(ROWS):
-                    for lane in range(0, SPAN, LINE):
-                        prefetch(targets[pixel + row], first_output + lane)
-                        prefetch(targets[pixel + row], first_output + lane + gap)
-                out = at(staged, pixel * SPAN)
-                work = taps, plan.inputs, at(sources, pixel), first_input, panel, out
-                if width <= LANES:
-                    _tile_1(*work)
-                elif width <= 2 * LANES or MOST_VECTORS == 2:
-                    _tile_2(*work)
+    plan = Plan(*widened(plan_start(frame), FIELDS))
+    taps, pairs = plan.row_taps * plan.column_taps, pairs_in(plan.inputs)
+    span = rounded_up(block_of(plan, task)[2], LANES)
+    panel, out = (
+        allocate(taps * plan.inputs * span),
+        at(result(frame, 0), task * taps * pairs * SPAN),
+    )
+    pack(plan, task, taps, operand(frame, 0), panel)
+    for tap in range(taps):
+        source, target = at(panel, tap * plan.inputs * span), at(out, tap * pairs * span)
+        pair_rows((source, span), plan.inputs, span, (target, span))
+    release(panel)
+
+
+@kernel
+def _round_input(
+    plan: Plan, sources: Pointer, pixels: int, first: int, room: Pointer, rounded: Pointer
+) -> None:
+    """Of the group whose channels start at `first`. `rounded` is then as `sources` is."""
+    stride = spread_stride(pairs_in(plan.inputs))
+    for tap in range(plan.row_taps * plan.column_taps):
+        for top in range(tap * CHUNK, tap * CHUNK + pixels, ROWS):
+            if address_of(sources[top]) == 0:
+                rounded[top] = sources[top]
+                continue
+            for slot in range(top, top + ROWS):
+                pair_along(at(sources[slot], first), plan.inputs, room)
+                rounded[slot], room = room, at(room, stride)
+
+
+def _convolve(rounding: bool) -> Any:
+    tile_1, tile_2, tile_most = for_each_width(
+        _tile, add_pair_products if rounding else add_product
+    )
+
+    def convolve(frame: Pointer, task: int) -> None:
+        plan = Plan(*widened(plan_start(frame), FIELDS))
+        if task < 0:
+            tabulate(frame, plan)
+            return
+        x, y, zeros = operand(frame, OWN), result(frame, OUTPUT), operand(frame, ZEROS)
+        first, stop, low, high = share(plan, task)
+        taps, gap = plan.row_taps * plan.column_taps, shortcut_gap(frame, plan)
+        sources, targets = stack(x, POINTERS), stack(y, CHUNK)
+        terms, staged = plan.inputs, allocate(CHUNK * SPAN)
+        if rounding:  # The weights come from `round_kernel`, and the room is for the input.
+            terms, rounded = pairs_in(plan.inputs), stack(x, POINTERS)
+            room = allocate(taps * CHUNK * spread_stride(terms))
+        else:
+            room = allocate((high - low) * taps * terms * SPAN)
+        for chunk in range(first, stop, CHUNK):
+            pixels = min(CHUNK, stop - chunk)
+            locate(frame, plan, x, y, chunk, sources, targets)
+            coming = furthest(plan, sources, zeros, x)
+            strike_padding(taps, sources, pixels, ROWS, zeros)
+            for index in range(low, high):
+                first_input, first_output, width = block_of(plan, index)
+                if rounding:
+                    panel = at(operand(frame, OWN + 1), index * taps * terms * SPAN)
+                    if index == low or index % plan.blocks == 0:
+                        _round_input(plan, sources, pixels, first_input, room, rounded)
                 else:
-                    _tile_most(*work)
-            finish(frame, plan, chunk, staged, (pixels, width, SPAN), targets, first_output)
-    release(panels)
-    release(staged)
+                    panel = at(room, (index - low) * taps * terms * SPAN)
+                    if chunk == first:
+                        pack(plan, index, taps, operand(frame, OWN + 1), panel)
+                for pixel in range(0, pixels, ROWS):
+                    coming = fetch(coming, plan.input_lines)
+                    for row in range(ROWS):
+                        for lane in range(0, SPAN, LINE):
+                            prefetch(targets[pixel + row], first_output + lane)
+                            prefetch(targets[pixel + row], first_output + lane + gap)
+                    out = at(staged, pixel * SPAN)
+                    if rounding:
+                        work = taps, terms, at(rounded, pixel), np.int64(0), panel, out
+                    else:
+                        work = taps, terms, at(sources, pixel), first_input, panel, out
+                    if width <= LANES:
+                        tile_1(*work)
+                    elif width <= 2 * LANES or MOST_VECTORS == 2:
+                        tile_2(*work)
+                    else:
+                        tile_most(*work)
+                finish(frame, plan, chunk, staged, (pixels, width, SPAN), targets, first_output)
+        release(room)
+        release(staged)
+
+    return convolve
+
+
+convolve, rounded_convolve = exact_and_rounded(_convolve)
 
 
 @kernel
@@ -177,55 +244,82 @@ def _gather(
                 store(out, pixel * stride + start + lane, value)
 
 
-def weight_gradient(frame: Pointer, task: int) -> None:
-    """Fills this task's pieces of `[part of the pixels, taps, inputs, all outputs]`.
+@kernel
+def _gather_pairs(
+    sources: Pointer, pixels: int, first: int, count: int, out: Pointer, stride: int
+) -> None:
+    """As `_gather`, with a row for each pair of pixels."""
+    for start in range(0, count, LANES):
+        for pixel in range(0, pixels, 2):
+            prefetch(sources[pixel], first + start + LINE)
+            prefetch(sources[pixel + 1], first + start + LINE)
+            even = load_some(sources[pixel], first + start, count - start)
+            left = count - start if pixel + 1 < pixels else 0
+            odd = load_some(sources[pixel + 1], first + start, left)
+            store(out, (pixel >> 1) * stride + start, paired(even, odd))
 
-    Both factors are first copied to rows that are short enough to stay in the cache.
-    """
-    if task < 0:
-        return
-    plan = Plan(*widened(plan_start(frame), FIELDS))
-    x, dy, zeros = operand(frame, OWN), operand(frame, OWN + 1), operand(frame, ZEROS)
-    first, stop, low, high = share(plan, task)
-    rows, channels = plan.row_taps * plan.column_taps * plan.inputs, plan.groups * plan.outputs
-    most_rows = rounded_up(rows, ROWS * plan.slabs) // plan.slabs
-    x_stride = spread_stride(most_rows + LINE)
-    most_columns = rounded_up(plan.outputs, SPAN * plan.blocks) // plan.blocks
-    xs, dys = allocate(CHUNK * x_stride), allocate(CHUNK * most_columns)
-    sums = allocate((high - low) * most_rows * most_columns)
-    sources, targets = stack(x, POINTERS), stack(dy, CHUNK)
-    for chunk in range(first, stop, CHUNK):
-        pixels = min(CHUNK, stop - chunk)
-        locate(frame, plan, x, dy, chunk, sources, targets)
-        coming_x, coming_dy = furthest(plan, sources, zeros, x), at(targets[CHUNK - 1], channels)
-        for piece in range(low, high):
-            group, top, height, left, width = _piece_of(plan, piece)
-            for lane in range(0, width, SPAN):
-                span = min(width - lane, SPAN)
-                _gather(targets, pixels, left + lane, span, at(dys, lane * CHUNK), SPAN)
-            row = 0
-            while row < height:
-                tap, k = divmod(top + row, plan.inputs)
-                count, under = min(plan.inputs - k, height - row), at(sources, tap * CHUNK)
-                _gather(under, pixels, group * plan.inputs + k, count, at(xs, row), x_stride)
-                row += count
-            for row in range(0, height, ROWS):
-                inputs = at(xs, row), 1, x_stride
-                corner = at(sums, ((piece - low) * most_rows + row) * most_columns)
+
+def _weight_gradient(rounding: bool) -> Any:
+    gather, multiply = (_gather_pairs, product_of_pairs) if rounding else (_gather, product)
+
+    def weight_gradient(frame: Pointer, task: int) -> None:
+        """Fills this task's pieces of `[part of the pixels, taps, inputs, all outputs]`.
+
+        Both factors are first copied to rows that are short enough to stay in the cache.
+        """
+        if task < 0:
+            return
+        plan = Plan(*widened(plan_start(frame), FIELDS))
+        x, dy, zeros = operand(frame, OWN), operand(frame, OWN + 1), operand(frame, ZEROS)
+        first, stop, low, high = share(plan, task)
+        rows, channels = plan.row_taps * plan.column_taps * plan.inputs, plan.groups * plan.outputs
+        most_rows = rounded_up(rows, ROWS * plan.slabs) // plan.slabs
+        x_stride = spread_stride(most_rows + LINE)
+        most_columns = rounded_up(plan.outputs, SPAN * plan.blocks) // plan.blocks
+        xs, dys = allocate(CHUNK * x_stride), allocate(CHUNK * most_columns)
+        sums = allocate((high - low) * most_rows * most_columns)
+        sources, targets = stack(x, POINTERS), stack(dy, CHUNK)
+        for chunk in range(first, stop, CHUNK):
+            pixels = min(CHUNK, stop - chunk)
+            locate(frame, plan, x, dy, chunk, sources, targets)
+            terms = pairs_in(pixels) if rounding else pixels
+            coming_x, coming_dy = (
+                furthest(plan, sources, zeros, x),
+                at(targets[CHUNK - 1], channels),
+            )
+            for piece in range(low, high):
+                group, top, height, left, width = _piece_of(plan, piece)
                 for lane in range(0, width, SPAN):
-                    coming_x = fetch(coming_x, plan.input_lines)
-                    coming_dy = fetch(coming_dy, plan.output_lines)
-                    panel, out = (at(dys, lane * CHUNK), SPAN), (at(corner, lane), most_columns)
-                    product(
-                        inputs, ROWS, pixels, panel, out, min(width - lane, SPAN), chunk > first
-                    )
-    gradient = at(result(frame, 0), task // plan.block_shares * rows * channels)
-    for piece in range(low, high):
-        _, top, height, left, width = _piece_of(plan, piece)
-        for row in range(height):
-            for lane in range(0, width, LANES):
-                total = load(sums, ((piece - low) * most_rows + row) * most_columns + lane)
-                store_some(gradient, (top + row) * channels + left + lane, width - lane, total)
-    release(xs)
-    release(dys)
-    release(sums)
+                    span = min(width - lane, SPAN)
+                    gather(targets, pixels, left + lane, span, at(dys, lane * CHUNK), SPAN)
+                row = 0
+                while row < height:
+                    tap, k = divmod(top + row, plan.inputs)
+                    count, under = min(plan.inputs - k, height - row), at(sources, tap * CHUNK)
+                    gather(under, pixels, group * plan.inputs + k, count, at(xs, row), x_stride)
+                    row += count
+                for row in range(0, height, ROWS):
+                    inputs = at(xs, row), 1, x_stride
+                    corner = at(sums, ((piece - low) * most_rows + row) * most_columns)
+                    for lane in range(0, width, SPAN):
+                        coming_x = fetch(coming_x, plan.input_lines)
+                        coming_dy = fetch(coming_dy, plan.output_lines)
+                        panel, out = (at(dys, lane * CHUNK), SPAN), (at(corner, lane), most_columns)
+                        multiply(
+                            inputs, ROWS, terms, panel, out, min(width - lane, SPAN), chunk > first
+                        )
+        gradient = at(result(frame, 0), task // plan.block_shares * rows * channels)
+        for piece in range(low, high):
+            _, top, height, left, width = _piece_of(plan, piece)
+            for row in range(height):
+                for lane in range(0, width, LANES):
+                    total = load(sums, ((piece - low) * most_rows + row) * most_columns + lane)
+                    store_some(gradient, (top + row) * channels + left + lane, width - lane, total)
+        release(xs)
+        release(dys)
+        release(sums)
+
+    return weight_gradient
+
+
+weight_gradient, rounded_weight_gradient = exact_and_rounded(_weight_gradient)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,17 @@ FEWEST_ROUNDED_CHANNELS, FEWEST_ROUNDED_TASKS = 16, 16
 SQUARE = Geometry.centred((3, 3))
 
 
+class Prepared(NamedTuple):
+    loops: str
+    """The module that has them."""
+    plan: Plan
+    parts: int
+    """Into which the plan cuts the pixels."""
+    tables: list[np.ndarray]
+    rounds: bool = False
+    """Whether the factors are to be rounded to bfloat16."""
+
+
 def is_narrow(geometry: Geometry, inputs: int, outputs: int) -> bool:
     """Whether groups keep their width, and a whole number of them fill a register."""
     return (
@@ -55,7 +67,7 @@ def _by_winograd(
     transposed: bool,
     most_parts: int,
     fewest_tiles: int,
-) -> tuple[str, Plan, int, list[np.ndarray]] | None:
+) -> Prepared | None:
     """As `prepare`, where the products that it saves outweigh its transforms."""
     (batch, rows, columns, _), groups = source, geometry.groups
     inputs, outputs = source[3] // groups, target[3] // groups
@@ -95,7 +107,7 @@ def _by_winograd(
     pixels = winograd_loops.TILES * winograd_loops.SIDE**2
     plan = _fetching(plan, pixels * source[3], pixels * target[3], products)
     zeros = np.zeros(max(source[3], target[3]), np.float32)
-    return "winograd_loops", plan, parts, [zeros[:1], zeros[:1], zeros]
+    return Prepared("winograd_loops", plan, parts, [zeros[:1], zeros[:1], zeros])
 
 
 def _pieces(rows: int, columns: int, fewest: int) -> tuple[int, int]:
@@ -117,8 +129,8 @@ def prepare(
     weights: int = 0,
     at_rest: bool = False,
     rounding: bool = False,
-) -> tuple[str, Plan, int, list[np.ndarray]]:
-    """The loops' module, the plan, the number of parts that it cuts the pixels into, the tables.
+) -> Prepared:
+    """How to run a convolution from an array of shape `source` to one of shape `target`.
 
     `weights` is their number, when it is their gradient that is wanted. `at_rest` says that no
     gradient will be. `rounding` allows products in bfloat16, which are used where they are faster.
@@ -145,14 +157,14 @@ def prepare(
     depth = math.prod(geometry.size) * inputs
     work = pixels * groups * -(-outputs // LANES) * LANES * (depth + 48)
     tasks = int(np.clip(work // TASK_MULTIPLY_ADDS, 1, TASKS))
-    loops = "narrow_loops" if narrow else "conv_loops"
+    rounds = rounding and not narrow and (bool(weights) or inputs >= FEWEST_ROUNDED_CHANNELS)
     if narrow:
         slabs = blocks = shares = 1
     elif weights:
         slabs, blocks = _pieces(depth, outputs, -(-tasks // most_parts // groups))
         shares = min(groups * slabs * blocks, tasks if groups == 1 else -(-tasks // most_parts))
-    elif rounding and min(inputs, outputs) >= FEWEST_ROUNDED_CHANNELS:
-        loops, slabs, blocks = "rounded_loops", 1, -(-outputs // SPAN)
+    elif rounds:
+        slabs, blocks = 1, -(-outputs // SPAN)
         # Each share of the blocks rounds the input again, so there are few.
         shares = min(groups * blocks, -(-min(tasks, FEWEST_ROUNDED_TASKS) // -(-pixels // CHUNK)))
     else:
@@ -174,4 +186,5 @@ def prepare(
     if shares == 1 or not weights:  # Otherwise a task reads only some of each pixel.
         tiles = groups * -(-outputs // SPAN) / shares * -(-(depth if weights else CHUNK) // ROWS)
         plan = _fetching(plan, CHUNK * math.prod(source) / pixels, CHUNK * target[3], tiles)
-    return loops, plan, -(-pixels // pixels_per_task), tables
+    loops = "narrow_loops" if narrow else "conv_loops"
+    return Prepared(loops, plan, -(-pixels // pixels_per_task), tables, rounds)

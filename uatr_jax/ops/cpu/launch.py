@@ -44,8 +44,10 @@ KERNELS = (
     "pooled_stem.forward",
     "pooled_stem.weight_gradient",
     "pooled_winograd.forward",
-    "rounded_loops.round_kernel",
-    "rounded_loops.convolve",
+    "conv_loops.round_kernel",
+    "conv_loops.rounded_convolve",
+    "conv_loops.rounded_weight_gradient",
+    "attention.rounded_forward",
 )
 _addresses = np.zeros(len(KERNELS), np.int64)
 # The handler sets this, and runs nothing, if XLA's structures are not as `ffi` describes them.
