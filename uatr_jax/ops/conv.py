@@ -40,8 +40,7 @@ def _strided(geometry: Geometry, x: Array) -> Array:
 def _for_kernels(geometry: Geometry, x: Array, kernel: Array) -> tuple[Geometry, Array, Array]:
     if _is_pointwise(geometry):  # XLA joins this slice's gradient to the sum that follows it.
         x, geometry = _strided(geometry, x), dataclasses.replace(geometry, strides=(1, 1))
-    if not cpu.kernels("conv_plans").is_narrow(geometry, x.shape[3], kernel.shape[3]):
-        geometry, kernel = grouped.block_diagonal(geometry, kernel)
+    geometry, kernel = cpu.kernels("conv").regrouped(geometry, x, kernel)
     return geometry, x, kernel
 
 

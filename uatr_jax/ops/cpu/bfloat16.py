@@ -59,6 +59,13 @@ def add_pair_products(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir
     return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *factors)
 
 
+@instruction(vector)
+def permuted(builder: ir.IRBuilder, pairs: ir.Value, order: ir.Value) -> Any:
+    """Each lane takes the one that is named by the last four bits of its integer in `order`."""
+    sources = builder.bitcast(order, ir.VectorType(ir.IntType(32), LANES))
+    return call(builder, "llvm.x86.avx512.permvar.sf.512", pairs.type, pairs, sources)
+
+
 def exact_and_rounded(make: Callable[[bool], Any]) -> tuple[Any, Any]:
     """The kernels `make(False)` and `make(True)`. The second's name starts with `rounded_`.
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from uatr_jax.ops import batch_norm, reference
+from uatr_jax.ops import batch_norm, grouped, reference
 from uatr_jax.ops.batch_norm import ACTIVATIONS
 from uatr_jax.ops.cpu import endings, rounds_products, usable, winograd_loops
-from uatr_jax.ops.cpu.conv_plans import FEWEST_THIN_FLOATS, SQUARE, prepare
+from uatr_jax.ops.cpu.conv_plans import FEWEST_THIN_FLOATS, SQUARE, is_narrow, pairs_up, prepare
 from uatr_jax.ops.cpu.launch import launch
 from uatr_jax.ops.cpu.products import SPAN
 from uatr_jax.ops.cpu.simd import LANES, ROWS
@@ -66,7 +66,7 @@ def unchecked(
             SPAN,
         )
         [kernel] = launch(f"{loops}.transform_kernel", shape[0], plan, [kernel], [shape])
-    elif rounds:
+    elif rounds and loops == "conv_loops":
         pairs = plan.row_taps * plan.column_taps * -(-plan.inputs // 2)
         shape = (plan.groups * plan.blocks, pairs, SPAN)
         [kernel] = launch(f"{loops}.round_kernel", shape[0], plan, [kernel], [shape])
@@ -92,13 +92,23 @@ def _reference(geometry: Geometry, ending: int, x: Array, kernel: Array) -> list
     return [y, *reference.moments(lax.stop_gradient(y))] if ending == endings.MOMENTS else [y]
 
 
-def _gradients(
-    geometry: Geometry, _ending: int, operands: Any, _notes: Any, cotangents: list[Array]
-) -> tuple[Array, Array]:
-    (x, kernel), dy = operands, cotangents[0]
-    rounding = rounds_products()
+def _joined_if_thin(geometry: Geometry, x: Array, kernel: Array) -> tuple[Geometry, Array]:
+    """Groups that are too thin for the wide loops, and do not suit the narrow ones, are joined."""
+    if is_narrow(geometry, x.shape[3], kernel.shape[3]):
+        return geometry, kernel
+    return grouped.block_diagonal(geometry, kernel)
+
+
+def regrouped(geometry: Geometry, x: Array, kernel: Array) -> tuple[Geometry, Array]:
+    """The same convolution, in the groups that the kernels are fastest at."""
+    if rounds_products() and pairs_up(geometry, x.shape[3], kernel.shape[3]):
+        return geometry, kernel
+    return _joined_if_thin(geometry, x, kernel)
+
+
+def _weight_gradient(geometry: Geometry, x: Array, kernel: Array, dy: Array) -> Array:
     loops, plan, parts, tables, rounds = prepare(
-        geometry, x.shape, dy.shape, weights=kernel.size, rounding=rounding
+        geometry, x.shape, dy.shape, weights=kernel.size, rounding=rounds_products()
     )
     [dkernel] = launch(
         _name(loops, rounds, "weight_gradient"),
@@ -108,6 +118,19 @@ def _gradients(
         [(parts, *kernel.shape) if parts > 1 else kernel.shape],
         summed=parts > 1,
     )
+    return dkernel
+
+
+def _gradients(
+    geometry: Geometry, _ending: int, operands: Any, _notes: Any, cotangents: list[Array]
+) -> tuple[Array, Array]:
+    (x, kernel), dy, rounding = operands, cotangents[0], rounds_products()
+    if rounding and pairs_up(geometry, x.shape[3], dy.shape[3]):  # They were left as they are.
+        packs, blocks = _joined_if_thin(geometry, x, kernel)
+        diagonal = jax.linear_transpose(lambda own: _joined_if_thin(geometry, x, own)[1], kernel)
+        [dkernel] = diagonal(_weight_gradient(packs, x, blocks, dy))
+    else:
+        dkernel = _weight_gradient(geometry, x, kernel, dy)
     if x.shape[2] * geometry.size[1] > MOST_TABLE_ENTRIES and geometry.groups == 1:
         plain = functools.partial(reference.convolve, geometry, kernel=kernel)
         return jax.linear_transpose(plain, x)(dy)[0], dkernel

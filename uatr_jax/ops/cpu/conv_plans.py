@@ -52,6 +52,18 @@ def is_narrow(geometry: Geometry, inputs: int, outputs: int) -> bool:
     )
 
 
+def pairs_up(geometry: Geometry, inputs: int, outputs: int) -> bool:
+    """Whether the narrow loops take these groups in bfloat16, both ways."""
+    return (
+        geometry.groups > 1
+        and max(inputs, outputs) <= 2 * min(inputs, outputs)
+        and all(
+            channels % (2 * LANES) == 0 and channels / geometry.groups / 2 in WIDTHS
+            for channels in (inputs, outputs)
+        )
+    )
+
+
 def _fetching(plan: Plan, inputs: float, outputs: float, products: float) -> Plan:
     """Spreads the requests for a chunk's floats over the `products` of the chunk before."""
     lines = [math.ceil(floats / LINE / products) for floats in (inputs, outputs)]
@@ -142,9 +154,10 @@ def prepare(
     # A convolution must also pay for writing and reading the transformed kernel.
     chosen = _by_winograd(geometry, source, target, transposed, most_parts, 24 if weights else 48)
     # In training, groups would gain too little to be worth the wait for more kernels to compile.
-    if chosen and (geometry.groups == 1 or at_rest):
+    in_pairs = rounding and not weights and pairs_up(geometry, source[3], target[3])
+    if chosen and (geometry.groups == 1 or at_rest) and not in_pairs:
         return chosen
-    narrow = is_narrow(geometry, source[3], target[3])
+    narrow = in_pairs or is_narrow(geometry, source[3], target[3])
     groups = 1 if narrow else geometry.groups
     inputs, outputs = source[3] // geometry.groups, target[3] // groups
     adjacent = geometry.groups == geometry.dilations[1] == 1 and geometry.padding[1] == (0, 0)
@@ -157,7 +170,9 @@ def prepare(
     depth = math.prod(geometry.size) * inputs
     work = pixels * groups * -(-outputs // LANES) * LANES * (depth + 48)
     tasks = int(np.clip(work // TASK_MULTIPLY_ADDS, 1, TASKS))
-    rounds = rounding and not narrow and (bool(weights) or inputs >= FEWEST_ROUNDED_CHANNELS)
+    rounds = (
+        in_pairs if narrow else rounding and (bool(weights) or inputs >= FEWEST_ROUNDED_CHANNELS)
+    )
     if narrow:
         slabs = blocks = shares = 1
     elif weights:
@@ -180,6 +195,7 @@ def prepare(
         outputs=outputs,
         blocks=blocks,
         slabs=slabs,
+        group_outputs=target[3] // geometry.groups,
         block_shares=shares,
         transposed=transposed,
     )

@@ -47,6 +47,7 @@ KERNELS = (
     "conv_loops.round_kernel",
     "conv_loops.rounded_convolve",
     "conv_loops.rounded_weight_gradient",
+    "narrow_loops.rounded_convolve",
     "attention.rounded_forward",
 )
 _addresses = np.zeros(len(KERNELS), np.int64)

@@ -8,16 +8,20 @@ Here the plan has one group with every output, and `inputs` is the width of the 
 
 from typing import Any
 
+from uatr_jax.ops.cpu.bfloat16 import add_pair_products, exact_and_rounded, permuted
 from uatr_jax.ops.cpu.endings import OUTPUT, PACKED, finish, shortcut_gap, tabulate
-from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
+from uatr_jax.ops.cpu.ffi import allocate, floats, operand, plan_start, release, result, widened
+from uatr_jax.ops.cpu.paired_groups import empty_copy, pair_weights, pairs_of, round_chunk
 from uatr_jax.ops.cpu.products import SUMS
 from uatr_jax.ops.cpu.simd import (
     LANES,
     ROWS,
     Pointer,
+    add_product,
     address_of,
     at,
     exchanged,
+    fetch,
     kernel,
     load,
     load_half,
@@ -76,26 +80,32 @@ def _exchange_weights(plan: Plan, weights: Pointer, packed: Pointer, taps: int, 
                         lanes[lane] = weights[place + first + target]
 
 
-def _outputs(width: int) -> Any:
+def _outputs(width: int, rounding: bool) -> Any:
     held = min(width, _HALF)
     # Of the 2 * LANES registers, each row takes `held` for its sums and one for its input.
     rows = max(count for count in (3, 4, 6, 8) if count <= ROWS and count * (held + 1) < 2 * LANES)
     read = load if held == width else load_half
+    add = add_pair_products if rounding else add_product
 
     @kernel
     def strip(
         plan: Plan, pixels: int, packed: Pointer, sources: Pointer, staged: Any, around: Any
-    ) -> None:
-        (out, stride), (zeros, targets, gap) = staged, around
+    ) -> Pointer:
+        (out, stride), (zeros, targets, gap, coming) = staged, around
         taps, channels = plan.row_taps * plan.column_taps, plan.outputs
         sums, values = stack(splat(0.0), SUMS), stack(splat(0.0), ROWS)
         ahead, leading = _STRIP * channels, 0 if plan.transposed else taps - 1
         strike_padding(taps, sources, pixels, rows, zeros)
+        lines = (rows * plan.input_floats - 1) // plan.output_floats + 1
         for pixel in range(0, pixels, rows):
             for start in range(0, channels, LANES):
                 channel = _first_channel(channels, start)
+                if rounding:
+                    coming = fetch(coming, lines)
+                    first, order = pairs_of(plan, packed, channel)
                 for row in range(rows):
-                    prefetch(sources[leading * CHUNK + pixel + row], channel + ahead)
+                    if not rounding:
+                        prefetch(sources[leading * CHUNK + pixel + row], channel + ahead)
                     prefetch(targets[pixel + row], channel + ahead + (gap if start & LANES else 0))
                 for index in range(rows * held):
                     sums[index] = splat(0.0)
@@ -106,16 +116,22 @@ def _outputs(width: int) -> Any:
                     weights = at(packed, (start * taps + tap * LANES) * width)
                     for half in range(0, width, held):
                         for row in range(rows):
-                            values[row] = read(under[row], channel + half)
+                            if rounding:
+                                values[row] = permuted(load(under[row], first), order)
+                            else:
+                                values[row] = read(under[row], channel + half)
                         for k in range(held):
                             weight = load(weights, (half + k) * LANES)
                             for row in range(rows):
-                                sums[row * held + k] = sums[row * held + k] + values[row] * weight
+                                sums[row * held + k] = add(
+                                    sums[row * held + k], values[row], weight
+                                )
                 for row in range(rows):
                     total = sums[row * held]
                     for k in range(1, held):
                         total = total + exchanged(sums[row * held + k], k)
                     store(out, (pixel + row) * stride + channel, total)
+        return coming
 
     return strip
 
@@ -158,37 +174,54 @@ def _weights(width: int) -> Any:
     return strip
 
 
-_outputs_1, _outputs_2, _outputs_4, _outputs_8 = map(_outputs, WIDTHS)
 _weights_1, _weights_2, _weights_4, _weights_8 = map(_weights, WIDTHS)
 
 
-def convolve(frame: Pointer, task: int) -> None:
-    plan = Plan(*widened(plan_start(frame), FIELDS))
-    x, y, packed = operand(frame, OWN), result(frame, OUTPUT), result(frame, PACKED)
-    if task < 0:
-        tabulate(frame, plan)
-        taps = plan.row_taps * plan.column_taps
-        _exchange_weights(plan, operand(frame, OWN + 1), packed, taps, False)
-        return
-    first, stop, _, _ = share(plan, task)
-    sources, targets, stride = stack(x, POINTERS), stack(y, CHUNK), spread_stride(plan.outputs)
-    staged = allocate(_STRIP * stride)
-    for chunk in range(first, stop, CHUNK):
-        locate(frame, plan, x, y, chunk, sources, targets)
-        for pixel in range(0, min(CHUNK, stop - chunk), _STRIP):
-            pixels, outs = min(_STRIP, stop - chunk - pixel), at(targets, pixel)
-            around = operand(frame, ZEROS), outs, shortcut_gap(frame, plan)
-            work = plan, pixels, packed, at(sources, pixel), (staged, stride), around
-            if plan.inputs == 1:
-                _outputs_1(*work)
-            elif plan.inputs == 2:
-                _outputs_2(*work)
-            elif plan.inputs == 4:
-                _outputs_4(*work)
+def _convolve(rounding: bool) -> Any:
+    outputs_1, outputs_2, outputs_4, outputs_8 = (_outputs(width, rounding) for width in WIDTHS)
+
+    def convolve(frame: Pointer, task: int) -> None:
+        plan = Plan(*widened(plan_start(frame), FIELDS))
+        x, y, packed = operand(frame, OWN), result(frame, OUTPUT), result(frame, PACKED)
+        taps, zeros = plan.row_taps * plan.column_taps, operand(frame, ZEROS)
+        if task < 0:
+            tabulate(frame, plan)
+            if rounding:
+                pair_weights(plan, operand(frame, OWN + 1), packed)
             else:
-                _outputs_8(*work)
-            finish(frame, plan, chunk + pixel, staged, (pixels, plan.outputs, stride), outs, 0)
-    release(staged)
+                _exchange_weights(plan, operand(frame, OWN + 1), packed, taps, False)
+            return
+        first, stop, _, _ = share(plan, task)
+        sources, targets, stride = stack(x, POINTERS), stack(y, CHUNK), spread_stride(plan.outputs)
+        staged, terms, coming = allocate(_STRIP * stride), plan.inputs, x
+        if rounding:
+            terms, copy = plan.inputs // 2, empty_copy()
+        for chunk in range(first, stop, CHUNK):
+            locate(frame, plan, x, y, chunk, sources, targets)
+            if rounding:
+                copy = round_chunk(plan, sources, zeros, copy)
+                coming = floats(copy[3])
+            for pixel in range(0, min(CHUNK, stop - chunk), _STRIP):
+                pixels, outs = min(_STRIP, stop - chunk - pixel), at(targets, pixel)
+                around = zeros, outs, shortcut_gap(frame, plan), coming
+                work = plan, pixels, packed, at(sources, pixel), (staged, stride), around
+                if terms == 1:
+                    coming = outputs_1(*work)
+                elif terms == 2:
+                    coming = outputs_2(*work)
+                elif terms == 4:
+                    coming = outputs_4(*work)
+                else:
+                    coming = outputs_8(*work)
+                finish(frame, plan, chunk + pixel, staged, (pixels, plan.outputs, stride), outs, 0)
+        release(staged)
+        if rounding:
+            release(copy[0])
+
+    return convolve
+
+
+convolve, rounded_convolve = exact_and_rounded(_convolve)
 
 
 def weight_gradient(frame: Pointer, task: int) -> None:
@@ -200,9 +233,9 @@ def weight_gradient(frame: Pointer, task: int) -> None:
     sources, targets = stack(x, _SPARE_POINTERS), stack(dy, CHUNK)
     for slot in range(taps * CHUNK, (taps + _MOST_AT_ONCE) * CHUNK):
         sources[slot] = operand(frame, ZEROS)
-    floats = rounded_up(plan.outputs, LANES) * (taps + _MOST_AT_ONCE) * plan.inputs
-    packed = allocate(floats)
-    for start in range(0, floats, LANES):
+    size = rounded_up(plan.outputs, LANES) * (taps + _MOST_AT_ONCE) * plan.inputs
+    packed = allocate(size)
+    for start in range(0, size, LANES):
         store(packed, start, splat(0.0))
     for chunk in range(first, stop, CHUNK):
         locate(frame, plan, x, dy, chunk, sources, targets)

@@ -45,6 +45,8 @@ class Plan(NamedTuple):
     input_lines: int = 0
     """How much of the next chunk to ask for with each tile, as is `output_lines`."""
     output_lines: int = 0
+    group_outputs: int = 0
+    """Of the real groups, where the plan has them all as one."""
 
 
 FIELDS = len(Plan._fields)
@@ -104,24 +106,28 @@ def locate(
     zeros = operand(frame, ZEROS)
     line, column = divmod(first, plan.columns)
     image, row = divmod(line, plan.rows)
-    for pixel in range(CHUNK):
+    pixel, pixels = 0, min(CHUNK, plan.pixels - first)
+    while pixel < CHUNK:  # A run of pixels in one row at a time. After the last, it is repeated.
+        run = min(pixels - pixel, plan.columns - column) if pixel < pixels else CHUNK - pixel
+        step = plan.column_taps + 1 if pixel < pixels else 0
         down = at(rows, row * (plan.row_taps + 1))
         across = at(columns, column * (plan.column_taps + 1))
-        targets[pixel] = at(y, image * plan.output_floats + down[0] + across[0])
-        corner, slot = at(x, image * plan.input_floats), pixel
+        start, slot = at(y, image * plan.output_floats + down[0]), pixel
+        for own in range(run):
+            targets[pixel + own] = at(start, np.int64(across[own * step]))
         for i in range(plan.row_taps):
+            start, is_inside = at(x, image * plan.input_floats + down[i + 1]), down[i + 1] >= 0
             for j in range(plan.column_taps):
-                inside = (down[i + 1] | across[j + 1]) >= 0
-                sources[slot] = (
-                    at(corner, np.int64(down[i + 1] + across[j + 1])) if inside else zeros
-                )
+                for own in range(run):
+                    offset = np.int64(across[own * step + j + 1])
+                    sources[slot + own] = at(start, offset) if is_inside & (offset >= 0) else zeros
                 slot += CHUNK
-        if first + pixel + 1 < plan.pixels:
-            column += 1
-            if column == plan.columns:
-                column, row = 0, row + 1
-                if row == plan.rows:
-                    row, image = 0, image + 1
+        pixel += run
+        column += run if pixel < pixels else run - 1
+        if column == plan.columns:
+            column, row = 0, row + 1
+            if row == plan.rows:
+                row, image = 0, image + 1
 
 
 @kernel
