@@ -1,3 +1,5 @@
+import itertools
+
 """The second process that compiles a new installation's kernels."""
 
 import sys
@@ -59,3 +61,18 @@ def test_a_postponed_kernel_can_be_run_at_once(as_installed):
     with ahead.compiling_ahead(), ahead.postponing():
         assert_close(layer_norm(x), jax.nn.standardize(x, epsilon=1e-5))
         assert address() != real
+
+
+def test_a_factorys_kernels_keep_their_own_symbols_when_processes_count_alike(monkeypatch):
+    from numba.core.bytecode import FunctionIdentity
+
+    from uatr_jax.ops.cpu.simd import kernel
+
+    def symbol_of_times(factor):
+        monkeypatch.setattr(FunctionIdentity, "_unique_ids", itertools.count(10**6))
+        times = kernel(lambda x: factor * x)
+        times.compile("int64(int64)")
+        [compiled] = times.overloads.values()
+        return compiled.fndesc.mangled_name
+
+    assert symbol_of_times(2) != symbol_of_times(3)

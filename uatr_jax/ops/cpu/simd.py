@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import math
+import uuid
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -50,6 +51,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     # that two processes have cached could then be linked to the wrong one.
     _namesakes[function.__module__, function.__qualname__] += 1
     function.__qualname__ += f"_{_namesakes[function.__module__, function.__qualname__]}"
+    if function.__closure__:
+        # Numba tells a factory's functions apart only by a count, which each process starts anew.
+        # So a cached kernel could be linked to another one of them, compiled in this process.
+        function.__qualname__ += f"_{uuid.uuid4().hex}"
     dispatcher = _jit(function)
     typed = dispatcher.get_call_template
     # Or Numba would compile it again for every constant that it is given.
