@@ -17,7 +17,8 @@ from PIL import Image
 import uatr_jax
 from benchmarks.measure import OURS, Row, race
 from tfds_builders import seabed
-from uatr_jax.detection import blobs, cues, fitting
+from uatr_jax.detection.boxes import overlap
+from uatr_jax.detection.pso import cues, fitting
 from uatr_jax.detection.swarm import Swarm
 from uatr_jax.duplicates import copies, flips, turns
 
@@ -56,7 +57,7 @@ def soft_miss_in_numpy(positions: np.ndarray, maps: np.ndarray, targets: np.ndar
         boxes = np.stack([left - wider, top - taller, right + wider, bottom + taller], -1).clip(
             0, 1
         )
-        overlaps = blobs.overlap(boxes, targets[start : start + 4])
+        overlaps = overlap(boxes, targets[start : start + 4])
         hits += ((overlaps > 0) / (1 + np.exp((0.5 - overlaps) / fitting.SOFTNESS))).sum(0)
     return 1 - hits / len(maps)
 
@@ -130,7 +131,12 @@ def detector(_: argparse.Namespace) -> Iterator[Row]:
             path = Path(scratch, f"{side}.jpg")
             grey = _scenes(1)[0][0].resize((side, side))
             Image.merge("RGB", [grey.point(lambda v, k=k: v // k) for k in (1, 2, 4)]).save(path)
-            [row] = race("", {OURS: lambda path=path: model.predict(path)}, items=1, item="image")
+            [row] = race(
+                "",
+                {OURS: lambda path=path: model.predict(path, tile="whole")},
+                items=1,
+                item="image",
+            )
             yield Row(
                 f"Detector, one {side}x{side} JPEG",
                 "predict, from the file",

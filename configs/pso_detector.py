@@ -28,7 +28,10 @@ def get_config() -> ConfigDict:
 
 
 def get_sweeps() -> dict[str, Sweep]:
-    """The paper's data are private, so none of its figures is shown."""
+    """The paper's data are private, so none of its figures is shown.
+
+    The last variant of `fusion` downloads pretrained weights.
+    """
 
     def variant(name: str, changes: dict[str, object]) -> Variant:
         return Variant(name, {"model.compare": False, **changes})
@@ -38,8 +41,12 @@ def get_sweeps() -> dict[str, Sweep]:
     swarms = [variant("global", {"train.neighbours": 0}), variant("local", {"train.neighbours": 2})]
     return {
         "fusion": Sweep(
-            "Figure 8: the swarm's weights against fixed ones",
-            [fused, variant("fusion with equal weights", {"model.weights": "equal"})],
+            "Figure 8: the swarm's weights against fixed ones, and a learned detector",
+            [
+                fused,
+                variant("fusion with equal weights", {"model.weights": "equal"}),
+                Variant("robust_detector", recipe="configs/robust_detector.py"),
+            ],
             repeats=10,
         ),
         "cues": Sweep("Figure 7: fusion against single cues", [fused, *singles], repeats=10),

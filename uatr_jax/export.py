@@ -1,4 +1,4 @@
-"""Writes a classifier as one ONNX file, from waveforms or images to calibrated scores."""
+"""Writes a classifier or the learned detector as one ONNX file, from its input to its scores."""
 
 from uatr_jax import cli
 

@@ -43,12 +43,28 @@ def main() -> None:
     sound.add_argument(
         "--min-confidence", type=float, default=0.0, metavar="P", help="of the windows in an event"
     )
+    boxes = parser.add_argument_group("detectors")
+    boxes.add_argument(
+        "--tile",
+        metavar="PIXELS",
+        help="the side of what is searched as one scene, or `whole`; default: as in training",
+    )
+    boxes.add_argument("--min-score", type=float, metavar="P", help="default: the run's threshold")
+    boxes.add_argument("--coco", type=cli.path, metavar="FILE.json", help="also write COCO results")
+    boxes.add_argument(
+        "--coco-ids",
+        type=cli.path,
+        metavar="FILE.json",
+        help="the annotation file whose ids they are to have",
+    )
     given = parser.parse_intermixed_args()
+    if given.coco_ids and not given.coco:
+        parser.error("--coco-ids needs --coco")
 
     # Imported late, so that --help does not wait for JAX.
     from uatr_jax.inference.extras import Extras
     from uatr_jax.inference.model import load
-    from uatr_jax.inference.scan import scan
+    from uatr_jax.inference.scan import Coco, scan
 
     model = load(given.run, given.config)
     options = model.options(
@@ -56,9 +72,12 @@ def main() -> None:
         channel=given.channel,
         timestamp_format=given.timestamp_format,
         unknown=given.unknown,
+        tile=given.tile,
+        min_score=given.min_score,
     )
     extras = Extras(given.events, given.pictures, given.min_confidence)
-    scan(model, given.paths, given.output, options, extras, given.overwrite)
+    coco = Coco(given.coco, given.coco_ids) if given.coco else None
+    scan(model, given.paths, given.output, options, extras, given.overwrite, coco)
 
 
 if __name__ == "__main__":

@@ -105,7 +105,7 @@ def _borrow_settings() -> contextlib.ExitStack:
         undo.enter_context(side_effects.quiet_logging())
         undo.enter_context(_caching_compilations())
         undo.enter_context(warnings.catch_warnings())
-        # Pillow warns of odd metadata, and of sizes that `read_image` refuses anyway.
+        # Pillow warns of odd metadata, and of large images, which `read_image` limits itself.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         # A progress bar's lock, or a worker, settles the method, and it can be set only once.
         if multiprocessing.get_start_method(allow_none=True) is None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from uatr_jax.detection.detector import Found
 
 from tests.builders.image_sets import write_files
 from tests.support import texture, write_image, write_voc
@@ -10,7 +11,6 @@ from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading
 from uatr_jax.detection import scenes
-from uatr_jax.detection.detector import Found
 
 
 def mark_difficult(path, label):

@@ -8,7 +8,8 @@ from skimage import feature
 from sklearn.metrics import precision_recall_curve
 
 from tfds_builders import seabed
-from uatr_jax.detection import blobs, filters, scoring
+from uatr_jax.detection import scoring
+from uatr_jax.detection.pso import blobs, filters
 
 SCENE = seabed.draw_scene("aircraft", np.random.default_rng(0))[0] / np.float32(255)
 

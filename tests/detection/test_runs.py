@@ -8,7 +8,7 @@ from PIL import Image
 
 import uatr_jax
 from tests.support import sonar_config, write_image
-from uatr_jax.detection.training import replay
+from uatr_jax.detection.pso.training import replay
 from uatr_jax.runs import RunDir
 
 
@@ -29,7 +29,7 @@ def test_the_detector_finds_unseen_targets_and_names_them(detector_run):
 def test_a_moved_detector_predicts_the_boxes_that_it_was_scored_on(detector_run, scenes, tmp_path):
     model = uatr_jax.load(shutil.copytree(detector_run, tmp_path / "moved"))
     scored = pd.read_csv(detector_run / "predictions.csv")
-    kept = scored[scored["score"] >= model.predictor.detector.least_score]
+    kept = scored[scored["score"] >= model.predictor.least_score]
     table = model.predict([scenes / name for name in scored["source"].unique()])
     assert list(table) == ["file", "xmin", "ymin", "xmax", "ymax", "score", "label"]
     assert list(table["label"]) == list(kept["label"])
@@ -43,7 +43,8 @@ def test_boxes_are_in_the_pixels_of_any_size_and_a_blank_image_has_none(
     model, scene = uatr_jax.load(detector_run), Image.open(scenes / "00002.png")
     stretched = write_image(tmp_path / "a.png", scene.resize((3 * scene.width, 2 * scene.height)))
     small, large = (
-        model.predict(path).iloc[0, 1:5].astype(float) for path in (scenes / "00002.png", stretched)
+        model.predict(path, tile="whole").iloc[0, 1:5].astype(float)
+        for path in (scenes / "00002.png", stretched)
     )
     np.testing.assert_allclose(large / [3, 2, 3, 2], small, atol=3)
     assert model.predict(write_image(tmp_path / "b.png", np.full((50, 50), 90, np.uint8))).empty

@@ -1,7 +1,6 @@
-import itertools
-
 """The second process that compiles a new installation's kernels."""
 
+import itertools
 import sys
 
 import jax

@@ -26,7 +26,16 @@ def square(size: object) -> object:
 
 Side = Annotated[int, Field(ge=16, le=4096)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(square)]
-Tile = Annotated[int, Field(ge=32)] | Literal["auto", "whole"]
+
+
+def _tile(given: object) -> object:
+    """One message, where a union would complain of only its first member."""
+    if given not in ("auto", "whole") and not (str(given).isdecimal() and int(str(given)) >= 32):
+        raise ValueError(f"must be 32 pixels or more, auto or whole (got {given!r}).")
+    return given
+
+
+Tile = Annotated[int | Literal["auto", "whole"], BeforeValidator(_tile)]
 """The side of a scene, in an image's own pixels; or as in training; or the image itself."""
 # What the PSO detector can weigh.
 Cue = Literal[

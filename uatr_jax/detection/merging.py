@@ -18,7 +18,9 @@ def _clipped(boxes: np.ndarray, windows: np.ndarray) -> np.ndarray:
     return boxes.clip(np.tile(windows[..., :2], 2), np.tile(windows[..., 2:], 2))
 
 
-def _are_same(box: np.ndarray, window: np.ndarray, others: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+def _are_same(
+    box: np.ndarray, window: np.ndarray, others: np.ndarray, theirs: np.ndarray
+) -> np.ndarray:
     """Pieces of a long target agree only in the part of the image that both windows show."""
     nested = np.maximum(share_inside(box, others), share_inside(others, box))
     agreement = overlap(_clipped(box, theirs), _clipped(others, window))

@@ -60,7 +60,7 @@ class DetectorPredictor(Predictor):
         )
         self.least_score, self.classes = float(least_score), self.searcher.labels
         self.reading = {"image_size": size, "scenes": True}
-        self._literal = config["data"]["literal"]
+        self.literal = config["data"]["literal"]
         self.cautions, self.verdict_columns = cautions(run.finished()["simulated"]), ["boxes"]
 
     def columns(self, options: Options) -> list[str]:
@@ -77,7 +77,7 @@ class DetectorPredictor(Predictor):
 
     def _open(self, one: Input) -> tuple[Finding, images.Picture | None]:
         try:
-            return Finding(one), one.read_image(self._literal)
+            return Finding(one), one.read_image(self.literal)
         except FileError as error:
             return Finding(one, error.cause), None
 

@@ -85,7 +85,9 @@ class Scale:
     overlap: float
     """The share of a tile that the next one covers too, so that most targets lie whole in one."""
 
-    def windows(self, size: Sequence[int], tile: Tile = "auto", find_seams: SeamFinder | None = None) -> Windows:
+    def windows(
+        self, size: Sequence[int], tile: Tile = "auto", find_seams: SeamFinder | None = None
+    ) -> Windows:
         """For an image of this width and height."""
         own = np.array(size, float)
         if tile == "whole" or (tile == "auto" and self.is_one_scene(own)):

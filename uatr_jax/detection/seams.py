@@ -32,7 +32,9 @@ def _steps(picture: images.Picture) -> list[np.ndarray]:
 
 
 def _strongest(steps: np.ndarray, least_gap: float) -> list[int]:
-    ratios = steps / (ndimage.maximum_filter(steps, footprint=BESIDE) + 0.1 * np.median(steps) + 1e-6)
+    ratios = steps / (
+        ndimage.maximum_filter(steps, footprint=BESIDE) + 0.1 * np.median(steps) + 1e-6
+    )
     is_open, chosen, gap = np.ones(len(steps), bool), [], round(least_gap)
     is_open[:gap] = is_open[len(steps) - gap + 1 :] = False
     for place in np.argsort(-ratios)[: (ratios >= LEAST_STEP).sum()]:

@@ -61,7 +61,7 @@ class ClassifierPredictor(Predictor):
         self.medium, self.reading, self.classes = card.medium, card.reading, card.classes
         self.cautions = cautions(card.simulated, card.calibrated)
         self.unknown_label = unknown_label(self.classes)
-        self._literal = run.config()["data"]["literal"]
+        self.literal = run.config()["data"]["literal"]
         if self.unknown_label != UNKNOWN:
             self.cautions.append(
                 f"This run has a class named {UNKNOWN!r}, so input unlike its training data is "
@@ -146,7 +146,7 @@ class ClassifierPredictor(Predictor):
         def read(one: Input) -> list[_Item]:
             job = _Job(Finding(one), [()])
             try:
-                return [(job, self.crop(one.read_image(self._literal))), (job, None)]
+                return [(job, self.crop(one.read_image(self.literal))), (job, None)]
             except FileError as error:
                 job.finding.error = error.cause
                 return [(job, None)]

@@ -17,7 +17,19 @@ if TYPE_CHECKING:
 
 # Settings that say how a model reads sound, and so carry over to any dataset.
 _READING = ("channel", "silence_db")
-_FIGURES = ("precision", "recall", "f1", "ap50", "accuracy", "macro_f1", "auc", "unknown_share")
+_FIGURES = (
+    "precision",
+    "recall",
+    "f1",
+    "ap50",
+    "map50",
+    "map50_95",
+    "false_alarms_per_empty_scene",
+    "accuracy",
+    "macro_f1",
+    "auc",
+    "unknown_share",
+)
 _UNSEARCHED = (
     " Overlap is unverified: this run kept too little of its own data to find trimmed or turned "
     "copies of them."

@@ -110,5 +110,5 @@ class ExtrasWriter:
                 f"{label} {score:.2f}"
                 for label, score in zip(finding.labels, finding.confidence, strict=True)
             ]
-            picture = finding.input.read_image(predictor._literal)
+            picture = finding.input.read_image(predictor.literal)
             boxes.draw_boxes(target, picture, finding.places, captions)

@@ -83,6 +83,8 @@ class Predictor:
     medium: str
     reading: dict[str, Any]
     """How a dataset is read for it: options of the dataset's builder."""
+    literal: bool
+    """As its run's `data.literal`."""
     classes: list[str]
     cautions: list[str]
     verdict_columns: list[str]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # Slow to import, and the `predict` command needs none of the
     import pandas as pd
 
     from uatr_jax.data.dataset import Dataset
+    from uatr_jax.inference.coco_results import CocoResults
     from uatr_jax.inference.differentiable import Differentiable
     from uatr_jax.models import Network
     from uatr_jax.types import Outputs
@@ -80,7 +81,7 @@ class Model:
     @functools.cached_property
     @runtime.library_call()
     def _differentiable(self) -> "Differentiable":
-        self._require_classifier("network")
+        self._require_classifier("network that gives logits")
         from uatr_jax.inference.differentiable import Differentiable
 
         return Differentiable(self.run)
@@ -152,7 +153,9 @@ class Model:
             skip_unreadable: whether to go on past a file or array that cannot be scored.
             **options: `hop_s`, the seconds from one window to the next; `channel`, counted from 0;
                 `timestamp_format`, of the time in a file's name; and `unknown=False`, to name a
-                class even for input unlike the training data.
+                class even for input unlike the training data. A detector takes `tile`, the side
+                in pixels of what it searches as one scene, or "whole"; and `min_score`, in place
+                of its run's threshold.
 
         Returns:
             The table that the `predict` command writes. Arrays are named `array[0]` and so on.
@@ -212,6 +215,33 @@ class Model:
         width = predictor.scorer.embedding_width
         return table, np.frombuffer(vectors, np.float32).reshape(len(table), width)
 
+    def as_coco(
+        self, table: "pd.DataFrame", ids_from: str | os.PathLike[str] | None = None
+    ) -> list[dict[str, Any]]:
+        """Converts a detector's boxes to COCO results.
+
+        Args:
+            table: what `predict` gave. For mAP, ask it for every candidate with `min_score=0`.
+            ids_from: a COCO annotation file, whose ids the results then have. Without one, an
+                image's id is its file's stem, and the categories count from 1 in `classes`.
+
+        Returns:
+            A list for `json.dump`, or for pycocotools' `loadRes`.
+
+        Example:
+            >>> results = model.as_coco(model.predict("val/", min_score=0), "instances_val.json")
+        """
+        files = list(map(Path, table.attrs.get("verdicts") or table["file"].unique()))
+        ids = self.coco_ids(files, Path(ids_from).expanduser() if ids_from else None)
+        return ids.of(table[self.predictor.columns(Options())].itertuples(index=False))
+
+    def coco_ids(self, files: list[Path], ids_from: Path | None) -> "CocoResults":
+        from uatr_jax.inference.coco_results import CocoResults
+
+        if self.task.name != task.DETECTION:
+            raise UatrError(f"COCO results are boxes, and {self.run.path} holds a classifier.")
+        return CocoResults(files, self.classes, self.run.config()["data"]["rename"], ids_from)
+
     @runtime.library_call()
     def evaluate(self, *, data: "Dataset | None" = None, **keys: Any) -> dict[str, Any]:
         """Scores the run's own test part, or the whole of another dataset.
@@ -261,6 +291,9 @@ class Model:
                 raise UatrError(
                     f"{name} is for recordings, and this run takes {_TAKES[self.medium]}."
                 )
+        for name in ("tile", "min_score"):
+            if self.task.name != task.DETECTION and getattr(options, name) is not None:
+                raise UatrError(f"{name} is for a detector, and this run is a classifier.")
         if options.timestamp_format is not None:
             timestamps.pattern(options.timestamp_format)
         return options

@@ -1,7 +1,10 @@
 """The `predict` command's work: many files into a CSV file, with verdicts, events and pictures."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from uatr_jax import runtime
 from uatr_jax.errors import UatrError
@@ -17,6 +20,14 @@ from uatr_jax.io.outputs import Kept, OutputFolder
 from uatr_jax.process.console import count, progress, say
 
 _UNREADABLE = "unreadable: "
+
+
+class Coco(NamedTuple):
+    """Where a detector's boxes go as COCO results."""
+
+    output: Path
+    ids_from: Path | None = None
+    """An annotation file, whose ids of images and categories they then have."""
 
 
 def _check(model: Model, output: Path, extras: Extras) -> None:
@@ -77,6 +88,22 @@ def _score(
     return failures
 
 
+@contextlib.contextmanager
+def _also_as_coco(
+    model: Model, inputs: Sequence[Input], scanned: Path, coco: Coco, overwrite: bool
+) -> Iterator[None]:
+    """Refuses what it can first. Afterwards it converts the whole CSV file, resumed or not."""
+    results = model.coco_ids([one.path for one in inputs], coco.ids_from)
+    model.check_output(coco.output, ".json")
+    if coco.ids_from and coco.output.resolve() == coco.ids_from.resolve():
+        raise UatrError(f"{coco.output} holds the annotations. Give --coco another file.")
+    (folder := OutputFolder(coco.output.parent, overwrite)).check(coco.output)
+    yield
+    rows = [cells for _, cells in tables.read_rows(scanned, ",")[1:]]
+    folder.write_text(coco.output, json.dumps(results.of(rows)) + "\n")
+    say(f"COCO results: {coco.output}")
+
+
 @runtime.library_call()
 def scan(
     model: Model,
@@ -85,6 +112,7 @@ def scan(
     options: Options,
     extras: Extras,
     overwrite: bool,
+    coco: Coco | None = None,
 ) -> None:
     """Goes on past bad files, and raises at the end if there were any."""
     _check(model, output, extras)
@@ -95,7 +123,8 @@ def scan(
     settings = {"run": model.run.model_fingerprint(), **dict(options)}
     settings |= {f"choice of {key}": str(value) for key, value in vars(extras).items()}
     journal, by_file = Journal(output, predictor.columns(options)), output.with_suffix(".files.csv")
-    with journal.lock():
+    converting = _also_as_coco(model, inputs, output, coco, overwrite) if coco else None
+    with journal.lock(), converting or contextlib.nullcontext():
         earlier = [] if overwrite else journal.read(settings, asked)
         folder = OutputFolder(output.parent, overwrite)
         _check_verdicts(folder, by_file, predictor, earlier)

@@ -4,8 +4,8 @@ import collections
 import functools
 import itertools
 import math
-import uuid
 import operator
+import uuid
 from collections.abc import Callable
 from typing import Any, TypeAlias
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uatr_jax.runs.migration import configs, records, weights
-from uatr_jax.runs.reading import Arrays, Reader, Rows, read_json
+from uatr_jax.runs.reading import Arrays, Reader, Rows, read_json, read_rows
 
 if TYPE_CHECKING:
     from uatr_jax.data.dataset import Dataset
@@ -62,6 +62,11 @@ class FormatOne(Reader):
             from uatr_jax.runs.migration.confidence import neutral
 
             return neutral(self.config(), super().arrays("samples"))
+        if name == "scale" and not (self.path / "scale.npz").exists():
+            from uatr_jax.runs.migration.scale import estimated
+
+            candidates = read_rows(self.path / "predictions.csv", ["source", "xmax", "ymax"])
+            return estimated(candidates, self._stored("config")["frontend"]["image_size"])
         return super().arrays(name)
 
     def weights(self, arrays: Arrays, progress: Mapping[str, Any]) -> Arrays:

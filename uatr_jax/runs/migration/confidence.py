@@ -10,7 +10,7 @@ from uatr_jax.confidence import band, calibration, novelty
 from uatr_jax.runs.reading import Arrays
 
 
-def _boundless(width: int) -> novelty.Neighbourhood:
+def boundless(width: int) -> novelty.Neighbourhood:
     zeros = np.zeros(width, np.float32)
     return novelty.Neighbourhood(zeros, zeros + 1, zeros[None], np.array(np.inf, np.float32))
 
@@ -21,8 +21,8 @@ def neutral(config: Mapping[str, Any], samples: Arrays) -> Arrays:
     assert isinstance(frontend, frontends.AudioFrontEnd)
     records: dict[str, Any] = {
         "calibration": calibration.Calibration(),
-        "inputs": _boundless(novelty.summarise(samples["features"], "audio").shape[1]),  # type: ignore[arg-type]
-        "embeddings": _boundless(samples["embeddings"].shape[1]),
+        "inputs": boundless(novelty.summarise(samples["features"], "audio").shape[1]),  # type: ignore[arg-type]
+        "embeddings": boundless(samples["embeddings"].shape[1]),
         "band": band.Band(np.asarray(frontend.top_hz)),
     }
     return {

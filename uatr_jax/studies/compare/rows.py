@@ -25,6 +25,23 @@ def _mean_scores(draws: Iterable[pd.DataFrame]) -> Row:
     )
 
 
+def _of_detector(variant: Variant) -> Row:
+    """Precision over a whole ranking is the mean of the runs, whose scores are not comparable."""
+    each, empty, false_alarms = [], 0, 0.0
+    for run in variant.runs:
+        part = run.result[run.part]
+        by_class = {
+            f"map50 of {k}": own.get("map50") for k, own in part.get("per_class", {}).items()
+        }
+        ranked = {key: part.get(key) for key in ("ap50", "map50", "map50_95")}
+        each.append(ranked | by_class | {"fit_s": run.result["fit_seconds"]})
+        if part.get("empty_scenes"):
+            empty += part["empty_scenes"]
+            false_alarms += part["empty_scenes"] * part["false_alarms_per_empty_scene"]
+    row = pd.DataFrame(each).astype(float).mean().dropna().to_dict()
+    return row | ({"false_alarms_per_empty_scene": false_alarms / empty} if empty else {})
+
+
 def scores(variant: Variant, reference: Variant) -> Row:
     draws, first = variant.pooled(), variant.first
     row = {"variant": variant.name, "runs": len(variant.runs), **_mean_scores(draws.values())}
@@ -42,9 +59,7 @@ def scores(variant: Variant, reference: Variant) -> Row:
             row["f1_difference_low"], row["f1_difference_high"] = tallies.interval(gaps)
     if first.is_detector:
         row = {key: value for key, value in row.items() if not key.startswith("accuracy")}
-        row["ap50"] = np.mean([run.result[run.part]["ap50"] for run in variant.runs])
-        row["fit_s"] = np.mean([run.result["fit_seconds"] for run in variant.runs])
-        return row
+        return row | _of_detector(variant)
     if first.manifest["medium"] == "audio":
         by_recording = variant.pooled("by_recording").values()
         row["recording_accuracy"] = _mean_scores(by_recording)["accuracy"]

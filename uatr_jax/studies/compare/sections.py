@@ -75,6 +75,11 @@ def section(variants: Sequence[Variant], rows: list[Row]) -> Section:
                 f"The paper's figures are for all of {place['protocol']['dataset']}, split by "
                 f"clip. They are left out, because these runs {' and '.join(ways)}."
             )
+    if any("map50" in row for row in rows):
+        notes.append(
+            "F1 and AP50 are for targets of any class. mAP is COCO's, over the classes for a "
+            "detector that names its boxes. AP50 and mAP are means of the runs."
+        )
     f1 = "F1" if first.is_detector else "Macro-F1"
     main = {
         "Runs": ("runs", "d"),
@@ -85,6 +90,12 @@ def section(variants: Sequence[Variant], rows: list[Row]) -> Section:
     main |= {"Accuracy by recording": ("recording_accuracy", ".3f")}
     more = {"Precision": ("precision", ".3f"), "Recall": ("recall", ".3f"), "AP50": ("ap50", ".3f")}
     more |= {f"F1 of {name}": (f"f1 of {name}", ".3f") for name in first.classes}
+    more |= {"mAP50": ("map50", ".3f"), "mAP50-95": ("map50_95", ".3f")}
+    more |= {"False alarms an empty scene": ("false_alarms_per_empty_scene", ".3f")}
+    if first.is_detector:
+        more |= {
+            f"mAP50 of {name}": (f"map50 of {name}", ".3f") for name in first.result["classes"]
+        }
     costs = {"Parameters": ("parameters", ",d"), "Multiply-adds": ("multiply_adds", ",d")}
     costs |= {"Latency (ms)": ("latency_ms", ".2f"), "Fitting (s)": ("fit_s", ".1f")}
     tables = [_table(rows, columns) for columns in (main, more, costs)]
