@@ -14,11 +14,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from flax import nnx
+from PIL import Image
 
 import uatr_jax
 from tests.leaky import hum, load_images, write_pieces, write_sound, write_turned
 from tests.support import small_config, small_overrides, snapshot, texture, write_image, write_tones
 from uatr_jax import models
+from uatr_jax.detection import scoring
 from uatr_jax.inference.extras import Extras
 from uatr_jax.inference.scan import scan
 from uatr_jax.reporting import run_report
@@ -83,6 +85,17 @@ def test_a_detector_finds_and_names_the_boxes_that_it_did(released, scenes):
     [whole] = uatr_jax.summarise("detector", "report").rows
     assert whole["f1"] == pytest.approx(row["f1"])
     assert "f1_low" in row and "f1_low" not in whole
+
+
+def test_a_detector_that_kept_no_scale_searches_a_swath_in_tiles(released, scenes):
+    model = uatr_jax.load("detector")
+    row = [np.asarray(Image.open(scenes / f"{n:05}.png").resize((190, 190))) for n in range(12)]
+    alone, swath = model.predict(row), model.predict(np.hstack(row))
+    assert not alone.attrs["flags"] and "tiles" in swath.attrs["flags"]["array[0]"]
+    expected = alone[["xmin", "ymin", "xmax", "ymax"]].to_numpy(copy=True)
+    expected[:, ::2] += 190 * alone["file"].str[6:-1].astype(int).to_numpy()[:, None]
+    taken = scoring.match(swath[["xmin", "ymin", "xmax", "ymax"]].to_numpy(), expected)
+    assert (taken >= 0).sum() >= 0.8 * len(expected) > 6
 
 
 def test_a_sweep_goes_on_where_it_stopped_and_is_reported_as_one(released, capsys):

@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
-from uatr_jax.detection.detector import Found
 
 from tests.builders.image_sets import write_files
+from tests.detection.stand_ins import Scripted, searcher_of
 from tests.support import texture, write_image, write_voc
 from tfds_builders import ImageFolder, voc
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading
-from uatr_jax.detection import scenes
+from uatr_jax.detection.boxes import Found
+from uatr_jax.detection.scenes import Findings
 
 
 def mark_difficult(path, label):
@@ -27,7 +28,7 @@ def test_voc_corners_are_whole_pixels_counted_from_one(tmp_path):
     assert voc.read_voc(path, literal=True).boxes[:2] == ((1, 1, 80, 60), (5, 7, 5, 7))
 
 
-def test_a_difficult_object_is_no_crop_no_miss_and_no_false_alarm(tmp_path, monkeypatch):
+def test_a_difficult_object_is_no_crop_no_miss_and_no_false_alarm(tmp_path):
     write_image(tmp_path / "a.png", texture(0))
     write_voc(tmp_path / "a.xml", [("wreck", 1, 1, 40, 30), ("faint", 41, 31, 80, 60)])
     mark_difficult(tmp_path / "a.xml", "faint")
@@ -36,16 +37,11 @@ def test_a_difficult_object_is_no_crop_no_miss_and_no_false_alarm(tmp_path, monk
     assert list(crops.examples["label"]) == ["wreck"]
     assert "Left out, boxes marked difficult (1): a.png" in crops.summary
 
-    class Fixed:
-        canny, least_score = None, 0.1
-
-        def scored(self, _):
-            on_faint, on_wreck, on_nothing = [0.5, 0.5, 1, 0.9], [0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5]
-            return Found(np.array([on_faint, on_wreck, on_nothing]), np.array([0.9, 0.8, 0.7]))
-
-    monkeypatch.setattr(scenes, "measure_cues", lambda *_: [None])
-    [found] = scenes.find_boxes(whole, whole.examples, [Fixed()])
-    figures, _ = scenes.score_boxes(Fixed.least_score, whole.examples, found)
+    on_faint, on_wreck, on_nothing = [0.5, 0.5, 1, 0.9], [0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5]
+    boxes = np.array([on_faint, on_wreck, on_nothing])
+    found = Found(boxes, np.array([0.9, 0.8, 0.7]), np.zeros(3, int))
+    searcher = searcher_of(Scripted([found]), tile="whole")
+    figures = Findings.of(searcher, whole, whole.examples).scores(least=0.1)
     assert (figures["precision"], figures["recall"], figures["ap50"]) == (0.5, 1, 1)
 
 

@@ -68,10 +68,10 @@ class Found(NamedTuple):
         nothing = np.empty((0, 4)), np.empty(0), np.empty(0, int)
         return cls._make(map(np.concatenate, zip(nothing, *parts, strict=True)))
 
-    def take(self, chosen: np.ndarray) -> Self:
-        return self._make(part[chosen] for part in self)
+    def take(self, chosen: np.ndarray) -> "Found":
+        return Found(*(part[chosen] for part in self))
 
-    def best_first(self) -> Self:
+    def best_first(self) -> "Found":
         return self.take(np.argsort(-self.scores, kind="stable"))
 
 

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from uatr_jax.duplicates import flips, turns
 from uatr_jax.io.images import Box, Picture
 
 # Their signatures are held in memory, and the search has been measured no further.
 MOST_IMAGES = 200_000
+SWATH_ASPECT = 4
 _RINGS_BYTES = turns.RINGS * turns.ANGLES
 
 
@@ -24,9 +26,18 @@ class Looks(NamedTuple):
     rings: np.ndarray
 
 
+def _without_stripes(swath: Image.Image) -> Image.Image:
+    """Every swath of a sonar has the same nadir and the same shading over range."""
+    pixels = np.asarray(swath.reduce(max(min(swath.size) // (2 * turns.THUMBNAIL), 1)))
+    pixels = pixels - pixels.mean(0)
+    return Image.fromarray(pixels - pixels.mean(1, keepdims=True))
+
+
 def take(picture: Picture, boxes: Sequence[Box] = ()) -> str:
     """The signatures of an image and of the boxes drawn on it, as text."""
     grey = picture.grey()
+    if max(grey.size) >= SWATH_ASPECT * min(grey.size) and min(grey.size) >= turns.THUMBNAIL:
+        grey = _without_stripes(grey)
     signatures = [turns.signature(grey), flips.signature(flips.without_blank_corners(grey))]
     signatures += [flips.signature(picture.grey(box)) for box in boxes]
     return base64.b64encode(b"".join(one.tobytes() for one in signatures)).decode()

@@ -65,7 +65,7 @@ class Head(nnx.Module):
         values = self.predict(x).reshape(batch, rows * columns, -1)
         centres = cell_centres(rows, columns)
         # A box has a centre of its own, so that one smaller than a cell can lie anywhere in it.
-        middles = centres + values[..., :2] / np.float32([columns, rows])
+        middles = centres + values[..., :2] / np.array([columns, rows], np.float32)
         reach = FIRST_REACH * jnp.exp(values[..., 2:4].clip(-6, 3))
         boxes = jnp.concatenate([middles - reach, middles + reach], axis=-1)
         objectness = values[..., 4] + math.log(FIRST_SCORE / (1 - FIRST_SCORE))

@@ -1,9 +1,10 @@
 """What the learned detector minimises: its boxes' misfit, its scores' and its classes'."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
@@ -32,7 +33,7 @@ def generalised_overlap(a: Array, b: Array) -> Array:
     return overlap(a, b) - 1 + union / area(hull).clip(1e-12)
 
 
-def assign(boxes: Array, cells: Array) -> tuple[Int[Array, " cells"], Float[Array, " cells"]]:
+def assign(boxes: Array, cells: np.ndarray) -> tuple[Int[Array, " cells"], Float[Array, " cells"]]:
     """Each cell's target, and its weight. A target's weights add up to 1, whatever its size."""
     cell_side = 2 * cells[0]
     deviations = jnp.maximum(SPREAD * sides(boxes), cell_side / 2)
@@ -43,7 +44,7 @@ def assign(boxes: Array, cells: Array) -> tuple[Int[Array, " cells"], Float[Arra
     return owner, (owned / owned.sum(0).clip(1e-6)).sum(1)
 
 
-def _of_scene(found: Cells, labels: Labels) -> dict[str, Array]:
+def losses_of(found: Cells, labels: Labels) -> dict[str, Array]:
     owner, weights = assign(labels.boxes, found.centres)
     misfit = 1 - generalised_overlap(found.boxes, labels.boxes[owner])
     naming = optax.softmax_cross_entropy_with_integer_labels(found.logits, labels.classes[owner])
@@ -66,7 +67,12 @@ def _of_scene(found: Cells, labels: Labels) -> dict[str, Array]:
 
 def detection(model: TrainingModel, batch: Batch, key: Array, progress: Array) -> Result:
     """Each loss is a sum over a scene's targets, so an empty scene has only that of its scores."""
-    by_scene = jax.vmap(_of_scene, (Cells(0, 0, 0, None), 0))(model(batch.inputs), batch.labels)
+    found: Any = model(batch.inputs)
+
+    def of_scene(boxes: Array, objectness: Array, logits: Array, labels: Labels) -> Any:
+        return losses_of(Cells(boxes, objectness, logits, found.centres), labels)
+
+    by_scene = jax.vmap(of_scene)(found.boxes, found.objectness, found.logits, batch.labels)
     losses = {name: own.mean() for name, own in by_scene.items()}
     total = BOX_WEIGHT * losses["box_loss"] + CLASS_WEIGHT * losses["class_loss"]
     return total + losses["score_loss"], losses

@@ -45,8 +45,9 @@ class Restored:
         usual = precisions.for_prediction(precision_of(settings), manifest["precision"])
         model = network.build(settings, len(self.card.classes), precision or usual)
         model.eval()
-        self._graph, params, stats = nnx.split(model, nnx.Param, ...)
+        self._graph = nnx.graphdef(model)
         if weights is None:
+            params, stats = nnx.state(model, nnx.Param, ...)
             best = run.best_weights({"params": params, "stats": stats})
             weights = best["params"], best["stats"]
         self.arrays, self._structure = jax.tree.flatten(tuple(weights))

@@ -76,7 +76,7 @@ class View(NamedTuple):
             Image.fromarray(band).resize((width, height), Image.Resampling.BILINEAR, box)
             for band in bands
         ]
-        return np.dstack(resized)
+        return np.dstack([np.asarray(band) for band in resized])
 
     def of_targets(self, targets: Targets) -> Targets:
         def everywhere(boxes: np.ndarray) -> np.ndarray:
