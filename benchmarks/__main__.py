@@ -26,6 +26,7 @@ _BY_MODULE = {
     ),
     "jobs": ("prepare", "whole_job", "repeats"),
     "detector": ("swarm", "detector", "near_copies"),
+    "swaths": ("swath",),
     "prediction": ("predict", "predict_memory"),
     "gradients": ("gradients",),
     "epochs": ("stacked",),
@@ -48,6 +49,8 @@ def _options() -> argparse.Namespace:
         help=f"any of {', '.join(BENCHMARKS)} (default: all); or one of {', '.join(APART)}",
     )
     parser.add_argument("--recordings", type=Path, help="a folder of WAV files, in place of noise")
+    parser.add_argument("--swath", type=Path, help="a sonar image, in place of speckle")
+    parser.add_argument("--detector", type=Path, help="a run of robust_detector to search it with")
     parser.add_argument("--sizes", type=int, default=2, help="1 times only each paper's own size")
     parser.add_argument(
         "--compiled-sizes", type=int, default=2, help="at how many of those to try torch.compile"

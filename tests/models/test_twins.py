@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from uatr_jax import models
+from uatr_jax import load_config, models
+from uatr_jax.config import check
+from uatr_jax.detection.learned import network as detector
 
 torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
 weights = importlib.import_module("benchmarks.twins.weights")
@@ -44,3 +46,15 @@ def test_the_cnn_lstms_logits_equal_its_twins(activation):
     weights.copy_weights(network, twin)
     x = np.random.default_rng(0).standard_normal((4, 192), np.float32)
     np.testing.assert_allclose(network(x).logits, twin(torch.from_numpy(x)).detach(), atol=1e-5)
+
+
+def test_the_detectors_scores_and_classes_equal_its_twins():
+    config = load_config("configs/robust_detector.py", {"frontend.image_size": 70})
+    model = detector.build(check(config), 3, "float32")
+    model.eval()
+    twin = twin_of("detector").Detector(70, 3, 128, 3).eval()
+    weights.copy_weights(model.network, twin)
+    x = np.random.default_rng(0).standard_normal((2, 70, 70), np.float32)
+    ours = nnx.jit(lambda own: own(x[..., None]).logits)(model)
+    expected = twin(torch.from_numpy(x)).detach()[..., 5:]
+    np.testing.assert_allclose(ours, expected, atol=1e-3 * float(expected.std()))
