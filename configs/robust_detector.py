@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     config.train = dict(
         start_from="pretrained",
         frozen=True,
-        epochs=8,
+        epochs=16,
         batch_size=16,
         choose="average",  # A validation part this small would choose an epoch by luck.
         choose_after=0.75,

@@ -1,5 +1,6 @@
 """Images of any size: the scale, the tiles, the seams, and the merging of boxes."""
 
+import dataclasses
 import gc
 import weakref
 
@@ -46,7 +47,7 @@ def assert_same_boxes(found, expected, atol):
     st.tuples(st.floats(0, 1), st.floats(0, 1)),
 )
 def test_some_tile_shows_whole_and_answers_for_any_target_within_the_overlap(size, overlap, place):
-    windows = scale_of(100, overlap).windows(size, 100)
+    windows = scales.Windows.tiles(size, np.full(2, 100.0), overlap)
     side = np.minimum(100 * overlap - 2, size)
     target = np.hstack([corner := (size - side) * place, corner + side])
     answering = [n for n in range(len(windows.boxes)) if windows.answers_for(n, target[None])[0]]
@@ -132,10 +133,22 @@ def box_of(side):
 def test_scenes_set_the_scale_even_beside_a_few_swaths():
     sizes = np.array([(500, 400)] * 8 + [(1800, 1400), (500, 20_000)], float)
     scale = scales.fit(sizes, [box_of(100)] * 8 + [box_of(900), box_of(100)], INPUT, "auto")
-    assert (scale.tile.tolist(), scale.largest.tolist()) == ([500, 400], [1800, 1400])
-    whole, *tiles = scale.windows((1800, 1400)).boxes
-    assert (whole.tolist(), sides(tiles[0]).tolist()) == ([0, 0, 1800, 1400], [500, 400])
-    assert sides(scale.windows((500, 20_000)).boxes).max() == 500
+    assert (scale.tile.tolist(), scale.largest.tolist()) == ([500, 400], [2100, 2700])
+    assert scale.may_be_one_scene((2500, 1800)) and not scale.may_be_one_scene((500, 20_000))
+
+
+def test_an_image_as_large_as_a_rare_scene_is_whole_only_with_a_target_and_without_seams():
+    scale = dataclasses.replace(scale_of(), largest=np.array([300.0, 300.0]))
+
+    def count_windows(pixels):
+        return len(searcher_of(BrightPatches(), scale).windows(picture(pixels)).boxes)
+
+    pixels = np.random.default_rng(0).integers(100, 110, (256, 256), np.uint8)
+    assert count_windows(pixels) == 25
+    pixels[100:140, 100:130] = 255
+    assert count_windows(pixels) == 1
+    gains = np.kron(np.indices((4, 4)).sum(0) % 2, np.full((64, 64), 40))
+    assert count_windows(np.uint8(pixels - gains)) == 25
 
 
 @pytest.mark.parametrize(("target", "tile"), [(20, 224), (96, 672)])

@@ -52,7 +52,7 @@ def test_the_detectors_scores_and_classes_equal_its_twins():
     config = load_config("configs/robust_detector.py", {"frontend.image_size": 70})
     model = detector.build(check(config), 3, "float32")
     model.eval()
-    twin = twin_of("detector").Detector(70, 3, 128, 3).eval()
+    twin = twin_of("detector").Detector(70, 3, 64, 3).eval()
     weights.copy_weights(model.network, twin)
     x = np.random.default_rng(0).standard_normal((2, 70, 70), np.float32)
     ours = nnx.jit(lambda own: own(x[..., None]).logits)(model)

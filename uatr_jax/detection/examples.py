@@ -95,16 +95,17 @@ class Examples:
         return scales.fit(sizes, boxes, self._input_sides, self.settings.tile)
 
     def _is_whole(self, size: np.ndarray, targets: Targets) -> bool:
-        if self.settings.tile == "whole" or self.scale.is_one_scene(size):
+        if self.settings.tile == "whole" or self.scale.is_usual(size):
             return True
-        if (size > scales.STRETCH * self.scale.largest).any():
+        if not self.scale.may_be_one_scene(size):
             return False
         boxes = targets.boxes
         return not len(boxes) or scales.shows_targets(size, boxes, self._input_sides)
 
     def _tiles(self, row: int, size: np.ndarray, targets: Targets) -> list[Example]:
         """Those that a search would find each target in, and some that show none."""
-        windows, chosen, empty = self.scale.tiles(size), [], []
+        windows = Windows.tiles(size, self.scale.tile_for(size), self.scale.overlap)
+        chosen, empty = [], []
         for index, tile in enumerate(windows.boxes):
             seen = targets.seen_in(tile)
             if len(seen.boxes) and windows.answers_for(index, targets.boxes).any():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +15,11 @@ Sides = Float[np.ndarray, " 2"]
 """A width and a height, in an image's own pixels."""
 Seams = tuple[Sequence[int], Sequence[int]]
 """The columns, and the rows, that no tile lies across."""
-SeamFinder = Callable[[Sides], Seams]
-"""Is given the size of a tile."""
+NO_SEAMS: Seams = (), ()
 
 # Resizing by this much changes little, and spares a row or a column of tiles.
 STRETCH = 1.25
+MOST_EXCESS = 1.5
 # In pixels of a detector's input: a target that is nearly lost, and one that is easy to see.
 LEAST_TARGET, CLEAR_TARGET = 10, 32
 LEAST_OVERLAP, MOST_OVERLAP = 1 / 4, 2 / 3
@@ -42,9 +42,8 @@ class Windows(NamedTuple):
 
     @classmethod
     def tiles(
-        cls, size: Sides, tile: Sides, overlap: float, find_seams: SeamFinder | None = None
+        cls, size: Sequence[int] | Sides, tile: Sides, overlap: float, seams: Seams = NO_SEAMS
     ) -> "Windows":
-        seams = find_seams(tile) if find_seams else ((), ())
         columns, rows = (_along(*own, overlap) for own in zip(size, tile, seams, strict=True))
         table = np.array([np.stack([x, y], 1).ravel() for y, x in itertools.product(rows, columns)])
         return cls(table[:, :4].astype(int), table[:, 4:])
@@ -81,36 +80,24 @@ class Scale:
     smallest: Sides
     usual: Sides
     """Nearly all are within this."""
-    largest: Sides
+    largest: Float[np.ndarray, " 2"]
+    """The most that a scene's shorter side may be, and its longer one."""
     overlap: float
     """The share of a tile that the next one covers too, so that most targets lie whole in one."""
 
-    def windows(
-        self, size: Sequence[int], tile: Tile = "auto", find_seams: SeamFinder | None = None
-    ) -> Windows:
-        """For an image of this width and height."""
-        own = np.array(size, float)
-        if tile == "whole" or (tile == "auto" and self.is_one_scene(own)):
-            return Windows.whole(own)
-        if tile != "auto":
-            return Windows.tiles(own, np.full(2, float(tile)), float(self.overlap), find_seams)
-        tiles = self.tiles(own, find_seams)
-        if (own > STRETCH * self.largest).any():
-            return tiles
-        # A few scenes in training were as large, so it may be one scene or many.
-        return Windows._make(map(np.vstack, zip(Windows.whole(own), tiles, strict=True)))
-
-    def is_one_scene(self, size: Sequence[int] | Sides) -> bool:
+    def is_usual(self, size: Sequence[int] | Sides) -> bool:
         return bool((np.asarray(size) <= STRETCH * self.usual).all())
+
+    def may_be_one_scene(self, size: Sequence[int] | Sides) -> bool:
+        return self.is_usual(size) or bool((np.sort(size) <= self.largest).all())
 
     def is_too_small(self, size: Sequence[int]) -> bool:
         return bool((2 * np.asarray(size) < self.smallest).any())
 
-    def tiles(self, size: Sides, find_seams: SeamFinder | None = None) -> Windows:
+    def tile_for(self, size: Sequence[int] | Sides) -> Sides:
         """A strip that is as narrow as a small scene is taken as a row of small scenes."""
         shrunk = self.tile * min(1, *(size / self.tile))
-        tile = np.maximum(shrunk, np.minimum(self.smallest, self.tile))
-        return Windows.tiles(size, tile, float(self.overlap), find_seams)
+        return np.maximum(shrunk, np.minimum(self.smallest, self.tile))
 
 
 def shows_targets(size: Sides, boxes: np.ndarray, input_size: Sides) -> bool:
@@ -125,13 +112,15 @@ def fit(sizes: np.ndarray, boxes: Sequence[np.ndarray], input_size: Sides, tile:
     annotated = [(size, own) for size, own in zip(sizes, boxes, strict=True) if len(own)]
     scenes = [one for one in annotated if tile == "whole" or shows_targets(*one, input_size)]
     if not isinstance(tile, int) and 2 * len(scenes) >= len(annotated):
-        ranked = np.percentile([size for size, _ in scenes], [50, 0, 95, 100], axis=0)
+        whole = np.array([size for size, _ in scenes])
         shares = np.vstack([sides(own) / size for size, own in scenes])
     else:
         targets = sides(np.vstack(boxes))
         shrinking = max(np.median(np.sqrt(targets.prod(1))) / CLEAR_TARGET, 1)
         side = np.full(2, tile) if isinstance(tile, int) else input_size * shrinking
-        ranked, shares = np.tile(side, (4, 1)), targets / side
+        whole, shares = side[None], targets / side
     overlap = np.clip(np.percentile(shares.max(1), 90), LEAST_OVERLAP, MOST_OVERLAP)
-    median, smallest, usual, largest = ranked.round().astype(float)
+    median, smallest, usual = np.percentile(whole, [50, 0, 95], axis=0).round()
+    # The more that scenes vary, the further a new one may exceed the largest so far.
+    largest = np.sort(whole).max(0) * min((usual / median).min(), MOST_EXCESS)
     return Scale(median, smallest, usual, largest, float(overlap))

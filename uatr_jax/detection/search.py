@@ -1,8 +1,8 @@
 """Searches images of any size with either detector: whole, or in overlapping tiles."""
 
 import dataclasses
-import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from uatr_jax.confidence import novelty
 from uatr_jax.config.fields import Tile
 from uatr_jax.detection.boxes import Detector, Found, sides
 from uatr_jax.detection.merging import merge
-from uatr_jax.detection.scale import Scale, Windows
+from uatr_jax.detection.scale import NO_SEAMS, Scale, Seams, Windows
 from uatr_jax.detection.seams import find_seams
 from uatr_jax.io import images
 from uatr_jax.process.console import progress
@@ -26,6 +26,7 @@ Namer = Callable[[images.Picture, np.ndarray], np.ndarray]
 UNNAMED = "target"
 # Of an image's tiles, so many are compared with the training scenes.
 COMPARED_TILES = 16
+PIECES_OF_A_MOSAIC, CONVINCING_SCORE = 8, 0.5
 
 
 def read_window(picture: images.Picture, window: np.ndarray, size: tuple[int, int]) -> Scene:
@@ -82,10 +83,24 @@ class Searcher:
         """What the numbers in `Found.classes` stand for."""
         return list(self.classes or [UNNAMED])
 
+    def _shows_one_scene(self, picture: images.Picture, seams: Seams) -> bool:
+        """For a size that only a few training scenes had, the image itself must tell."""
+        if math.prod(len(own) + 1 for own in seams) >= PIECES_OF_A_MOSAIC:
+            return False
+        scene = read_window(picture, Windows.whole(picture.size).boxes[0], self.input_size)
+        return bool((next(self.detector([scene])).scores >= CONVINCING_SCORE).any())
+
     def windows(self, picture: images.Picture) -> Windows:
+        size, scale, is_automatic = picture.size, self.scale, self.tile == "auto"
+        if self.tile == "whole" or (is_automatic and scale.is_usual(size)):
+            return Windows.whole(size)
+        tile = scale.tile_for(size) if is_automatic else np.full(2, float(self.tile))
+        is_in_doubt = is_automatic and scale.may_be_one_scene(size)
         avoids_seams = self.detector.sees_seams_as_targets
-        finder = functools.partial(find_seams, picture) if avoids_seams else None
-        return self.scale.windows(picture.size, self.tile, finder)
+        seams = find_seams(picture, tile) if avoids_seams or is_in_doubt else NO_SEAMS
+        if is_in_doubt and self._shows_one_scene(picture, seams):
+            return Windows.whole(size)
+        return Windows.tiles(size, tile, float(scale.overlap), seams if avoids_seams else NO_SEAMS)
 
     def __call__(self, pictures: Iterable[images.Picture], least: float = 0) -> Iterator[Searched]:
         """Each picture's boxes that score `least` or more. Small pictures share a batch."""
@@ -120,15 +135,16 @@ class Searcher:
 
     def _flags(self, job: _Job) -> Iterator[str]:
         size, (width, height) = job.picture.size, sides(job.windows.boxes[-1])
-        if self.tile == "auto" and not self.scale.is_one_scene(size):
-            yield (
-                f"larger than the training scenes, so searched in tiles of {width}x{height} "
-                "pixels; if its pixels are finer or coarser than theirs, give --tile"
-            )
-        if self.tile == "whole" and not self.scale.is_one_scene(size):
-            yield "larger than the training scenes, yet searched whole, which loses small targets"
-        if not isinstance(self.tile, int) and self.scale.is_too_small(size):
-            yield "less than half as wide or as high as any training scene"
+        if not isinstance(self.tile, int):  # Or the user has said what the scale is.
+            is_tiled = len(job.windows.boxes) > 1
+            if not self.scale.is_usual(size):
+                how = f"in tiles of {width}x{height} pixels" if is_tiled else "whole"
+                yield (
+                    f"larger than the usual training scene, and searched {how}; for another "
+                    "scale, give --tile"
+                )
+            if self.scale.is_too_small(size):
+                yield "less than half as wide or as high as any training scene"
         if not job.textures:
             yield "blank"
         elif np.median(self.textures(np.stack(job.textures))) > 1:

@@ -96,10 +96,10 @@ class ViewSettings(Section):
 class HeadSettings(Section):
     name: Literal["robust_detector"]
     backbone: Backbone = "dinov2"
-    width: Annotated[int, Field(ge=8, le=1024)] = 128
+    width: Annotated[int, Field(ge=8, le=1024)] = 64
     depth: Annotated[int, Field(ge=1, le=12)] = 3
     """How many 3x3 convolutions the head has."""
-    dropout: Fraction = 0.1
+    dropout: Fraction = 0.3
     """The share of the backbone's channels that a training step hides from the head."""
 
 

@@ -25,7 +25,7 @@ def estimated(candidates: Rows, input_size: list[int]) -> Arrays:
         "tile": tile,
         "smallest": reaches.min(0),
         "usual": MARGIN * largest,
-        "largest": MARGIN * largest,
+        "largest": np.sort(largest),
         "overlap": np.array(OVERLAP),
     }
     width = novelty.texture(np.zeros((1, 16, 16, 1))).shape[1]
