@@ -165,3 +165,9 @@ def test_swaths_that_share_only_their_nadir_are_no_copies_but_a_smaller_one_is()
     swaths.append(swaths[0][::-2, ::2].copy())
     taken = looks.decode([looks.take(picture(one)) for one in swaths])
     assert flips.alike_pairs(taken.signatures)[:, :2].tolist() == [[3, 0]]
+
+
+def test_the_borders_of_enlarged_pixels_are_no_seams():
+    coarse = np.random.default_rng(0).integers(0, 255, (50, 50), np.uint8)
+    enlarged = picture(coarse.repeat(12, 0).repeat(12, 1))
+    assert find_seams(enlarged, np.array([256.0, 256.0])) == ([], [])

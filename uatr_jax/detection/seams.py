@@ -15,6 +15,8 @@ LEAST_STEP = 1.2
 BESIDE = np.arange(-9, 10) != 0
 # No piece is narrower than this share of a scene, so a line within a scene does not cut it.
 LEAST_PIECE = 0.7
+# More lines than these are the borders of enlarged pixels.
+MOST_LINES_A_PIECE = 4
 
 
 def _steps(picture: images.Picture) -> list[np.ndarray]:
@@ -35,9 +37,12 @@ def _strongest(steps: np.ndarray, least_gap: float) -> list[int]:
     ratios = steps / (
         ndimage.maximum_filter(steps, footprint=BESIDE) + 0.1 * np.median(steps) + 1e-6
     )
+    candidates = np.argsort(-ratios)[: (ratios >= LEAST_STEP).sum()]
+    if len(candidates) > MOST_LINES_A_PIECE * len(steps) / least_gap:
+        return []
     is_open, chosen, gap = np.ones(len(steps), bool), [], round(least_gap)
     is_open[:gap] = is_open[len(steps) - gap + 1 :] = False
-    for place in np.argsort(-ratios)[: (ratios >= LEAST_STEP).sum()]:
+    for place in candidates:
         if is_open[place]:
             chosen.append(int(place))
             is_open[max(place - gap + 1, 0) : place + gap] = False
