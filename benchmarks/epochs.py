@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from benchmarks.measure import OURS, Row, race, time_steps
+from benchmarks.measure import OURS, OURS_IN_BFLOAT16, Row, race, time_steps
 from benchmarks.papers import CLASSES, Paper, job_of
 from benchmarks.tasks import Alone
 from uatr_jax import losses, models, objectives, optimizers, runtime
@@ -70,14 +70,22 @@ def _epoch(
     return epoch
 
 
+def our_precisions() -> dict[str, str]:
+    """By the name of their rows: the default, and bfloat16 on a CPU where that is faster."""
+    if precision.fastest() == precision.choose("auto"):
+        return {OURS: "auto"}
+    return {OURS: "auto", OURS_IN_BFLOAT16: "bfloat16"}
+
+
 def our_epoch(
     network: models.Network,
     loss: str,
     optimizer: OptimizerSettings,
     examples: Examples,
     batch_size: int,
+    wanted: str = "auto",
 ) -> Callable[[], None]:
-    model = Classifier(network, np.float32(0), np.float32(1), precision.choose("auto"))
+    model = Classifier(network, np.float32(0), np.float32(1), precision.choose(wanted))
     objective = objectives.Stateless(objectives.supervised)
     method = optimizers.build(optimizer)
     step = Step(model, objective, method, [losses.build(loss, (1,) * CLASSES)])

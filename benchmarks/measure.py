@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 OURS = "uatr-jax"
+OURS_IN_BFLOAT16 = f"{OURS}, bfloat16"
 # Linux counts in a child's peak the memory that its parent had when it forked, so the command
 # is started by a small process, which reports it.
 _LAUNCHER = (
@@ -114,6 +115,9 @@ def race(
         )
     if peers := [median for name, median in medians.items() if not name.startswith(OURS)]:
         yield Row(work, "speed over the fastest peer", min(peers) / medians[OURS], "x", at_least)
+        if OURS_IN_BFLOAT16 in medians:
+            speed = min(peers) / medians[OURS_IN_BFLOAT16]
+            yield Row(work, "that speed in bfloat16", speed, "x", at_least)
 
 
 def time_steps(

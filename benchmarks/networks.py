@@ -15,10 +15,11 @@ import jax
 import numpy as np
 import torch
 import torch._inductor.config
+from flax import nnx
 
 from benchmarks import onnx_peer
-from benchmarks.epochs import our_epoch, random_examples
-from benchmarks.measure import OURS, Row, peer_name, race, time_steps
+from benchmarks.epochs import our_epoch, our_precisions, random_examples
+from benchmarks.measure import OURS, OURS_IN_BFLOAT16, Row, peer_name, race, time_steps
 from benchmarks.papers import CLASSES, Paper
 from benchmarks.peer_epochs import TORCH_DEVICE, Peer, Way, ways
 from benchmarks.tasks import Alone
@@ -81,26 +82,50 @@ class Contest:
             jobs = _inference(network, twin, examples[0][:batch_size], steps, compiling)
             work = f"{self.name} inference, {size}"
             yield from race(work, jobs, items=steps, item="batch", at_least=floors[1])
-            ours = jobs[OURS]()
-            theirs = np.stack([jobs[name]() for name in ("PyTorch", *ONNX_PEERS) if name in jobs])
-            gap = np.abs(ours - theirs).max() / np.abs(theirs).max()
-            yield Row(
-                work, "logits less the peers', relative", gap, at_most=1e-3 if ON_CPU else 0.1
-            )
+            yield from _errors(work, jobs)
 
-            jobs = {OURS: our_epoch(network, self.loss[0], self.optimizer[0], examples, batch_size)}
+            task = self.loss[0], self.optimizer[0], examples, batch_size
+            jobs = {
+                name: our_epoch(_own_copy(network), *task, wanted)
+                for name, wanted in our_precisions().items()
+            }
             peer = Peer(twin, self.loss[1], self.optimizer[1])
             jobs |= peer.epochs(examples, batch_size, compiling)
             work = f"{self.name} train step, {size}"
             yield from race(work, jobs, items=steps, item="step", rounds=5, at_least=floors[0])
 
 
+def _own_copy(network: models.Network) -> models.Network:
+    """With arrays of its own, since a train step donates them."""
+    graph, state = nnx.split(network)
+    return nnx.merge(graph, jax.device_put(state, may_alias=False))
+
+
+def _errors(work: str, jobs: dict[str, Callable[[], np.ndarray]]) -> Iterator[Row]:
+    """Of logits, from those of the peers that were not asked for bfloat16."""
+    theirs = np.stack([jobs[name]() for name in ("PyTorch", *ONNX_PEERS) if name in jobs])
+    for name, figure, most in (
+        (OURS, "logits less the peers', relative", 1e-3 if ON_CPU else 0.1),
+        (OURS_IN_BFLOAT16, "that error in bfloat16", 0.1),
+        (peer_name(compiled=False, bfloat16=True), "PyTorch's error in bfloat16", None),
+    ):
+        if name in jobs:
+            gap = np.abs(jobs[name]() - theirs).max() / np.abs(theirs).max()
+            yield Row(work, figure, gap, at_most=most)
+
+
+def _our_inference(
+    network: models.Network, x: np.ndarray, calls: int, wanted: str
+) -> Callable[[], np.ndarray]:
+    ours, arrays = forward(network, wanted)
+    batch = jax.device_put(x).astype(precision.of_activations(precision.choose(wanted)))
+    return lambda: np.asarray([ours(arrays, batch) for _ in range(calls)][-1])
+
+
 def _inference(
     network: models.Network, twin: torch.nn.Module, x: np.ndarray, calls: int, compiling: bool
 ) -> dict[str, Callable[[], np.ndarray]]:
     """Jobs that give the logits. Compiled, the twin's BatchNorm is folded too."""
-    ours, arrays = forward(network)
-    batch = jax.device_put(x).astype(precision.choose("auto"))
     twin = copy.deepcopy(twin).to(TORCH_DEVICE, memory_format=torch.channels_last).eval()
     theirs = torch.from_numpy(x).to(TORCH_DEVICE)
     theirs = theirs.permute(0, 3, 1, 2) if x.ndim == 4 else theirs
@@ -111,7 +136,9 @@ def _inference(
         with half_precision(TORCH_DEVICE, way.bfloat16):
             return [model(theirs) for _ in range(calls)][-1].float().cpu().numpy()
 
-    jobs = {OURS: lambda: np.asarray([ours(arrays, batch) for _ in range(calls)][-1])}
+    jobs = {
+        name: _our_inference(network, x, calls, wanted) for name, wanted in our_precisions().items()
+    }
     for way in ways(compiling):
         model = torch.compile(twin, dynamic=False) if way.compiled else twin
         jobs[peer_name(*way)] = functools.partial(run, model, way)

@@ -112,9 +112,9 @@ def test_a_network_keeps_its_stored_names_and_takes_bfloat16(name):
     network, x = models.build(name, shape, 3), jax.ShapeDtypeStruct((2, *shape), jax.numpy.bfloat16)
     shapes = {key: leaf.shape for key, leaf in by_name(nnx.state(network)).items()}
     assert files.fingerprint(shapes) == STORED[name]
-    compute_in(network, "bfloat16")
     network.eval()
     with platform.portable():
+        compute_in(network, "bfloat16")
         traced, outputs = jax.make_jaxpr(
             lambda state, x: nnx.merge(nnx.graphdef(network), state)(x), return_shape=True
         )(nnx.state(network), x)

@@ -110,7 +110,7 @@ def entry(name):
         ),
         "activated": (
             functools.partial(kernels.convolve_and_activate, square, "relu"),
-            [image, (3, 3, 8, 8), (8,)],
+            [image, (3, 3, 8, 8), (8,), image],
         ),
         "simam": (simam.simam, [image]),
         "normalise": (
@@ -123,6 +123,7 @@ def entry(name):
         ),
         "layer_norm": (functools.partial(layer_norm.normalise, 1e-5), [(5, 8), (8,), (8,)]),
         "attend": (functools.partial(attention.attend, 2), [(2, 5, 8), (2, 7, 8), (2, 7, 8)]),
+        "attend_to_self": (functools.partial(attention.attend_to_self, 2), [(2, 5, 24)]),
         "max_pool": (functools.partial(pool.max_pool, square), [image]),
         "lstm": (functools.partial(lstm.last_output, True), [(2, 3, 64), (16, 64)]),
         "pooled_conv": (
@@ -157,6 +158,7 @@ def slips(shape):
         "normalise_batch",
         "layer_norm",
         "attend",
+        "attend_to_self",
         "max_pool",
         "lstm",
         "pooled_conv",

@@ -3,6 +3,7 @@
 import math
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from uatr_jax.ops import cpu, platform, reference
@@ -41,6 +42,16 @@ def attend(
         return cpu.kernels("attention").attend(heads, query, key, value)
     query, key, value = (reference.split_heads(heads, part) for part in (query, key, value))
     return reference.join_heads(_by_head(query, key, value, bias))
+
+
+def attend_to_self(
+    heads: int, joined: Float[Array, "b tokens thrice"], bias: Array | None = None
+) -> Tokens:
+    """`attend`, with the queries, keys and values side by side on the last axis."""
+    if bias is None and cpu.usable(joined) and cpu.rounds_products():
+        return cpu.kernels("attention").attend_to_self(heads, joined)
+    query, key, value = jnp.split(joined, 3, axis=-1)
+    return attend(heads, query, key, value, bias)
 
 
 def simam(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:

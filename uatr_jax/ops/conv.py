@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -100,20 +101,28 @@ def convolve_and_normalise(
 
 
 def convolve_and_activate(
-    geometry: Geometry, activation: str, x: Array, kernel: Array, bias: Array
+    geometry: Geometry,
+    activation: str,
+    x: Array,
+    kernel: Array,
+    bias: Array,
+    plus: Array | None = None,
 ) -> Array:
-    """The activation of the output plus a bias for each channel."""
+    """The activation of the output plus a bias for each channel, and perhaps a shortcut."""
     if not _in_kernels(geometry, x, kernel):
-        return reference.activation(activation)(convolve(geometry, x, kernel) + bias)
+        return reference.activate(activation, convolve(geometry, x, kernel), bias, plus)
     geometry, x, kernel = _for_kernels(geometry, x, kernel)
-    return cpu.kernels("conv").convolve_and_activate(geometry, activation, x, kernel, bias)
+    return cpu.kernels("conv").convolve_and_activate(geometry, activation, x, kernel, bias, plus)
 
 
-def matmul_and_activate(activation: str, x: Array, kernel: Array, bias: Array) -> Array:
+def matmul_and_activate(
+    activation: str, x: Array, kernel: Array, bias: Array, plus: Array | None
+) -> Array:
     """As `convolve_and_activate`."""
     if not _multiplies_in_kernels(x, kernel):
-        return reference.activation(activation)(matmul(x, kernel) + bias)
-    y = convolve_and_activate(_POINTWISE, activation, _as_pixels(x), kernel[None, None], bias)
+        return reference.activate(activation, matmul(x, kernel), bias, plus)
+    plus = jax.tree.map(_as_pixels, plus)
+    y = convolve_and_activate(_POINTWISE, activation, _as_pixels(x), kernel[None, None], bias, plus)
     return y.reshape(*x.shape[:-1], y.shape[-1])
 
 

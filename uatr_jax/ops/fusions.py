@@ -129,16 +129,19 @@ def _product(chain: Chain) -> Replacement | None:
     # With more axes of outputs, a bias for the last would not be one for each column.
     one_axis = chain.head.invars[1].aval.ndim == count + 1  # type: ignore[attr-defined]
     bias = chain.extend(patterns.bias) if one_axis else None
+    # Beside products in bfloat16, a pass over memory for the bias or a shortcut is worth saving.
+    joins_all = bias is not None and platform.name() == "cpu" and cpu.rounds_products()
+    plus = chain.extend(patterns.shortcut) if joins_all else None
     activation = None if bias is None else chain.extend(patterns.activation)
 
-    def multiply(x: Array, kernel: Array, bias: Array | None) -> Array:
+    def multiply(x: Array, kernel: Array, bias: Array | None, plus: Array | None) -> Array:
         width = math.prod(kernel.shape[:count])
         x, kernel = x.reshape(*x.shape[:-count], width), kernel.reshape(width, -1)
-        if bias is not None and activation:
-            return conv.matmul_and_activate(activation, x, kernel, bias.ravel())
+        if bias is not None and (activation or joins_all):
+            return conv.matmul_and_activate(activation or "identity", x, kernel, bias.ravel(), plus)
         return _finished(conv.matmul(x, kernel), bias, None)
 
-    return _replace(chain, multiply, *chain.head.invars, bias)
+    return _replace(chain, multiply, *chain.head.invars, bias, plus)
 
 
 def _pool(operation: Callable[[Geometry, Array], Array], chain: Chain) -> Replacement | None:

@@ -40,6 +40,10 @@ def activation(name: str) -> Callable[[Array], Array]:
     return exact_gelu if name == "exact_gelu" else getattr(jax.nn, name)
 
 
+def activate(name: str, y: Array, bias: Array, plus: Array | None) -> Array:
+    return activation(name)(y + bias if plus is None else y + bias + plus)
+
+
 def convolve(geometry: Geometry, x: Array, kernel: Array) -> Array:
     return lax.conv_general_dilated(
         x,
@@ -134,6 +138,11 @@ def join_heads(by_head: Array) -> Array:
 def attend(heads: int, query: Array, key: Array, value: Array) -> Array:
     """Each is `[batch, tokens, heads * depth]`."""
     return join_heads(attend_by_head(*(split_heads(heads, part) for part in (query, key, value))))
+
+
+def attend_to_self(heads: int, joined: Array) -> Array:
+    """The queries, keys and values lie side by side on the last axis."""
+    return attend(heads, *jnp.split(joined, 3, axis=-1))
 
 
 def simam(x: Array) -> Array:

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from uatr_jax.models.layers.standard import Dense, LayerNorm
-from uatr_jax.ops.attention import attend
+from uatr_jax.ops.attention import attend_to_self
 
 
 class TransformerLayer(nnx.Module):
@@ -32,8 +31,7 @@ class TransformerLayer(nnx.Module):
         self.heads, self.activation = heads, activation
 
     def mix(self, x: Float[Array, "b tokens width"], bias: Array | None = None) -> Array:
-        query, key, value = jnp.split(self.qkv(x), 3, axis=-1)
-        return self.project(attend(self.heads, query, key, value, bias))
+        return self.project(attend_to_self(self.heads, self.qkv(x), bias))
 
     def __call__(self, x: Float[Array, "b *tokens width"]) -> Float[Array, "b *tokens width"]:
         x = x + self.mix(self.attention_norm(x))

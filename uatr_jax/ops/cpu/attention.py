@@ -6,8 +6,10 @@ memory, where the products need no masks.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -57,6 +59,8 @@ class Plan(NamedTuple):
     heads_per_task: int
     parts: int
     """Into which the queries of a head are cut."""
+    joined: int = 0
+    """Whether the one operand has the queries, keys and values side by side."""
 
 
 _FIELDS = len(Plan._fields)
@@ -137,6 +141,17 @@ def _tokens(plan: Plan, array: Pointer, head: int, tokens: int, first: int) -> t
 
 
 @kernel
+def _given(frame: Pointer, plan: Plan, number: int, head: int, first: int) -> tuple[Pointer, int]:
+    """As `_tokens`, of the queries, the keys or the values, which are numbered from zero."""
+    tokens, width = plan.keys if number else plan.queries, plan.heads * plan.depth
+    if not plan.joined:
+        return _tokens(plan, operand(frame, number), head, tokens, first)
+    example, own = divmod(head, plan.heads)
+    start = (3 * (example * tokens + first) + number) * width + own * plan.depth
+    return at(operand(frame, 0), start), 3 * width
+
+
+@kernel
 def _room(rows: int, columns: int) -> tuple[Pointer, int]:
     """A matrix of zeros, with more than enough rows for whole tiles."""
     span = rounded_up(columns, LANES)
@@ -150,8 +165,8 @@ def _room(rows: int, columns: int) -> tuple[Pointer, int]:
 def _copy_head(frame: Pointer, plan: Plan, head: int, keys: Any, values: Any) -> None:
     """The keys take on the logits' scale, for a softmax in base 2."""
     gain = plan.depth**-0.5 * LOG2_E
-    _copy(_tokens(plan, operand(frame, 1), head, plan.keys, 0), plan.keys, plan.depth, gain, keys)
-    _copy(_tokens(plan, operand(frame, 2), head, plan.keys, 0), plan.keys, plan.depth, 1.0, values)
+    _copy(_given(frame, plan, 1, head, 0), plan.keys, plan.depth, gain, keys)
+    _copy(_given(frame, plan, 2, head, 0), plan.keys, plan.depth, 1.0, values)
 
 
 @kernel
@@ -180,8 +195,7 @@ def _forward(rounding: bool) -> Any:
                 pair_rows(values, plan.keys, plan.depth, values)
             for first in range(part * _QUERIES, plan.queries, plan.parts * _QUERIES):
                 count = min(_QUERIES, plan.queries - first)
-                queries = _tokens(plan, operand(frame, 0), head, plan.queries, first)
-                _copy(queries, count, plan.depth, 1.0, block)
+                _copy(_given(frame, plan, 0, head, first), count, plan.depth, 1.0, block)
                 dots(plan, keys, block, count, turned, weights)
                 scratch = _exponentiate(plan, weights), turned, block[0]
                 out = _tokens(plan, result(frame, 0), head, plan.queries, first)
@@ -243,9 +257,10 @@ def backward(frame: Pointer, task: int) -> None:
         release(start)
 
 
-def _plan(heads: int, query: Array, key: Array) -> tuple[int, Plan]:
-    (batch, queries, width), keys = query.shape, key.shape[1]
-    tasks = int(np.clip(query.size * keys // TASK_MULTIPLY_ADDS, 1, TASKS))
+def _plan(heads: int, shape: tuple[int, ...], keys: int) -> tuple[int, Plan]:
+    """`shape` is that of the queries."""
+    batch, queries, width = shape
+    tasks = int(np.clip(math.prod(shape) * keys // TASK_MULTIPLY_ADDS, 1, TASKS))
     per_task = -(-batch * heads // tasks)
     shares = -(-batch * heads // per_task)
     return shares, Plan(
@@ -261,17 +276,34 @@ def _fits(heads: int, query: Array, key: Array, value: Array) -> bool:
     )
 
 
-def _attend(heads: int, query: Array, key: Array, value: Array) -> Array:
-    shares, plan = _plan(heads, query, key)
+def _launch_forward(heads: int, shape: tuple[int, ...], operands: list[Array]) -> Array:
+    shares, plan = _plan(heads, shape, operands[-1].shape[1])
+    plan = plan._replace(joined=len(operands) == 1)
     name = "attention.rounded_forward" if rounds_products() else "attention.forward"
-    return launch(name, shares * plan.parts, plan, [query, key, value], [query.shape])[0]
+    return launch(name, shares * plan.parts, plan, operands, [shape])[0]
 
 
 def _gradients(heads: int, parts: Any, _: Any, dy: Array) -> list[Array]:
     shapes = [part.shape for part in parts]
-    return launch("attention.backward", *_plan(heads, *parts[:2]), [*parts, dy], shapes)
+    tasks, plan = _plan(heads, shapes[0], shapes[1][1])
+    return launch("attention.backward", tasks, plan, [*parts, dy], shapes)
 
 
 attend = Op(
-    reference=reference.attend, settings=1, fits=_fits, compute=_attend, backward=_gradients
+    reference=reference.attend,
+    settings=1,
+    fits=_fits,
+    compute=lambda heads, *parts: _launch_forward(heads, parts[0].shape, list(parts)),
+    backward=_gradients,
 )
+
+attend_to_self = Op(
+    reference=reference.attend_to_self,
+    settings=1,
+    fits=lambda heads, joined: joined.ndim == 3 and joined.shape[2] % (3 * heads) == 0,
+    compute=lambda heads, joined: _launch_forward(
+        heads, (*joined.shape[:2], joined.shape[2] // 3), [joined]
+    ),
+    unfused=lambda heads, joined: attend(heads, *jnp.split(joined, 3, axis=-1)),
+)
+"""Reads the three where they lie, which spares a pass over memory."""

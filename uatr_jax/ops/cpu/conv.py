@@ -228,23 +228,25 @@ convolve_and_normalise = Op(
 """With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""
 
 
-def _activated(geometry: Geometry, activation: str, x: Array, kernel: Array, bias: Array) -> Array:
+def _activated(
+    geometry: Geometry, activation: str, x: Array, kernel: Array, bias: Array, plus: Array | None
+) -> Array:
     zeros, ones = np.zeros(bias.shape, np.float32), np.ones(bias.shape, np.float32)
     settings = Norm(activation, epsilon=0.0)
-    return _folded(geometry, settings, x, kernel, [zeros, ones, ones, bias], None)
+    return _folded(geometry, settings, x, kernel, [zeros, ones, ones, bias], plus)
 
 
 convolve_and_activate = Op(
-    reference=lambda geometry, activation, x, kernel, bias: reference.activation(activation)(
-        reference.convolve(geometry, x, kernel) + bias
+    reference=lambda geometry, activation, x, kernel, bias, plus: reference.activate(
+        activation, reference.convolve(geometry, x, kernel), bias, plus
     ),
     settings=2,
-    fits=lambda geometry, activation, x, kernel, bias: _fits_folded(
-        geometry, Norm(activation), x, kernel, [bias], None
+    fits=lambda geometry, activation, x, kernel, bias, plus: _fits_folded(
+        geometry, Norm(activation), x, kernel, [bias], plus
     ),
     compute=_activated,
-    unfused=lambda geometry, activation, x, kernel, bias: reference.activation(activation)(
-        convolve(geometry, x, kernel)[0] + bias
+    unfused=lambda geometry, activation, x, kernel, bias, plus: reference.activate(
+        activation, convolve(geometry, x, kernel)[0], bias, plus
     ),
 )
-"""With a bias before the activation."""
+"""With a bias, and perhaps a shortcut, before the activation."""

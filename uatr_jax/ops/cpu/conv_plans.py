@@ -187,7 +187,8 @@ def prepare(
         # Each part of the pixels packs all the weights, and each share reads all the input.
         balanced = math.sqrt(PACKING_COST * tasks * depth * target[3] / math.prod(source))
         shares = int(np.clip(round(balanced), 1, min(groups * blocks, tasks)))
-    step = 3 * ROWS  # A multiple of every tile's rows.
+    # A multiple of every tile's rows. Rounded weights are read anew for each chunk, so fill those.
+    step = CHUNK if rounds and not (narrow or weights) else 3 * ROWS
     pixels_per_task = step * math.ceil(pixels / step / min(tasks // shares, most_parts))
     plan = windows.plan_for(tables, source, target, pixels_per_task)._replace(
         groups=groups,

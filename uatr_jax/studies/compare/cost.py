@@ -15,15 +15,20 @@ from uatr_jax.ops import compiler, precision
 TIMINGS = 15
 
 
-def forward(network: models.Network) -> tuple[Any, Any]:
-    """A jitted function of weights and a batch in the device's precision, and the weights."""
-    compute_in(network := nnx.clone(network), precision.choose("auto"))
+def forward(network: models.Network, wanted: str = "auto") -> tuple[Any, Any]:
+    """A jitted function of weights and a batch, in the precision `wanted`, and the weights.
+
+    The batch should be of that precision's type of activations.
+    """
+    chosen = precision.choose(wanted)
+    compute_in(network := nnx.clone(network), chosen)
     network.eval()
     graph, state = nnx.split(network)
     arrays, structure = jax.tree.flatten(state)
 
     def logits(arrays: Any, x: jax.Array) -> jax.Array:
-        return nnx.merge(graph, jax.tree.unflatten(structure, arrays))(x).logits
+        with precision.products_in(chosen):
+            return nnx.merge(graph, jax.tree.unflatten(structure, arrays))(x).logits
 
     return jax.jit(logits, compiler_options=compiler.options()), arrays
 
