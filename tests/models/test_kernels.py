@@ -119,6 +119,17 @@ def test_a_convolution_with_its_norm_and_a_shortcut_equals_flaxs(groups, activat
     )
 
 
+def test_a_shortcut_that_is_the_input_too_or_is_used_again_is_not_overwritten():
+    def forward(module, x):
+        y = module.layer(x := jnp.sin(x), x)
+        return module.layer(2 * y, y) * y
+
+    layer = ConvNorm(20, 20, 5, rngs=nnx.Rngs(0))
+    module, x = in_mode(Layers(forward, layer=layer), training=False), noise(2, 20, 31, 20)
+    fast = accelerate(nnx.clone(module))
+    assert_close(jax.jit(lambda x: fast(x))(x), quick_jit(lambda x: module(x))(x))
+
+
 def test_wide_groups_at_rest_go_by_winograd_and_equal_flaxs():
     layer = ConvNorm(3 * 18, 3 * 50, 3, groups=3, activation=nnx.relu, rngs=nnx.Rngs(0))
     operands = noise(3, 15, 18, 3 * 18), noise(3, 15, 18, 3 * 50, seed=2)

@@ -70,15 +70,17 @@ def unchecked(
         pairs = plan.row_taps * plan.column_taps * -(-plan.inputs // 2)
         shape = (plan.groups * plan.blocks, pairs, SPAN)
         [kernel] = launch(f"{loops}.round_kernel", shape[0], plan, [kernel], [shape])
+    operands = [*tables, x, kernel, *terms]
     y, _, _, *moments = launch(
         _name(loops, rounds, "convolve"),
         parts * plan.block_shares,
         plan,
-        [*tables, x, kernel, *terms],
+        operands,
         [target, *scratch, *sums],
         summed=len(sums),
         divisor=math.prod(target[:3]),
         epsilon=settings.epsilon,
+        overwrites=len(operands) - 1 if ending == endings.NORMALISE_PLUS else None,
     )
     return [y, *moments]
 
@@ -208,7 +210,9 @@ def _folded(
 ) -> Array:
     count, x, kernel = _pixels_joined(geometry, x, kernel)
     geometry, x = _stem_padded(geometry, x)
-    terms = [jnp.tile(term, count) for term in terms] + ([] if plus is None else [plus])
+    terms = [jnp.tile(term, count) for term in terms]
+    if plus is not None:
+        terms.append(plus.reshape(*plus.shape[:2], -1, kernel.shape[3]))
     ending = endings.NORMALISE if plus is None else endings.NORMALISE_PLUS
     [y] = unchecked(geometry, x, kernel, ending, settings, terms, rounding=rounds_products())
     return _parted(y, count)

@@ -16,7 +16,7 @@ from uatr_jax.ops.cpu.bfloat16 import (
     paired,
     pairs_in,
 )
-from uatr_jax.ops.cpu.endings import OUTPUT, finish, shortcut_gap, tabulate
+from uatr_jax.ops.cpu.endings import OUTPUT, finish, tabulate
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
 from uatr_jax.ops.cpu.products import SPAN, SUMS, for_each_width, product, product_of_pairs
 from uatr_jax.ops.cpu.simd import (
@@ -166,7 +166,7 @@ def _convolve(rounding: bool) -> Any:
             return
         x, y, zeros = operand(frame, OWN), result(frame, OUTPUT), operand(frame, ZEROS)
         first, stop, low, high = share(plan, task)
-        taps, gap = plan.row_taps * plan.column_taps, shortcut_gap(frame, plan)
+        taps = plan.row_taps * plan.column_taps
         sources, targets = stack(x, POINTERS), stack(y, CHUNK)
         terms, staged = plan.inputs, allocate(CHUNK * SPAN)
         if rounding:  # The weights come from `round_kernel`, and the room is for the input.
@@ -194,7 +194,6 @@ def _convolve(rounding: bool) -> Any:
                     for row in range(ROWS):
                         for lane in range(0, SPAN, LINE):
                             prefetch(targets[pixel + row], first_output + lane)
-                            prefetch(targets[pixel + row], first_output + lane + gap)
                     out = at(staged, pixel * SPAN)
                     if rounding:
                         work = taps, terms, at(rounded, pixel), np.int64(0), panel, out

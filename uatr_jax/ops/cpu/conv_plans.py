@@ -29,7 +29,9 @@ PACKING_COST = 8
 MOST_LINES = 24
 # On a large input, Winograd's method pays from one register of channels on.
 FEWEST_WINOGRAD_CHANNELS, FEWEST_THIN_FLOATS = 32, 32_768
-FEWEST_ROUNDED_CHANNELS, FEWEST_ROUNDED_TASKS = 16, 16
+FEWEST_ROUNDED_TASKS = 16
+# With fewer inputs under a tap, rounding them takes longer than the products that it saves.
+FEWEST_ROUNDED_INPUTS = 16
 
 SQUARE = Geometry.centred((3, 3))
 
@@ -170,9 +172,7 @@ def prepare(
     depth = math.prod(geometry.size) * inputs
     work = pixels * groups * -(-outputs // LANES) * LANES * (depth + 48)
     tasks = int(np.clip(work // TASK_MULTIPLY_ADDS, 1, TASKS))
-    rounds = (
-        in_pairs if narrow else rounding and (bool(weights) or inputs >= FEWEST_ROUNDED_CHANNELS)
-    )
+    rounds = in_pairs if narrow else rounding and (bool(weights) or inputs >= FEWEST_ROUNDED_INPUTS)
     if narrow:
         slabs = blocks = shares = 1
     elif weights:

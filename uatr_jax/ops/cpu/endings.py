@@ -10,7 +10,6 @@ from uatr_jax.ops.cpu.simd import (
     LANES,
     TOGETHER,
     Pointer,
-    address_of,
     at,
     kernel,
     load,
@@ -24,10 +23,11 @@ from uatr_jax.ops.cpu.simd import (
 )
 from uatr_jax.ops.cpu.windows import OWN, Plan
 
-# Nothing; the sums for BatchNorm in training; BatchNorm at rest; and that with a shortcut.
+# Nothing; the sums for BatchNorm in training; BatchNorm at rest; and that with a shortcut, which
+# lies where the output is to go. That keeps one array fewer in the cache.
 PLAIN, MOMENTS, NORMALISE, NORMALISE_PLUS = range(4)
 # After the input and the weights.
-_MEAN, _VAR, _SCALE, _BIAS, _PLUS = range(OWN + 2, OWN + 7)
+_MEAN, _VAR, _SCALE, _BIAS = range(OWN + 2, OWN + 6)
 # The results. The table has each channel's gain and shift, with a spare register after each row.
 OUTPUT, _TABLE, PACKED, _SUMS, _SQUARES = range(5)
 
@@ -44,14 +44,6 @@ def tabulate(frame: Pointer, plan: Plan) -> None:
         shift = load_some(operand(frame, _BIAS), channel, count) - mean * gain
         store(table, channel, gain)
         store(table, channels + LANES + channel, shift)
-
-
-@kernel
-def shortcut_gap(frame: Pointer, plan: Plan) -> int:
-    """The floats from an output to its shortcut, which has the same layout. Zero without one."""
-    if plan.ending != NORMALISE_PLUS:
-        return 0
-    return (address_of(operand(frame, _PLUS)) - address_of(result(frame, OUTPUT))) // 4
 
 
 @kernel
@@ -96,7 +88,7 @@ def finish(
         sums = at(result(frame, _SUMS), part * channels + first)
         squares = at(result(frame, _SQUARES), part * channels + first)
         _add_moments(sums, squares, done == 0, staged, shape)
-    gains, gap = at(result(frame, _TABLE), first), shortcut_gap(frame, plan)
+    gains = at(result(frame, _TABLE), first)
     shifts = at(gains, channels + LANES)
     rows, outs = stack(staged, TOGETHER), stack(staged, TOGETHER)
     values = stack(np.float32(0), BUNDLE)
@@ -111,7 +103,7 @@ def finish(
                 u = load_bundle(values, 0) * load(gains, lane) + load(shifts, lane)
                 if plan.ending == NORMALISE_PLUS:
                     for own in range(TOGETHER):
-                        store(values, own * LANES, load_some(outs[own], gap + lane, width - lane))
+                        store(values, own * LANES, load_some(outs[own], lane, width - lane))
                     u = u + load_bundle(values, 0)
                 store(values, 0, activated(u, plan.activation))
             for own in range(TOGETHER):

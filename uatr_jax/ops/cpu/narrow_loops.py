@@ -4,12 +4,13 @@ Lane `l` of sum number `k` holds what input channel `l` gives to output channel 
 inner loops are those of a depthwise convolution, and lanes are exchanged once, at the end.
 A group that fills a register is taken a half at a time, which spares most of the exchanges.
 Here the plan has one group with every output, and `inputs` is the width of the real groups.
+In bfloat16 an input channel is a pair of them: see `paired_groups`.
 """
 
 from typing import Any
 
 from uatr_jax.ops.cpu.bfloat16 import add_pair_products, exact_and_rounded, permuted
-from uatr_jax.ops.cpu.endings import OUTPUT, PACKED, finish, shortcut_gap, tabulate
+from uatr_jax.ops.cpu.endings import OUTPUT, PACKED, finish, tabulate
 from uatr_jax.ops.cpu.ffi import allocate, floats, operand, plan_start, release, result, widened
 from uatr_jax.ops.cpu.paired_groups import empty_copy, pair_weights, pairs_of, round_chunk
 from uatr_jax.ops.cpu.products import SUMS
@@ -91,7 +92,7 @@ def _outputs(width: int, rounding: bool) -> Any:
     def strip(
         plan: Plan, pixels: int, packed: Pointer, sources: Pointer, staged: Any, around: Any
     ) -> Pointer:
-        (out, stride), (zeros, targets, gap, coming) = staged, around
+        (out, stride), (zeros, targets, coming) = staged, around
         taps, channels = plan.row_taps * plan.column_taps, plan.outputs
         sums, values = stack(splat(0.0), SUMS), stack(splat(0.0), ROWS)
         ahead, leading = _STRIP * channels, 0 if plan.transposed else taps - 1
@@ -106,7 +107,7 @@ def _outputs(width: int, rounding: bool) -> Any:
                 for row in range(rows):
                     if not rounding:
                         prefetch(sources[leading * CHUNK + pixel + row], channel + ahead)
-                    prefetch(targets[pixel + row], channel + ahead + (gap if start & LANES else 0))
+                    prefetch(targets[pixel + row], channel + ahead)
                 for index in range(rows * held):
                     sums[index] = splat(0.0)
                 for tap in range(taps):
@@ -203,7 +204,7 @@ def _convolve(rounding: bool) -> Any:
                 coming = floats(copy[3])
             for pixel in range(0, min(CHUNK, stop - chunk), _STRIP):
                 pixels, outs = min(_STRIP, stop - chunk - pixel), at(targets, pixel)
-                around = zeros, outs, shortcut_gap(frame, plan), coming
+                around = zeros, outs, coming
                 work = plan, pixels, packed, at(sources, pixel), (staged, stride), around
                 if terms == 1:
                     coming = outputs_1(*work)

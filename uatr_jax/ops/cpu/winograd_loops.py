@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from uatr_jax.ops.cpu.conv_loops import block_of, pack
-from uatr_jax.ops.cpu.endings import OUTPUT, finish, shortcut_gap, tabulate
+from uatr_jax.ops.cpu.endings import OUTPUT, finish, tabulate
 from uatr_jax.ops.cpu.ffi import allocate, operand, plan_start, release, result, widened
 from uatr_jax.ops.cpu.products import SPAN, product
 from uatr_jax.ops.cpu.simd import (
@@ -146,7 +146,7 @@ def convolve(frame: Pointer, task: int) -> None:
     if task < 0:
         tabulate(frame, plan)
         return
-    y, zeros, gap = result(frame, OUTPUT), operand(frame, ZEROS), shortcut_gap(frame, plan)
+    y, zeros = result(frame, OUTPUT), operand(frame, ZEROS)
     first, stop, low, high = share(plan, task)
     row, place = _strides(plan)
     inputs, products = allocate(PLACES * place), allocate(PLACES * _BLOCK)
@@ -176,7 +176,6 @@ def convolve(frame: Pointer, task: int) -> None:
                 ):
                     for lane in range(0, SPAN, LINE):
                         prefetch(targets[pixel], first_output + lane)
-                        prefetch(targets[pixel], first_output + lane + gap)
                 left, out = (
                     (at(inputs, index * place), row, 1),
                     (at(products, index * _BLOCK), SPAN),
