@@ -97,32 +97,25 @@ def _exponentiate(plan: Plan, weights: Pointer) -> Vector:
 
 
 @functools.cache
-def _products(rounding: bool) -> tuple[Any, Any]:
-    """With `rounding`, their keys and values come in pairs, and they round the other factor."""
-    multiply = product_of_pairs if rounding else product
+def _products(multiply: Any) -> tuple[Any, Any]:
+    """The two steps that multiply. Their `terms` are pairs if those of `multiply` are."""
 
     @kernel
     def dots(
-        plan: Plan, keys: Any, queries: Any, count: int, turned: Pointer, out: Pointer
+        plan: Plan, terms: int, keys: Any, queries: Any, count: int, turned: Pointer, out: Pointer
     ) -> None:
         """`out[key, query]`, by way of the queries turned to `[depth, query]`."""
-        terms = pairs_in(plan.depth) if rounding else plan.depth
-        if rounding:
-            _pair_each_row(queries, count, plan.depth)
         transpose(queries[0], queries[1], count, terms, turned, _QUERIES)
         left = keys[0], keys[1], 1
         multiply(left, plan.keys, terms, (turned, _QUERIES), (out, _QUERIES), _QUERIES, False)
 
     @kernel
     def by_query(
-        plan: Plan, weights: Pointer, values: Any, count: int, scratch: Any, out: Any
+        plan: Plan, terms: int, weights: Pointer, values: Any, count: int, scratch: Any, out: Any
     ) -> None:
         """Writes each query's weighted sum of `values`, times its factor."""
         factor, turned, upright = scratch
         left, span = (values[0], 1, values[1]), values[1]
-        terms = pairs_in(plan.keys) if rounding else plan.keys
-        if rounding:
-            pair_rows((weights, _QUERIES), plan.keys, _QUERIES, (weights, _QUERIES))
         multiply(left, plan.depth, terms, (weights, _QUERIES), (turned, _QUERIES), count, False)
         for place in range(0, plan.depth * _QUERIES, BUNDLE):
             store(turned, place, load_bundle(turned, place) * factor)
@@ -177,7 +170,7 @@ def _pair_each_row(matrix: Any, rows: int, columns: int) -> None:
 
 def _forward(rounding: bool) -> Any:
     """Factors are rounded where they lie in scratch memory."""
-    dots, by_query = _products(rounding)
+    dots, by_query = _products(product_of_pairs if rounding else product)
 
     def forward(frame: Pointer, task: int) -> None:
         if task < 0:
@@ -188,6 +181,8 @@ def _forward(rounding: bool) -> Any:
         block = _room(_QUERIES, plan.depth)
         share, part = divmod(task, plan.parts)
         low = share * plan.heads_per_task
+        by_depth = pairs_in(plan.depth) if rounding else plan.depth
+        by_key = pairs_in(plan.keys) if rounding else plan.keys
         for head in range(low, min(low + plan.heads_per_task, plan.all_heads)):
             _copy_head(frame, plan, head, keys, values)
             if rounding:
@@ -196,10 +191,14 @@ def _forward(rounding: bool) -> Any:
             for first in range(part * _QUERIES, plan.queries, plan.parts * _QUERIES):
                 count = min(_QUERIES, plan.queries - first)
                 _copy(_given(frame, plan, 0, head, first), count, plan.depth, 1.0, block)
-                dots(plan, keys, block, count, turned, weights)
+                if rounding:
+                    _pair_each_row(block, count, plan.depth)
+                dots(plan, by_depth, keys, block, count, turned, weights)
                 scratch = _exponentiate(plan, weights), turned, block[0]
+                if rounding:
+                    pair_rows((weights, _QUERIES), plan.keys, _QUERIES, (weights, _QUERIES))
                 out = _tokens(plan, result(frame, 0), head, plan.queries, first)
-                by_query(plan, weights, values, count, scratch, out)
+                by_query(plan, by_key, weights, values, count, scratch, out)
         for room in keys[0], values[0], weights, turned, block[0]:
             release(room)
 
@@ -207,7 +206,7 @@ def _forward(rounding: bool) -> Any:
 
 
 forward, rounded_forward = exact_and_rounded(_forward)
-_dots, _by_query = _products(False)
+_dots, _by_query = _products(product)
 
 
 @kernel
@@ -241,13 +240,14 @@ def backward(frame: Pointer, task: int) -> None:
             for number, block in (0, queries), (3, dy):
                 given = _tokens(plan, operand(frame, number), head, plan.queries, first)
                 _copy(given, count, plan.depth, 1.0, block)
-            _dots(plan, keys, queries, count, turned, weights)
-            _dots(plan, values, dy, count, turned, pulled)
+            _dots(plan, plan.depth, keys, queries, count, turned, weights)
+            _dots(plan, plan.depth, values, dy, count, turned, pulled)
             _pull_back(plan, weights, pulled)
             product((pulled, _QUERIES, 1), plan.keys, count, queries, dkeys, plan.depth, first > 0)
             product((weights, _QUERIES, 1), plan.keys, count, dy, dvalues, plan.depth, first > 0)
             out = _tokens(plan, result(frame, 0), head, plan.queries, first)
-            _by_query(plan, pulled, keys, count, (splat(1 / LOG2_E), turned, dy[0]), out)
+            scratch = splat(1 / LOG2_E), turned, dy[0]
+            _by_query(plan, plan.keys, pulled, keys, count, scratch, out)
         for number, gradient, gain in (1, dkeys, plan.depth**-0.5), (2, dvalues, 1.0):
             out = _tokens(plan, result(frame, number), head, plan.keys, 0)
             _copy(gradient, plan.keys, plan.depth, gain, out)

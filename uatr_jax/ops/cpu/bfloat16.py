@@ -69,7 +69,8 @@ def permuted(builder: ir.IRBuilder, pairs: ir.Value, order: ir.Value) -> Any:
 def exact_and_rounded(make: Callable[[bool], Any]) -> tuple[Any, Any]:
     """The kernels `make(False)` and `make(True)`. The second's name starts with `rounded_`.
 
-    Numba drops the branches that the flag rules out before it compiles anything.
+    Numba drops the branches that the flag rules out, but not in the functions that these call.
+    Those must be given one instruction or the other.
     """
     exact, rounded = make(False), make(True)
     rounded.__name__ = f"rounded_{exact.__name__}"

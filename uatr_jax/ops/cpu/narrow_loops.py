@@ -18,11 +18,13 @@ from uatr_jax.ops.cpu.simd import (
     LANES,
     ROWS,
     Pointer,
+    Vector,
     add_product,
     address_of,
     at,
     exchanged,
     fetch,
+    instruction,
     kernel,
     load,
     load_half,
@@ -32,6 +34,7 @@ from uatr_jax.ops.cpu.simd import (
     spread_stride,
     stack,
     store,
+    vector,
 )
 from uatr_jax.ops.cpu.windows import (
     CHUNK,
@@ -81,12 +84,22 @@ def _exchange_weights(plan: Plan, weights: Pointer, packed: Pointer, taps: int, 
                         lanes[lane] = weights[place + first + target]
 
 
+@kernel
+def _channels_of(plan: Plan, packed: Pointer, channel: int) -> tuple[int, Vector]:
+    """As `pairs_of`, for inputs in float32, which lie as the outputs do."""
+    return channel, splat(0.0)
+
+
+_unmoved = instruction(vector)(lambda _builder, value, _order: value)
+
+
 def _outputs(width: int, rounding: bool) -> Any:
     held = min(width, _HALF)
     # Of the 2 * LANES registers, each row takes `held` for its sums and one for its input.
     rows = max(count for count in (3, 4, 6, 8) if count <= ROWS and count * (held + 1) < 2 * LANES)
     read = load if held == width else load_half
     add = add_pair_products if rounding else add_product
+    find, arranged = (pairs_of, permuted) if rounding else (_channels_of, _unmoved)
 
     @kernel
     def strip(
@@ -101,9 +114,9 @@ def _outputs(width: int, rounding: bool) -> Any:
         for pixel in range(0, pixels, rows):
             for start in range(0, channels, LANES):
                 channel = _first_channel(channels, start)
-                if rounding:
+                first, order = find(plan, packed, channel)
+                if rounding:  # Its sources are in scratch memory.
                     coming = fetch(coming, lines)
-                    first, order = pairs_of(plan, packed, channel)
                 for row in range(rows):
                     if not rounding:
                         prefetch(sources[leading * CHUNK + pixel + row], channel + ahead)
@@ -117,10 +130,7 @@ def _outputs(width: int, rounding: bool) -> Any:
                     weights = at(packed, (start * taps + tap * LANES) * width)
                     for half in range(0, width, held):
                         for row in range(rows):
-                            if rounding:
-                                values[row] = permuted(load(under[row], first), order)
-                            else:
-                                values[row] = read(under[row], channel + half)
+                            values[row] = arranged(read(under[row], first + half), order)
                         for k in range(held):
                             weight = load(weights, (half + k) * LANES)
                             for row in range(rows):
