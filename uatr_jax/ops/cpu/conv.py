@@ -58,19 +58,14 @@ def unchecked(
     room = kernel.shape[3] + LANES if loops == "narrow_loops" else 0
     scratch = [(2, target[3] + LANES), (kernel.size // kernel.shape[3] * room + 1,)]
     sums = [(parts, target[3])] * 2 * (ending == endings.MOMENTS)
+    blocks = plan.groups * plan.blocks
     if loops == "winograd_loops":
-        shape: tuple[int, ...] = (
-            plan.groups * plan.blocks,
-            winograd_loops.PLACES,
-            plan.inputs,
-            SPAN,
-        )
-        [kernel] = launch(f"{loops}.transform_kernel", shape[0], plan, [kernel], [shape])
+        transformed = (blocks, winograd_loops.PLACES, plan.inputs, SPAN)
+        [kernel] = launch(f"{loops}.transform_kernel", blocks, plan, [kernel], [transformed])
     elif rounds and loops == "conv_loops":
         pairs = plan.row_taps * plan.column_taps * -(-plan.inputs // 2)
-        shape = (plan.groups * plan.blocks, pairs, SPAN)
-        [kernel] = launch(f"{loops}.round_kernel", shape[0], plan, [kernel], [shape])
-    operands = [*tables, x, kernel, *terms]
+        [kernel] = launch(f"{loops}.round_kernel", blocks, plan, [kernel], [(blocks, pairs, SPAN)])
+    operands: list[Array | np.ndarray] = [*tables, x, kernel, *terms]
     y, _, _, *moments = launch(
         _name(loops, rounds, "convolve"),
         parts * plan.block_shares,
