@@ -6,8 +6,10 @@ memory, where the products need no masks.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -57,6 +59,8 @@ class Plan(NamedTuple):
     heads_per_task: int
     parts: int
     """Into which the queries of a head are cut."""
+    joined: int = 0
+    """Whether the one operand has the queries, keys and values side by side."""
 
 
 _FIELDS = len(Plan._fields)
@@ -93,32 +97,25 @@ def _exponentiate(plan: Plan, weights: Pointer) -> Vector:
 
 
 @functools.cache
-def _products(rounding: bool) -> tuple[Any, Any]:
-    """With `rounding`, their keys and values come in pairs, and they round the other factor."""
-    multiply = product_of_pairs if rounding else product
+def _products(multiply: Any) -> tuple[Any, Any]:
+    """The two steps that multiply. Their `terms` are pairs if those of `multiply` are."""
 
     @kernel
     def dots(
-        plan: Plan, keys: Any, queries: Any, count: int, turned: Pointer, out: Pointer
+        plan: Plan, terms: int, keys: Any, queries: Any, count: int, turned: Pointer, out: Pointer
     ) -> None:
         """`out[key, query]`, by way of the queries turned to `[depth, query]`."""
-        terms = pairs_in(plan.depth) if rounding else plan.depth
-        if rounding:
-            _pair_each_row(queries, count, plan.depth)
         transpose(queries[0], queries[1], count, terms, turned, _QUERIES)
         left = keys[0], keys[1], 1
         multiply(left, plan.keys, terms, (turned, _QUERIES), (out, _QUERIES), _QUERIES, False)
 
     @kernel
     def by_query(
-        plan: Plan, weights: Pointer, values: Any, count: int, scratch: Any, out: Any
+        plan: Plan, terms: int, weights: Pointer, values: Any, count: int, scratch: Any, out: Any
     ) -> None:
         """Writes each query's weighted sum of `values`, times its factor."""
         factor, turned, upright = scratch
         left, span = (values[0], 1, values[1]), values[1]
-        terms = pairs_in(plan.keys) if rounding else plan.keys
-        if rounding:
-            pair_rows((weights, _QUERIES), plan.keys, _QUERIES, (weights, _QUERIES))
         multiply(left, plan.depth, terms, (weights, _QUERIES), (turned, _QUERIES), count, False)
         for place in range(0, plan.depth * _QUERIES, BUNDLE):
             store(turned, place, load_bundle(turned, place) * factor)
@@ -137,6 +134,17 @@ def _tokens(plan: Plan, array: Pointer, head: int, tokens: int, first: int) -> t
 
 
 @kernel
+def _given(frame: Pointer, plan: Plan, number: int, head: int, first: int) -> tuple[Pointer, int]:
+    """As `_tokens`, of the queries, the keys or the values, which are numbered from zero."""
+    tokens, width = plan.keys if number else plan.queries, plan.heads * plan.depth
+    if not plan.joined:
+        return _tokens(plan, operand(frame, number), head, tokens, first)
+    example, own = divmod(head, plan.heads)
+    start = (3 * (example * tokens + first) + number) * width + own * plan.depth
+    return at(operand(frame, 0), start), 3 * width
+
+
+@kernel
 def _room(rows: int, columns: int) -> tuple[Pointer, int]:
     """A matrix of zeros, with more than enough rows for whole tiles."""
     span = rounded_up(columns, LANES)
@@ -150,8 +158,8 @@ def _room(rows: int, columns: int) -> tuple[Pointer, int]:
 def _copy_head(frame: Pointer, plan: Plan, head: int, keys: Any, values: Any) -> None:
     """The keys take on the logits' scale, for a softmax in base 2."""
     gain = plan.depth**-0.5 * LOG2_E
-    _copy(_tokens(plan, operand(frame, 1), head, plan.keys, 0), plan.keys, plan.depth, gain, keys)
-    _copy(_tokens(plan, operand(frame, 2), head, plan.keys, 0), plan.keys, plan.depth, 1.0, values)
+    _copy(_given(frame, plan, 1, head, 0), plan.keys, plan.depth, gain, keys)
+    _copy(_given(frame, plan, 2, head, 0), plan.keys, plan.depth, 1.0, values)
 
 
 @kernel
@@ -162,7 +170,7 @@ def _pair_each_row(matrix: Any, rows: int, columns: int) -> None:
 
 def _forward(rounding: bool) -> Any:
     """Factors are rounded where they lie in scratch memory."""
-    dots, by_query = _products(rounding)
+    dots, by_query = _products(product_of_pairs if rounding else product)
 
     def forward(frame: Pointer, task: int) -> None:
         if task < 0:
@@ -173,6 +181,8 @@ def _forward(rounding: bool) -> Any:
         block = _room(_QUERIES, plan.depth)
         share, part = divmod(task, plan.parts)
         low = share * plan.heads_per_task
+        by_depth = pairs_in(plan.depth) if rounding else plan.depth
+        by_key = pairs_in(plan.keys) if rounding else plan.keys
         for head in range(low, min(low + plan.heads_per_task, plan.all_heads)):
             _copy_head(frame, plan, head, keys, values)
             if rounding:
@@ -180,12 +190,15 @@ def _forward(rounding: bool) -> Any:
                 pair_rows(values, plan.keys, plan.depth, values)
             for first in range(part * _QUERIES, plan.queries, plan.parts * _QUERIES):
                 count = min(_QUERIES, plan.queries - first)
-                queries = _tokens(plan, operand(frame, 0), head, plan.queries, first)
-                _copy(queries, count, plan.depth, 1.0, block)
-                dots(plan, keys, block, count, turned, weights)
+                _copy(_given(frame, plan, 0, head, first), count, plan.depth, 1.0, block)
+                if rounding:
+                    _pair_each_row(block, count, plan.depth)
+                dots(plan, by_depth, keys, block, count, turned, weights)
                 scratch = _exponentiate(plan, weights), turned, block[0]
+                if rounding:
+                    pair_rows((weights, _QUERIES), plan.keys, _QUERIES, (weights, _QUERIES))
                 out = _tokens(plan, result(frame, 0), head, plan.queries, first)
-                by_query(plan, weights, values, count, scratch, out)
+                by_query(plan, by_key, weights, values, count, scratch, out)
         for room in keys[0], values[0], weights, turned, block[0]:
             release(room)
 
@@ -193,7 +206,7 @@ def _forward(rounding: bool) -> Any:
 
 
 forward, rounded_forward = exact_and_rounded(_forward)
-_dots, _by_query = _products(False)
+_dots, _by_query = _products(product)
 
 
 @kernel
@@ -227,13 +240,14 @@ def backward(frame: Pointer, task: int) -> None:
             for number, block in (0, queries), (3, dy):
                 given = _tokens(plan, operand(frame, number), head, plan.queries, first)
                 _copy(given, count, plan.depth, 1.0, block)
-            _dots(plan, keys, queries, count, turned, weights)
-            _dots(plan, values, dy, count, turned, pulled)
+            _dots(plan, plan.depth, keys, queries, count, turned, weights)
+            _dots(plan, plan.depth, values, dy, count, turned, pulled)
             _pull_back(plan, weights, pulled)
             product((pulled, _QUERIES, 1), plan.keys, count, queries, dkeys, plan.depth, first > 0)
             product((weights, _QUERIES, 1), plan.keys, count, dy, dvalues, plan.depth, first > 0)
             out = _tokens(plan, result(frame, 0), head, plan.queries, first)
-            _by_query(plan, pulled, keys, count, (splat(1 / LOG2_E), turned, dy[0]), out)
+            scratch = splat(1 / LOG2_E), turned, dy[0]
+            _by_query(plan, plan.keys, pulled, keys, count, scratch, out)
         for number, gradient, gain in (1, dkeys, plan.depth**-0.5), (2, dvalues, 1.0):
             out = _tokens(plan, result(frame, number), head, plan.keys, 0)
             _copy(gradient, plan.keys, plan.depth, gain, out)
@@ -243,9 +257,10 @@ def backward(frame: Pointer, task: int) -> None:
         release(start)
 
 
-def _plan(heads: int, query: Array, key: Array) -> tuple[int, Plan]:
-    (batch, queries, width), keys = query.shape, key.shape[1]
-    tasks = int(np.clip(query.size * keys // TASK_MULTIPLY_ADDS, 1, TASKS))
+def _plan(heads: int, shape: tuple[int, ...], keys: int) -> tuple[int, Plan]:
+    """`shape` is that of the queries."""
+    batch, queries, width = shape
+    tasks = int(np.clip(math.prod(shape) * keys // TASK_MULTIPLY_ADDS, 1, TASKS))
     per_task = -(-batch * heads // tasks)
     shares = -(-batch * heads // per_task)
     return shares, Plan(
@@ -261,17 +276,34 @@ def _fits(heads: int, query: Array, key: Array, value: Array) -> bool:
     )
 
 
-def _attend(heads: int, query: Array, key: Array, value: Array) -> Array:
-    shares, plan = _plan(heads, query, key)
+def _launch_forward(heads: int, shape: tuple[int, ...], operands: list[Array]) -> Array:
+    shares, plan = _plan(heads, shape, operands[-1].shape[1])
+    plan = plan._replace(joined=len(operands) == 1)
     name = "attention.rounded_forward" if rounds_products() else "attention.forward"
-    return launch(name, shares * plan.parts, plan, [query, key, value], [query.shape])[0]
+    return launch(name, shares * plan.parts, plan, operands, [shape])[0]
 
 
 def _gradients(heads: int, parts: Any, _: Any, dy: Array) -> list[Array]:
     shapes = [part.shape for part in parts]
-    return launch("attention.backward", *_plan(heads, *parts[:2]), [*parts, dy], shapes)
+    tasks, plan = _plan(heads, shapes[0], shapes[1][1])
+    return launch("attention.backward", tasks, plan, [*parts, dy], shapes)
 
 
 attend = Op(
-    reference=reference.attend, settings=1, fits=_fits, compute=_attend, backward=_gradients
+    reference=reference.attend,
+    settings=1,
+    fits=_fits,
+    compute=lambda heads, *parts: _launch_forward(heads, parts[0].shape, list(parts)),
+    backward=_gradients,
 )
+
+attend_to_self = Op(
+    reference=reference.attend_to_self,
+    settings=1,
+    fits=lambda heads, joined: joined.ndim == 3 and joined.shape[2] % (3 * heads) == 0,
+    compute=lambda heads, joined: _launch_forward(
+        heads, (*joined.shape[:2], joined.shape[2] // 3), [joined]
+    ),
+    unfused=lambda heads, joined: attend(heads, *jnp.split(joined, 3, axis=-1)),
+)
+"""Reads the three where they lie, which spares a pass over memory."""

@@ -58,27 +58,24 @@ def unchecked(
     room = kernel.shape[3] + LANES if loops == "narrow_loops" else 0
     scratch = [(2, target[3] + LANES), (kernel.size // kernel.shape[3] * room + 1,)]
     sums = [(parts, target[3])] * 2 * (ending == endings.MOMENTS)
+    blocks = plan.groups * plan.blocks
     if loops == "winograd_loops":
-        shape: tuple[int, ...] = (
-            plan.groups * plan.blocks,
-            winograd_loops.PLACES,
-            plan.inputs,
-            SPAN,
-        )
-        [kernel] = launch(f"{loops}.transform_kernel", shape[0], plan, [kernel], [shape])
+        transformed = (blocks, winograd_loops.PLACES, plan.inputs, SPAN)
+        [kernel] = launch(f"{loops}.transform_kernel", blocks, plan, [kernel], [transformed])
     elif rounds and loops == "conv_loops":
         pairs = plan.row_taps * plan.column_taps * -(-plan.inputs // 2)
-        shape = (plan.groups * plan.blocks, pairs, SPAN)
-        [kernel] = launch(f"{loops}.round_kernel", shape[0], plan, [kernel], [shape])
+        [kernel] = launch(f"{loops}.round_kernel", blocks, plan, [kernel], [(blocks, pairs, SPAN)])
+    operands: list[Array | np.ndarray] = [*tables, x, kernel, *terms]
     y, _, _, *moments = launch(
         _name(loops, rounds, "convolve"),
         parts * plan.block_shares,
         plan,
-        [*tables, x, kernel, *terms],
+        operands,
         [target, *scratch, *sums],
         summed=len(sums),
         divisor=math.prod(target[:3]),
         epsilon=settings.epsilon,
+        overwrites=len(operands) - 1 if ending == endings.NORMALISE_PLUS else None,
     )
     return [y, *moments]
 
@@ -208,7 +205,9 @@ def _folded(
 ) -> Array:
     count, x, kernel = _pixels_joined(geometry, x, kernel)
     geometry, x = _stem_padded(geometry, x)
-    terms = [jnp.tile(term, count) for term in terms] + ([] if plus is None else [plus])
+    terms = [jnp.tile(term, count) for term in terms]
+    if plus is not None:
+        terms.append(plus.reshape(*plus.shape[:2], -1, kernel.shape[3]))
     ending = endings.NORMALISE if plus is None else endings.NORMALISE_PLUS
     [y] = unchecked(geometry, x, kernel, ending, settings, terms, rounding=rounds_products())
     return _parted(y, count)
@@ -228,23 +227,25 @@ convolve_and_normalise = Op(
 """With BatchNorm's stored `terms` folded in: its mean, variance, scale and bias."""
 
 
-def _activated(geometry: Geometry, activation: str, x: Array, kernel: Array, bias: Array) -> Array:
+def _activated(
+    geometry: Geometry, activation: str, x: Array, kernel: Array, bias: Array, plus: Array | None
+) -> Array:
     zeros, ones = np.zeros(bias.shape, np.float32), np.ones(bias.shape, np.float32)
     settings = Norm(activation, epsilon=0.0)
-    return _folded(geometry, settings, x, kernel, [zeros, ones, ones, bias], None)
+    return _folded(geometry, settings, x, kernel, [zeros, ones, ones, bias], plus)
 
 
 convolve_and_activate = Op(
-    reference=lambda geometry, activation, x, kernel, bias: reference.activation(activation)(
-        reference.convolve(geometry, x, kernel) + bias
+    reference=lambda geometry, activation, x, kernel, bias, plus: reference.activate(
+        activation, reference.convolve(geometry, x, kernel), bias, plus
     ),
     settings=2,
-    fits=lambda geometry, activation, x, kernel, bias: _fits_folded(
-        geometry, Norm(activation), x, kernel, [bias], None
+    fits=lambda geometry, activation, x, kernel, bias, plus: _fits_folded(
+        geometry, Norm(activation), x, kernel, [bias], plus
     ),
     compute=_activated,
-    unfused=lambda geometry, activation, x, kernel, bias: reference.activation(activation)(
-        convolve(geometry, x, kernel)[0] + bias
+    unfused=lambda geometry, activation, x, kernel, bias, plus: reference.activate(
+        activation, convolve(geometry, x, kernel)[0], bias, plus
     ),
 )
-"""With a bias before the activation."""
+"""With a bias, and perhaps a shortcut, before the activation."""

@@ -4,12 +4,13 @@ Lane `l` of sum number `k` holds what input channel `l` gives to output channel 
 inner loops are those of a depthwise convolution, and lanes are exchanged once, at the end.
 A group that fills a register is taken a half at a time, which spares most of the exchanges.
 Here the plan has one group with every output, and `inputs` is the width of the real groups.
+In bfloat16 an input channel is a pair of them: see `paired_groups`.
 """
 
 from typing import Any
 
 from uatr_jax.ops.cpu.bfloat16 import add_pair_products, exact_and_rounded, permuted
-from uatr_jax.ops.cpu.endings import OUTPUT, PACKED, finish, shortcut_gap, tabulate
+from uatr_jax.ops.cpu.endings import OUTPUT, PACKED, finish, tabulate
 from uatr_jax.ops.cpu.ffi import allocate, floats, operand, plan_start, release, result, widened
 from uatr_jax.ops.cpu.paired_groups import empty_copy, pair_weights, pairs_of, round_chunk
 from uatr_jax.ops.cpu.products import SUMS
@@ -17,11 +18,13 @@ from uatr_jax.ops.cpu.simd import (
     LANES,
     ROWS,
     Pointer,
+    Vector,
     add_product,
     address_of,
     at,
     exchanged,
     fetch,
+    instruction,
     kernel,
     load,
     load_half,
@@ -31,6 +34,7 @@ from uatr_jax.ops.cpu.simd import (
     spread_stride,
     stack,
     store,
+    vector,
 )
 from uatr_jax.ops.cpu.windows import (
     CHUNK,
@@ -80,18 +84,28 @@ def _exchange_weights(plan: Plan, weights: Pointer, packed: Pointer, taps: int, 
                         lanes[lane] = weights[place + first + target]
 
 
+@kernel
+def _channels_of(plan: Plan, packed: Pointer, channel: int) -> tuple[int, Vector]:
+    """As `pairs_of`, for inputs in float32, which lie as the outputs do."""
+    return channel, splat(0.0)
+
+
+_unmoved = instruction(vector)(lambda _builder, value, _order: value)
+
+
 def _outputs(width: int, rounding: bool) -> Any:
     held = min(width, _HALF)
     # Of the 2 * LANES registers, each row takes `held` for its sums and one for its input.
     rows = max(count for count in (3, 4, 6, 8) if count <= ROWS and count * (held + 1) < 2 * LANES)
     read = load if held == width else load_half
     add = add_pair_products if rounding else add_product
+    find, arranged = (pairs_of, permuted) if rounding else (_channels_of, _unmoved)
 
     @kernel
     def strip(
         plan: Plan, pixels: int, packed: Pointer, sources: Pointer, staged: Any, around: Any
     ) -> Pointer:
-        (out, stride), (zeros, targets, gap, coming) = staged, around
+        (out, stride), (zeros, targets, coming) = staged, around
         taps, channels = plan.row_taps * plan.column_taps, plan.outputs
         sums, values = stack(splat(0.0), SUMS), stack(splat(0.0), ROWS)
         ahead, leading = _STRIP * channels, 0 if plan.transposed else taps - 1
@@ -100,13 +114,13 @@ def _outputs(width: int, rounding: bool) -> Any:
         for pixel in range(0, pixels, rows):
             for start in range(0, channels, LANES):
                 channel = _first_channel(channels, start)
-                if rounding:
+                first, order = find(plan, packed, channel)
+                if rounding:  # Its sources are in scratch memory.
                     coming = fetch(coming, lines)
-                    first, order = pairs_of(plan, packed, channel)
                 for row in range(rows):
                     if not rounding:
                         prefetch(sources[leading * CHUNK + pixel + row], channel + ahead)
-                    prefetch(targets[pixel + row], channel + ahead + (gap if start & LANES else 0))
+                    prefetch(targets[pixel + row], channel + ahead)
                 for index in range(rows * held):
                     sums[index] = splat(0.0)
                 for tap in range(taps):
@@ -116,10 +130,7 @@ def _outputs(width: int, rounding: bool) -> Any:
                     weights = at(packed, (start * taps + tap * LANES) * width)
                     for half in range(0, width, held):
                         for row in range(rows):
-                            if rounding:
-                                values[row] = permuted(load(under[row], first), order)
-                            else:
-                                values[row] = read(under[row], channel + half)
+                            values[row] = arranged(read(under[row], first + half), order)
                         for k in range(held):
                             weight = load(weights, (half + k) * LANES)
                             for row in range(rows):
@@ -203,7 +214,7 @@ def _convolve(rounding: bool) -> Any:
                 coming = floats(copy[3])
             for pixel in range(0, min(CHUNK, stop - chunk), _STRIP):
                 pixels, outs = min(_STRIP, stop - chunk - pixel), at(targets, pixel)
-                around = zeros, outs, shortcut_gap(frame, plan), coming
+                around = zeros, outs, coming
                 work = plan, pixels, packed, at(sources, pixel), (staged, stride), around
                 if terms == 1:
                     coming = outputs_1(*work)
