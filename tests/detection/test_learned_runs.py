@@ -242,6 +242,12 @@ def test_a_bad_setting_is_refused_with_its_cause(changes, message, tmp_path):
         uatr_jax.train_and_evaluate(config_of(**changes), tmp_path / "run")
 
 
+def test_too_many_tiles_are_refused_before_any_is_searched(model, monkeypatch):
+    monkeypatch.setattr("uatr_jax.detection.prediction.MOST_TILES", 100)
+    with pytest.raises(uatr_jax.UatrError, match="more than 100 tiles; give a larger --tile"):
+        model.predict(pasted(1, 2)[0], tile=32)
+
+
 def test_a_classifier_refuses_a_detectors_options(crop_run, scenes):
     with pytest.raises(uatr_jax.UatrError, match="tile is for a detector"):
         uatr_jax.load(crop_run).predict(scenes / "00002.png", tile=100)

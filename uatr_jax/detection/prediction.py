@@ -1,6 +1,7 @@
 """A finished run of either detector, over new images."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ from uatr_jax.runs import RunDir
 
 # Crops that are held at once, since a swath may have thousands of boxes.
 NAMED_AT_ONCE = 64
+MOST_TILES = 1_000_000
 
 
 class BoxNamer:
@@ -75,16 +77,19 @@ class DetectorPredictor(Predictor):
     def verdict(self, finding: Finding) -> list[Any]:
         return [len(finding.labels)]
 
-    def _open(self, one: Input) -> tuple[Finding, images.Picture | None]:
+    def _open(self, searcher: Searcher, one: Input) -> tuple[Finding, images.Picture | None]:
         try:
-            return Finding(one), one.read_image(self.literal)
+            picture = one.read_image(self.literal)
         except FileError as error:
             return Finding(one, error.cause), None
+        if searcher.most_tiles(picture.size) > MOST_TILES:
+            return Finding(one, f"more than {MOST_TILES:,} tiles; give a larger --tile"), None
+        return Finding(one), picture
 
     def examine(self, inputs: Iterable[Input], options: Options) -> Iterator[Finding]:
         searcher = dataclasses.replace(self.searcher, tile=options.tile or self.searcher.tile)
         least = self.least_score if options.min_score is None else options.min_score
-        opened, to_search = forked(map_ahead(self._open, inputs))
+        opened, to_search = forked(map_ahead(functools.partial(self._open, searcher), inputs))
         searched = searcher((picture for _, picture in to_search if picture), least)
         for finding, picture in opened:
             if picture:

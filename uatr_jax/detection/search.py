@@ -13,7 +13,7 @@ from uatr_jax.confidence import novelty
 from uatr_jax.config.fields import Tile
 from uatr_jax.detection.boxes import Detector, Found, sides
 from uatr_jax.detection.merging import merge
-from uatr_jax.detection.scale import NO_SEAMS, Scale, Seams, Windows
+from uatr_jax.detection.scale import NO_SEAMS, Scale, Seams, Sides, Windows
 from uatr_jax.detection.seams import find_seams
 from uatr_jax.io import images
 from uatr_jax.process.console import progress
@@ -90,11 +90,20 @@ class Searcher:
         scene = read_window(picture, Windows.whole(picture.size).boxes[0], self.input_size)
         return bool((next(self.detector([scene])).scores >= CONVINCING_SCORE).any())
 
+    def _tile_for(self, size: tuple[int, int]) -> Sides:
+        return self.scale.tile_for(size) if self.tile == "auto" else np.full(2, float(self.tile))
+
+    def most_tiles(self, size: tuple[int, int]) -> float:
+        """Found without listing them."""
+        if self.tile == "whole":
+            return 1
+        return float(np.ceil(size / (self._tile_for(size) * (1 - self.scale.overlap))).prod())
+
     def windows(self, picture: images.Picture) -> Windows:
         size, scale, is_automatic = picture.size, self.scale, self.tile == "auto"
         if self.tile == "whole" or (is_automatic and scale.is_usual(size)):
             return Windows.whole(size)
-        tile = scale.tile_for(size) if is_automatic else np.full(2, float(self.tile))
+        tile = self._tile_for(size)
         is_in_doubt = is_automatic and scale.may_be_one_scene(size)
         avoids_seams = self.detector.sees_seams_as_targets
         seams = find_seams(picture, tile) if avoids_seams or is_in_doubt else NO_SEAMS

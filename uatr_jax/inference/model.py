@@ -236,6 +236,7 @@ class Model:
         return ids.of(table[self.predictor.columns(Options())].itertuples(index=False))
 
     def coco_ids(self, files: list[Path], ids_from: Path | None) -> "CocoResults":
+        """What `as_coco` converts with. A scan makes it first, to refuse a file that misfits."""
         from uatr_jax.inference.coco_results import CocoResults
 
         if self.task.name != task.DETECTION:

@@ -24,7 +24,7 @@ def candidates(boxes: np.ndarray, scores: np.ndarray, class_scores: np.ndarray) 
 def _restored(run: RunDir) -> Restorable:
     from uatr_jax.detection.learned.restoring import Restored  # A cached program needs no Flax.
 
-    return Restored(run)
+    return Restored.of_run(run)
 
 
 @dataclasses.dataclass(frozen=True)

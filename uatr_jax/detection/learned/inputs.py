@@ -76,9 +76,7 @@ class KeptMaps:
         model: BoxModel,
         deterministic: bool,
     ) -> None:
-        evaluating = nnx.clone(model)
-        evaluating.eval()
-        graph, weights = nnx.graphdef(evaluating), Weights.of(model)
+        graph, weights = model.graph_at_rest(), Weights.of(model)
 
         def maps(weights: Weights, scenes: jax.Array) -> jax.Array:
             model = nnx.merge(graph, *weights, copy=True)

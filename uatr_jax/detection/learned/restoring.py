@@ -1,6 +1,8 @@
 """A learned detector as a pure function of its arrays, from scenes to boxes."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -16,6 +18,7 @@ from uatr_jax.inference.card import Card
 from uatr_jax.inference.exporting import Exportable
 from uatr_jax.ops import precision as precisions
 from uatr_jax.runs import RunDir
+from uatr_jax.training.state import Weights
 
 
 def precision_of(settings: LearnedSettings) -> str:
@@ -24,37 +27,43 @@ def precision_of(settings: LearnedSettings) -> str:
     return precisions.fastest() if wanted == "auto" and settings.train.frozen else wanted
 
 
+@dataclasses.dataclass
 class Restored:
-    """Its methods take `arrays` as an argument, so that a compiled program holds no weights."""
+    """`score` takes the arrays as an argument, so that a compiled program holds no weights."""
 
-    def __init__(self, run: RunDir, precision: str | None = None, weights: Any = None) -> None:
-        """Without `weights` they are the best of the run's checkpoint."""
-        settings, manifest = check(run.config()), run.manifest()
-        assert isinstance(settings, LearnedSettings)
-        self._frontend = network.frontend_of(settings)
+    settings: LearnedSettings
+    model: network.BoxModel
+    weights: Sequence[nnx.State]
+    classes: list[str]
+    simulated: bool
+
+    def __post_init__(self) -> None:
+        size = self.settings.frontend.size
         self.card = Card(
-            classes=manifest["classes"],
+            classes=self.classes,
             medium="image",
-            input_shape=manifest["input_shape"],
-            reading={"image_size": settings.frontend.size},
+            input_shape=[*size, 3],
+            reading={"image_size": size},
             channel=None,
-            simulated=manifest["simulated"],
+            simulated=self.simulated,
             calibrated=False,
             band=None,
         )
+        self._graph = self.model.graph_at_rest()
+        self.arrays, self._structure = jax.tree.flatten(tuple(self.weights))
+
+    @classmethod
+    def of_run(cls, run: RunDir, precision: str | None = None) -> Self:
+        settings, manifest = check(run.config()), run.manifest()
+        assert isinstance(settings, LearnedSettings)
         usual = precisions.for_prediction(precision_of(settings), manifest["precision"])
-        model = network.build(settings, len(self.card.classes), precision or usual)
-        model.eval()
-        self._graph = nnx.graphdef(model)
-        if weights is None:
-            params, stats = nnx.state(model, nnx.Param, ...)
-            best = run.best_weights({"params": params, "stats": stats})
-            weights = best["params"], best["stats"]
-        self.arrays, self._structure = jax.tree.flatten(tuple(weights))
+        model = network.build(settings, len(manifest["classes"]), precision or usual)
+        best = run.best_weights(Weights.of(model))
+        return cls(settings, model, best, manifest["classes"], manifest["simulated"])
 
     def score(self, arrays: list[Any], inputs: Array) -> Detections:
         model = nnx.merge(self._graph, *jax.tree.unflatten(self._structure, arrays), copy=True)
-        return decode(model(self._frontend.compact(inputs)))
+        return decode(model(network.frontend_of(self.settings).compact(inputs)))
 
 
 def _gap(ours: Detections, theirs: Detections) -> float:
@@ -68,7 +77,7 @@ def _gap(ours: Detections, theirs: Detections) -> float:
 
 
 def exportable(run: RunDir) -> Exportable:
-    restored, scale = Restored(run, "float32"), run.arrays("scale", Scale, "scale")
+    restored, scale = Restored.of_run(run, "float32"), run.arrays("scale", Scale, "scale")
     facts = {
         "threshold": run.finished()["threshold"],
         "tile": scale.tile.tolist(),

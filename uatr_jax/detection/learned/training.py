@@ -125,9 +125,7 @@ class DetectorTraining(NetworkFitting):
 
     def _detector(self) -> Any:
         """`(weights, [1, batch, ...] features) -> Detections`, on all the devices."""
-        evaluating = nnx.clone(self.stepped)
-        evaluating.eval()
-        graph = nnx.graphdef(evaluating)
+        graph = self.stepped.graph_at_rest()
 
         def detect(weights: Weights, batches: jax.Array) -> Detections:
             return decode(nnx.merge(graph, *weights, copy=True)(batches[0]))
@@ -158,9 +156,10 @@ class DetectorTraining(NetworkFitting):
     def test(self, weights: Weights) -> Scores:
         seconds = time.perf_counter() - self._started
         say("Choosing the threshold on validation, then testing and drawing the report.")
-        restored = Restored(self.run, self.precision, jax.device_get(weights))
+        classes, simulated = self.dataset.classes, self.dataset.simulated
+        restored = Restored(self.settings, self.model, jax.device_get(weights), classes, simulated)
         detector = LearnedDetector(Program(restored.card, restored.arrays, restored.score))
-        searcher = self._examples.searcher(detector, tuple(self.dataset.classes))
+        searcher = self._examples.searcher(detector, tuple(classes))
 
         def search(part: str) -> Findings:
             return Findings.of(searcher, self.dataset, self.split.table.loc[self.split.rows(part)])
