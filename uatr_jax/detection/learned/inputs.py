@@ -2,7 +2,9 @@
 
 import functools
 import hashlib
-from collections.abc import Callable
+import inspect
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,19 +15,25 @@ from uatr_jax.data.dataset import Rows
 from uatr_jax.data.features import in_rows_of
 from uatr_jax.detection.boxes import padded
 from uatr_jax.detection.examples import Example, Examples, Targets
+from uatr_jax.detection.learned import views
 from uatr_jax.detection.learned.network import BoxModel
 from uatr_jax.detection.learned.objective import Labels
 from uatr_jax.detection.learned.views import View
 from uatr_jax.detection.search import Scene
 from uatr_jax.detection.settings import ViewSettings
 from uatr_jax.frontends import FrontEnd
-from uatr_jax.io import memos
+from uatr_jax.io import files, memos
 from uatr_jax.ops import compiler, tuning
 from uatr_jax.training.state import Weights
 
 FOLDER = "maps"
 # Labels have room for a multiple of this many boxes, so that folds share a compiled step.
 BOXES_AT_ONCE = 16
+
+
+@functools.cache
+def _code_of_views() -> str:
+    return files.fingerprint(inspect.getsource(views))
 
 
 class Views:
@@ -54,16 +62,28 @@ class Views:
         arrays: Any = boxes, classes.astype(np.int32), unsure
         return Labels(*arrays)
 
+    def _by_scene(self, rows: Rows) -> Iterator[tuple[Scene, list[View | None]]]:
+        """A scene's views follow one another, so it is read once. None is the scene as it is."""
+        for _, group in itertools.groupby(
+            (self.listed[row] for row in rows), lambda own: id(own[0])
+        ):
+            listed = list(group)
+            drawn = [self._view(example, number) if number else None for example, number in listed]
+            yield self._examples.read(listed[0][0]), drawn
+
     def read(self, rows: Rows) -> np.ndarray:
-        scenes: dict[int, Scene] = {}
+        each = self._by_scene(rows)
+        return np.stack(
+            [view.of_scene(scene) if view else scene for scene, own in each for view in own]
+        )
 
-        def one(example: Example, number: int) -> Scene:
-            if id(example) not in scenes:
-                scenes[id(example)] = self._examples.read(example)
-            scene = scenes[id(example)]
-            return self._view(example, number).of_scene(scene) if number else scene
-
-        return np.stack([one(*self.listed[row]) for row in rows])
+    def fingerprints(self, rows: Rows) -> list[str]:
+        """Of all that decides their pixels, which take far longer to make."""
+        fingerprints = []
+        for scene, own in self._by_scene(rows):
+            pixels = hashlib.sha256(np.ascontiguousarray(scene).data).hexdigest()
+            fingerprints += [f"{pixels} {view} {_code_of_views()}" for view in own]
+        return fingerprints
 
 
 class KeptMaps:
@@ -71,7 +91,7 @@ class KeptMaps:
 
     def __init__(
         self,
-        read_scenes: Callable[[Rows], np.ndarray],
+        scenes: Views,
         frontend: FrontEnd,
         model: BoxModel,
         deterministic: bool,
@@ -85,31 +105,27 @@ class KeptMaps:
         options = compiler.options(deterministic=deterministic)
         self._batch_size = tuning.current().prediction_batch
         shape = (self._batch_size, *frontend.reading["image_size"], 3)
-        self._read_scenes, self._weights = read_scenes, weights
+        self._scenes, self._weights = scenes, weights
         self._lowered = jax.jit(maps, compiler_options=options).lower(
             self._weights, jax.ShapeDtypeStruct(shape, np.float32)
         )
         # Of the program and the weights that it reads, so that no edit finds old maps.
-        self._digest = hashlib.sha256(self._lowered.as_text().encode())
+        digest = hashlib.sha256(self._lowered.as_text().encode())
         for array in jax.tree.leaves(weights.stats["network"]["backbone"]):
-            self._digest.update(np.ascontiguousarray(array).data)
+            digest.update(np.ascontiguousarray(array).data)
+        self._backbone = digest.hexdigest()
 
     @functools.cached_property
     def _compiled(self) -> jax.stages.Compiled:
         return self._lowered.compile()
 
-    def _key(self, scene: Scene) -> str:
-        digest = self._digest.copy()
-        digest.update(np.ascontiguousarray(scene).data)
-        return digest.hexdigest()
-
     def __call__(self, rows: Rows) -> np.ndarray:
-        scenes = self._read_scenes(rows)
-        keys = list(map(self._key, scenes))
-        kept: dict[str, Any] = {key: memos.recall(FOLDER, key) for key in keys}
+        keys = [(self._backbone, view) for view in self._scenes.fingerprints(rows)]
+        kept: dict[Any, Any] = {key: memos.recall(FOLDER, key) for key in keys}
         lacking = np.array([keys.index(key) for key, own in kept.items() if own is None], int)
         for places in in_rows_of(lacking, self._batch_size):
-            maps = np.asarray(self._compiled(self._weights, scenes[places]), np.float16)
+            scenes = self._scenes.read(np.asarray(rows)[places])
+            maps = np.asarray(self._compiled(self._weights, scenes), np.float16)
             for place, own in dict(zip(places, maps, strict=True)).items():
                 kept[keys[place]] = {"map": own}
                 memos.keep(FOLDER, keys[place], kept[keys[place]])

@@ -97,7 +97,7 @@ class DetectorTraining(NetworkFitting):
         settings, read = self.settings, self._views.read
         frontend: FrontEnd = network.frontend_of(settings)
         if settings.train.frozen:
-            read = KeptMaps(read, frontend, self.model, settings.train.deterministic)
+            read = KeptMaps(self._views, frontend, self.model, settings.train.deterministic)
             frontend = ReadyFeatures(shape=self.model.network.map_shape, rank=3)
         dataset = dataclasses.replace(self.dataset, examples=views, read=read)
         return Inputs(dataset, frontend, settings, self.precision)

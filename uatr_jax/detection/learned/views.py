@@ -28,8 +28,8 @@ class Copy(NamedTuple):
     transposed: bool
     gain: float
 
-    def of_scene(self, scene: Scene) -> Scene:
-        turned = scene.swapaxes(0, 1) if self.transposed else scene
+    def of_band(self, band: np.ndarray) -> np.ndarray:
+        turned = band.T if self.transposed else band
         across, down = np.where(self.mirrored, -1, 1)
         return np.minimum(turned[::down, ::across] * np.float32(self.gain), 1)
 
@@ -66,17 +66,19 @@ class View(NamedTuple):
             centre = rng.uniform(0, 1, 2)
         return cls(copies, np.hstack([centre - side / 2, centre + side / 2]).clip(-1, 2))
 
-    def of_scene(self, scene: Scene) -> Scene:
-        height, width, _ = scene.shape
-        grid = np.reshape([copy.of_scene(scene) for copy in self.copies], (3, 3, *scene.shape))
-        bands = grid.transpose(4, 0, 2, 1, 3).reshape(-1, 3 * height, 3 * width)
+    def _of_band(self, band: np.ndarray) -> np.ndarray:
+        height, width = band.shape
+        copies = [copy.of_band(band) for copy in self.copies]
+        mosaic = Image.fromarray(np.block([copies[:3], copies[3:6], copies[6:]]))
         left, top, right, bottom = (self.window + 1) * [width, height, width, height]
         box = left, top, right, bottom
-        resized = [
-            Image.fromarray(band).resize((width, height), Image.Resampling.BILINEAR, box)
-            for band in bands
-        ]
-        return np.dstack([np.asarray(band) for band in resized])
+        return np.asarray(mosaic.resize((width, height), Image.Resampling.BILINEAR, box))
+
+    def of_scene(self, scene: Scene) -> Scene:
+        bands = np.ascontiguousarray(scene.transpose(2, 0, 1))
+        if (bands == bands[0]).all():  # Grey.
+            return np.dstack([self._of_band(bands[0])] * 3)
+        return np.dstack([self._of_band(band) for band in bands])
 
     def of_targets(self, targets: Targets) -> Targets:
         def everywhere(boxes: np.ndarray) -> np.ndarray:
