@@ -60,9 +60,11 @@ def _save_for_peers(run: RunDir, folder: Path) -> None:
     onnx_peer.export(twin, np.zeros((16, 3, 128, 216), np.float32), folder / "twin.onnx")
 
 
-def _predict(run: RunDir, recording: Path) -> tuple[float, float]:
+def _predict(run: RunDir, recording: Path, *flags: str) -> tuple[float, float]:
     output = f"--output={recording.with_suffix('.csv')}"
-    return process("uatr_jax.predict", f"--run={run.path}", output, "--overwrite", recording)
+    return process(
+        "uatr_jax.predict", f"--run={run.path}", output, "--overwrite", *flags, recording
+    )
 
 
 def _peer(engine: str, recording: Path) -> tuple[float, float]:

@@ -29,6 +29,11 @@ def main() -> None:
         action="store_false",
         help="name a class even for input unlike the training data",
     )
+    parser.add_argument(
+        "--precision",
+        metavar="TYPE",
+        help="float32, or bfloat16, which is faster on a CPU that has it; default: as in training",
+    )
     sound = parser.add_argument_group("recordings")
     sound.add_argument("--hop", type=float, metavar="SECONDS", help="default: a window's length")
     sound.add_argument("--channel", type=int, metavar="N", help="from 0; default: as in training")
@@ -66,7 +71,7 @@ def main() -> None:
     from uatr_jax.inference.model import load
     from uatr_jax.inference.scan import Coco, scan
 
-    model = load(given.run, given.config)
+    model = load(given.run, given.config, precision=given.precision)
     options = model.options(
         hop_s=given.hop,
         channel=given.channel,

@@ -70,8 +70,8 @@ class Task(abc.ABC):
         """Begins a run with these `settings`."""
 
     @abc.abstractmethod
-    def load(self, run: "RunDir") -> "Predictor":
-        """A finished run, ready for new input."""
+    def load(self, run: "RunDir", precision: str | None) -> "Predictor":
+        """A finished run, ready for new input. Without a `precision` its network has its own."""
 
     @abc.abstractmethod
     def exportable(self, run: "RunDir") -> "Exportable":

@@ -27,15 +27,19 @@ def built(tmp_path, monkeypatch):
     """Stands in for compiling, and lists each time that it was asked for."""
     calls = []
 
-    def build(run, batch_size):
-        calls.append(batch_size)
+    def build(number):
+        calls.append(number)
         np.savez(tmp_path / "built.npz", weights=np.arange(2000))
         return (tmp_path / "built.npz").read_bytes()
 
     monkeypatch.setenv("UATR_JAX_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(scorer, "_build", build)
-    monkeypatch.setattr(scorer, "_key", lambda run, batch_size: batch_size)
+    monkeypatch.setattr(scorer, "_serialised", build)
+    monkeypatch.setattr(scorer, "_key", lambda run, number: number)
     return calls
+
+
+def stored(run, number):
+    return scorer._stored(RunDir(run), lambda run, number: number, number)
 
 
 @pytest.mark.parametrize(
@@ -43,19 +47,19 @@ def built(tmp_path, monkeypatch):
     [lambda data: b"", lambda data: data[:5000], lambda data: data[:900] + b"x" + data[901:]],
 )
 def test_a_damaged_scorer_is_built_again_once(audio_run, built, spoil):
-    scorer._stored(RunDir(audio_run), 8)
+    stored(audio_run, 8)
     [path] = files.cache_dir("scorers").iterdir()
     path.write_bytes(spoil(path.read_bytes()))
     for _ in range(2):
-        np.testing.assert_array_equal(scorer._stored(RunDir(audio_run), 8)["weights"], range(2000))
+        np.testing.assert_array_equal(stored(audio_run, 8)["weights"], range(2000))
     assert built == [8, 8]
 
 
 def test_only_the_scorers_used_last_are_kept(audio_run, built):
     for number in range(1, 12):
-        scorer._stored(RunDir(audio_run), number)
+        stored(audio_run, number)
         os.utime(files.cache_dir("scorers") / f"{number}.npz", (number, number))
-        scorer._stored(RunDir(audio_run), 0)
+        stored(audio_run, 0)
     assert sorted(int(path.stem) for path in files.cache_dir("scorers").iterdir()) == [
         0,
         *range(5, 12),

@@ -41,6 +41,15 @@ def test_a_window_of_a_long_file_scores_as_it_does_alone(model, tmp_path):
         )
 
 
+def test_another_precision_moves_the_scores_only_by_its_rounding(model, audio_run):
+    files = sorted((audio_run.parent / "data").rglob("*.wav"))
+    rounded = uatr_jax.load(audio_run, precision="bfloat16")
+    exact, other = (one.embed(files)[1] for one in (model, rounded))
+    np.testing.assert_allclose(other, exact, atol=0.03 * np.abs(exact).max())
+    with pytest.raises(UatrError, match="bfloat16"):
+        uatr_jax.load(audio_run, precision="bf16")
+
+
 def test_a_short_file_is_repeated_and_flagged(model, tmp_path):
     table = model.predict(write_noise(tmp_path / "a.wav", 0.2, tone_hz=2500))
     assert table.iloc[:, 1:4].to_numpy().tolist() == [[0, 0.2, "high"]]

@@ -26,8 +26,8 @@ MOST_TILES = 1_000_000
 class BoxNamer:
     """Gives the boxes of a detector their classes, with a classifier of crops."""
 
-    def __init__(self, run: RunDir) -> None:
-        self._classifier = ClassifierPredictor(run)
+    def __init__(self, run: RunDir, precision: str | None = None) -> None:
+        self._classifier = ClassifierPredictor(run, precision)
         self.classes = tuple(self._classifier.classes)
 
     def __call__(self, picture: images.Picture, boxes: np.ndarray) -> np.ndarray:

@@ -39,20 +39,20 @@ class DetectionTask(Task):
 
         return DetectorTraining(settings, reuse)
 
-    def load(self, run: "RunDir") -> "DetectorPredictor":
+    def load(self, run: "RunDir", precision: str | None) -> "DetectorPredictor":
         from uatr_jax.detection.prediction import BoxNamer, DetectorPredictor
 
         if _is_pso(run.config()):
             from uatr_jax.detection.pso.detector import PsoDetector
 
             fitted = run.arrays("detector", PsoDetector)
-            namer = BoxNamer(kept) if (kept := run.classifier()) else None
+            namer = BoxNamer(kept, precision) if (kept := run.classifier()) else None
             classes = namer.classes if namer else None
             return DetectorPredictor(run, fitted, fitted.least_score, classes, namer)
         from uatr_jax.detection.learned.detector import LearnedDetector
 
         result = run.finished()
-        learned = LearnedDetector.of_run(run)
+        learned = LearnedDetector.of_run(run, precision)
         return DetectorPredictor(run, learned, result["threshold"], tuple(result["classes"]))
 
     def exportable(self, run: "RunDir") -> "Exportable":

@@ -55,8 +55,8 @@ def _batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
 
 
 class ClassifierPredictor(Predictor):
-    def __init__(self, run: RunDir) -> None:
-        self.scorer = Scorer(run)
+    def __init__(self, run: RunDir, precision: str | None = None) -> None:
+        self.scorer = Scorer(run, precision)
         self.card = card = self.scorer.card
         self.medium, self.reading, self.classes = card.medium, card.reading, card.classes
         self.cautions = cautions(card.simulated, card.calibrated)

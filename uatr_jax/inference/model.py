@@ -11,7 +11,7 @@ import numpy as np
 from uatr_jax import runtime, task
 from uatr_jax.config import load_config
 from uatr_jax.config.registry import validate
-from uatr_jax.errors import UatrError
+from uatr_jax.errors import UatrError, unknown_choice
 from uatr_jax.inference import arrays, timestamps
 from uatr_jax.inference.findings import Input, Options, Predictor
 from uatr_jax.inference.inputs import find_inputs
@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # Slow to import, and the `predict` command needs none of the
     from uatr_jax.models import Network
     from uatr_jax.types import Outputs
 
+PRECISIONS = ("float32", "bfloat16")
 _TAKES = {"audio": "sound", "image": "images", "features": "ready-made features"}
 
 
@@ -42,7 +43,10 @@ class Model:
         sample_rate: the rate of those examples in Hz, or None unless they are sound.
     """
 
-    def __init__(self, run: str | os.PathLike[str]) -> None:
+    def __init__(self, run: str | os.PathLike[str], precision: str | None = None) -> None:
+        if precision is not None and precision not in PRECISIONS:
+            raise UatrError(unknown_choice("precision", str(precision), PRECISIONS))
+        self.precision = precision
         self.run = RunDir(Path(run))
         self.run.finished()
         manifest = self.run.manifest()
@@ -60,7 +64,7 @@ class Model:
     @runtime.library_call()
     def predictor(self) -> Predictor:
         """Made on first use, so that a mistyped path is refused before any compiling."""
-        predictor = self.task.load(self.run)
+        predictor = self.task.load(self.run, self.precision)
         for caution in predictor.cautions:
             say(caution)
         return predictor
@@ -331,13 +335,17 @@ class Model:
 
 
 @runtime.library_call()
-def load(run: str | os.PathLike[str], config: str | Path | None = None) -> Model:
+def load(
+    run: str | os.PathLike[str], config: str | Path | None = None, *, precision: str | None = None
+) -> Model:
     """Opens a finished run. It needs no training data.
 
     Args:
         run: the run's folder.
         config: a config file, which is executed first. Only a run with a network, loss or front
             end of your own needs it, unless you have registered those already.
+        precision: "float32" or "bfloat16", for the network in `predict`, `embed` and `evaluate`.
+            By default it follows the run's `train.precision`.
 
     Returns:
         The model, with `predict`, `embed`, `evaluate`, `export` and its `network`.
@@ -347,4 +355,4 @@ def load(run: str | os.PathLike[str], config: str | Path | None = None) -> Model
     """
     if config:
         load_config(config)
-    return Model(run)
+    return Model(run, precision)

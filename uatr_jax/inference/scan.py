@@ -120,7 +120,7 @@ def scan(
         paths, model.medium, [extras.pictures] if extras.pictures else []
     )
     predictor, asked = model.predictor, [str(Path(path)) for path in paths]
-    settings = {"run": model.run.model_fingerprint(), **dict(options)}
+    settings = {"run": model.run.model_fingerprint(), "precision": model.precision, **dict(options)}
     settings |= {f"choice of {key}": str(value) for key, value in vars(extras).items()}
     journal, by_file = Journal(output, predictor.columns(options)), output.with_suffix(".files.csv")
     converting = _also_as_coco(model, inputs, output, coco, overwrite) if coco else None

@@ -37,11 +37,16 @@ class Restorable(Protocol):
         """Each result has a row for each input."""
 
 
-def _key(run: RunDir) -> str:
+Restore = Callable[[RunDir, str | None], Restorable]
+"""Is also given a precision, or None for the run's own."""
+
+
+def _key(run: RunDir, precision: str | None) -> str:
     package = Path(__file__).parents[1]
     code = [file.read_text(encoding="utf-8") for file in sorted(package.rglob("*.py"))]
     machine = [sys.prefix, jax.__version__, jax.local_devices()[0].device_kind, ops.signature()]
-    return files.fingerprint([run.model_stamp(), tuning.current().prediction_batch, machine, code])
+    batch_size = tuning.current().prediction_batch
+    return files.fingerprint([run.model_stamp(), precision, batch_size, machine, code])
 
 
 def _batch_of(card: Card) -> jax.ShapeDtypeStruct:
@@ -74,13 +79,13 @@ def _cached(path: Path) -> dict[str, np.ndarray] | None:
     return arrays
 
 
-def _stored(run: RunDir, restore: Callable[[RunDir], Restorable]) -> dict[str, np.ndarray]:
-    path = files.cache_dir("scorers") / f"{_key(run)}.npz"
+def _stored(run: RunDir, restore: Restore, precision: str | None) -> dict[str, np.ndarray]:
+    path = files.cache_dir("scorers") / f"{_key(run, precision)}.npz"
     # The key knows nothing of the code of a part of the user's own.
     reusable = not run.manifest()["own_parts"]
     if reusable and (stored := _cached(path)):
         return stored
-    built = _serialised(restore(run))
+    built = _serialised(restore(run, precision))
     if reusable:
         cache.keep(path, built)
     return dict(np.load(io.BytesIO(built)))
@@ -97,9 +102,9 @@ class Program:
         self._nothing = [np.empty((0, *own.shape[1:]), np.float32) for own in lowered.out_info]
 
     @classmethod
-    def of_run(cls, run: RunDir, restore: Callable[[RunDir], Restorable]) -> Self:
+    def of_run(cls, run: RunDir, restore: Restore, precision: str | None) -> Self:
         """`restore` is called only if the cache lacks the run's program."""
-        stored = _stored(run, restore)
+        stored = _stored(run, restore, precision)
         kernels = json.loads(stored["kernels"].item())
         return cls(
             Card(**json.loads(stored["card"].item())),
@@ -125,17 +130,17 @@ class Scored(NamedTuple):
     embeddings: np.ndarray
 
 
-def _restored(run: RunDir) -> Restorable:
+def _restored(run: RunDir, precision: str | None) -> Restorable:
     from uatr_jax.inference.restoring import Restored
 
-    return Restored(run)
+    return Restored(run, precision)
 
 
 class Scorer:
     """A classifier's program."""
 
-    def __init__(self, run: RunDir) -> None:
-        self._program = Program.of_run(run, _restored)
+    def __init__(self, run: RunDir, precision: str | None = None) -> None:
+        self._program = Program.of_run(run, _restored, precision)
         self.card, self.batch_size = self._program.card, self._program.batch_size
         self.embedding_width = self([]).embeddings.shape[1]
 

@@ -30,10 +30,10 @@ class ClassificationTask(Task):
 
         return Classification(settings, reuse)
 
-    def load(self, run: "RunDir") -> "ClassifierPredictor":
+    def load(self, run: "RunDir", precision: str | None) -> "ClassifierPredictor":
         from uatr_jax.inference.classifiers import ClassifierPredictor
 
-        return ClassifierPredictor(run)
+        return ClassifierPredictor(run, precision)
 
     def exportable(self, run: "RunDir") -> "Exportable":
         from uatr_jax.inference.exporting import of_classifier

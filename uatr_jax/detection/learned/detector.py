@@ -21,10 +21,10 @@ def candidates(boxes: np.ndarray, scores: np.ndarray, class_scores: np.ndarray) 
     return found.take((scores > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)).best_first()
 
 
-def _restored(run: RunDir) -> Restorable:
+def _restored(run: RunDir, precision: str | None) -> Restorable:
     from uatr_jax.detection.learned.restoring import Restored  # A cached program needs no Flax.
 
-    return Restored.of_run(run)
+    return Restored.of_run(run, precision)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +35,8 @@ class LearnedDetector:
     sees_seams_as_targets: ClassVar[bool] = False
 
     @classmethod
-    def of_run(cls, run: RunDir) -> Self:
-        return cls(Program.of_run(run, _restored))
+    def of_run(cls, run: RunDir, precision: str | None) -> Self:
+        return cls(Program.of_run(run, _restored, precision))
 
     def __call__(self, scenes: Iterable[Scene]) -> Iterator[Found]:
         rest, size = iter(scenes), tuning.current().prediction_batch

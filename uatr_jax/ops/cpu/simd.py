@@ -1,6 +1,5 @@
 """Vector registers and raw pointers for Numba, whose own vectoriser cannot tile a product."""
 
-import collections
 import functools
 import itertools
 import math
@@ -42,15 +41,10 @@ _jit: Any = numba.njit(  # type: ignore[call-overload]
     no_cfunc_wrapper=True,
     no_rewrites=True,
 )
-_namesakes = collections.Counter[tuple[str, str]]()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiles a function that only other kernels call, and that allocates nothing."""
-    # Numba tells closures of one name apart by the order in which a process compiles them. Code
-    # that two processes have cached could then be linked to the wrong one.
-    _namesakes[function.__module__, function.__qualname__] += 1
-    function.__qualname__ += f"_{_namesakes[function.__module__, function.__qualname__]}"
     if function.__closure__:
         # Numba tells a factory's functions apart only by a count, which each process starts anew.
         # So a cached kernel could be linked to another one of them, compiled in this process.
