@@ -87,6 +87,14 @@ def extra_gigabytes(job: Callable[[], object]) -> float:
     return (kilobytes("VmHWM") - before) / 1e6
 
 
+def _speeds(work: str, times: Mapping[str, float], at_least: float | None) -> Iterator[Row]:
+    peers = [own for name, own in times.items() if not name.startswith(OURS)]
+    figures = {OURS: "speed over the fastest peer", OURS_IN_BFLOAT16: "that speed in bfloat16"}
+    for name, figure in figures.items():
+        if peers and name in times:
+            yield Row(work, figure, min(peers) / times[name], "x", at_least)
+
+
 def race(
     work: str,
     jobs: Mapping[str, Callable[[], object]],
@@ -113,11 +121,7 @@ def race(
             first_call_s=first[name],
             peak_gb=memory,
         )
-    if peers := [median for name, median in medians.items() if not name.startswith(OURS)]:
-        yield Row(work, "speed over the fastest peer", min(peers) / medians[OURS], "x", at_least)
-        if OURS_IN_BFLOAT16 in medians:
-            speed = min(peers) / medians[OURS_IN_BFLOAT16]
-            yield Row(work, "that speed in bfloat16", speed, "x", at_least)
+    yield from _speeds(work, medians, at_least)
 
 
 def time_steps(
@@ -158,5 +162,4 @@ def race_processes(
     seconds = {name: statistics.median(turn[name][0] for turn in turns) for name in commands}
     for name in commands:
         yield Row(work, name, seconds[name], "s", peak_gb=max(turn[name][1] for turn in turns))
-    fastest = min(own for name, own in seconds.items() if name != OURS)
-    yield Row(work, "speed over the fastest peer", fastest / seconds[OURS], "x", at_least)
+    yield from _speeds(work, seconds, at_least)

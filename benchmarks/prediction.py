@@ -13,10 +13,11 @@ import torch
 
 import uatr_jax
 from benchmarks import onnx_peer, usual_pipeline
-from benchmarks.measure import OURS, Row, process, race_processes
+from benchmarks.measure import OURS, OURS_IN_BFLOAT16, Row, process, race_processes
 from benchmarks.twins.bahtnet import BAHTNet
 from benchmarks.twins.weights import as_torch
 from uatr_jax.confidence.calibration import Calibration
+from uatr_jax.ops import precision
 from uatr_jax.runs import RunDir
 
 ROUNDS = 3
@@ -80,7 +81,12 @@ def predict(options: argparse.Namespace) -> Iterator[Row]:
         yield Row("Predict, 12 s at 32 kHz", "a run's first use", _predict(run, short)[0], "s")
         for name, (seconds, rate, least) in list(RECORDINGS.items())[: 2 * options.sizes - 1]:
             work, recording = f"Predict, {name}", _record(scratch / "a.wav", seconds, rate)
-            commands = {OURS: functools.partial(_predict, run, recording)}
+            commands = {}
+            if precision.fastest() != precision.choose("auto"):
+                rounded = functools.partial(_predict, run, recording, "--precision=bfloat16")
+                commands[OURS_IN_BFLOAT16] = rounded
+            # Last, so that its scores are the ones that are compared.
+            commands[OURS] = functools.partial(_predict, run, recording)
             for engine in usual_pipeline.ENGINES:
                 commands[f"librosa + {engine}"] = functools.partial(_peer, engine, recording)
             yield from race_processes(work, commands, least, ROUNDS)
