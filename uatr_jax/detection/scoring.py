@@ -75,7 +75,7 @@ def best_threshold(scores: np.ndarray, hits: np.ndarray, targets: int) -> float:
     """The least score that gives the best F1; with no hit to go by, one half."""
     if not hits.any():
         return 0.5
-    thresholds = np.linspace(0.05, 0.95, 91)
+    thresholds = np.arange(5, 96) / 100
     kept = expit((scores - thresholds[:, None]) / SCORE_BLUR)
     return float(thresholds[precision_recall_f1(kept @ hits, kept.sum(1), targets)["f1"].argmax()])
 
