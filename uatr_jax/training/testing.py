@@ -12,7 +12,9 @@ from uatr_jax.config import Settings
 from uatr_jax.data.features import in_rows_of, spread_sample
 from uatr_jax.inference.scoring import Scoring
 from uatr_jax.metrics import classification_scores
+from uatr_jax.process.console import say
 from uatr_jax.runs import RunDir, Samples
+from uatr_jax.training import largest_class
 from uatr_jax.training.evaluating import Evaluation, Trained
 from uatr_jax.training.robustness import Robustness
 
@@ -91,10 +93,14 @@ def calibrate_and_test(
         table = split.table.loc[own].assign(predicted=np.array(classes)[predicted])
         run.write_predictions(part, table, classes, scores)
         result[part] = classification_scores(labels[own], predicted, classes, scores)
+    medium = trained.frontend.medium
+    if warning := largest_class.warning(result["validation"], settings, medium):
+        result["warning"] = warning
+        say(warning)
     robustness = Robustness(trained, settings.train.deterministic)
     if snrs_db := settings.test.snr_db:
         result["noise"] = [robustness.in_noise(snr_db, rows) for snr_db in snrs_db]
-    if trained.frontend.medium == "audio":
+    if medium == "audio":
         as_recorded = found["validation"].predicted
         result["responses"] = robustness.to_responses(rows["validation"], as_recorded)
     return result
