@@ -68,6 +68,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         *,
         image_size: tuple[int, int] = (224, 224),
         keep_aspect: bool = False,
+        margin: float = 0.0,
         scenes: bool = False,
         from_scenes: bool = False,
         data_dir: str | Path | None = None,
@@ -76,6 +77,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         settings = self._settings(data)
         self.image_size, self.scenes = image_size, scenes
         self.keep_aspect = keep_aspect and not scenes
+        self.margin = margin
         self.example, self.from_scenes = "image" if scenes else "crop", from_scenes
         self._take_catalog(settings)
         self._check_catalog()
@@ -98,7 +100,8 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
             (e.recording.source, e.recording.labels, group_of(e), e.facts.digest, e.facts.boxes)
             for e in self.entries
         ]
-        return [self.split, self.image_size, self.keep_aspect, described]
+        contents = [self.split, self.image_size, self.keep_aspect, described]
+        return [*contents, self.margin] if self.margin else contents
 
     @property
     def split(self) -> str:
@@ -158,4 +161,5 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
             yield {"image": picture.levels(self.image_size), "objects": targets}
             return
         for target, box in zip(targets, boxes, strict=True):
-            yield {"image": picture.levels(self.image_size, box, self.keep_aspect), **target}
+            region = picture.around(box, self.margin)
+            yield {"image": picture.levels(self.image_size, region, self.keep_aspect), **target}

@@ -1,11 +1,11 @@
 """The front end for sonar images."""
 
 import dataclasses
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from jaxtyping import Array, Float
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from uatr_jax.config import DataSettings
 from uatr_jax.config.fields import Size
@@ -23,10 +23,12 @@ class Image(FrontEnd):
     A sonar's palette and gain say more about its maker than its target: `grey` drops the one, and
     `standardise` gives each image a mean of 0 and a deviation of 1. `band_pass` is a blur less a
     wider one, in pixels. It drops the shading by which a network would remember each image.
+    `margin` is the share of a box's width, and of its height, that its crop takes in on each side.
     """
 
     image_size: Size = (224, 224)
     keep_aspect: bool = False
+    margin: Annotated[float, Field(ge=0, le=10)] = 0.0
     grey: bool = False
     band_pass: tuple[PositiveFloat, PositiveFloat] | None = None
     standardise: bool = False
@@ -40,7 +42,9 @@ class Image(FrontEnd):
 
     @property
     def reading(self) -> dict[str, Any]:
-        return {"image_size": self.image_size, "keep_aspect": self.keep_aspect}
+        reading = {"image_size": self.image_size, "keep_aspect": self.keep_aspect}
+        # Fingerprints hold the reading, and those of crops without a margin do not name it.
+        return reading | {"margin": self.margin} if self.margin else reading
 
     def input_shape(self, data: DataSettings) -> tuple[int, ...]:
         return (*self.image_size, 3)

@@ -166,6 +166,8 @@ class ClassifierPredictor(Predictor):
 
     def crop(self, picture: images.Picture, box: images.Box | None = None) -> np.ndarray:
         size, keep_aspect = self.reading["image_size"], self.reading["keep_aspect"]
+        if box is not None:
+            box = picture.around(box, self.reading.get("margin", 0.0))
         return images.to_unit(picture.levels(size, box, keep_aspect))
 
     def _items(self, inputs: Iterable[Input], options: Options) -> Iterator[_Item]:

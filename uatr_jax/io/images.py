@@ -46,6 +46,12 @@ class Picture:
         """Equal for files that hold the same pixels."""
         return hashlib.sha256(f"{self.size}".encode() + self.pixels.tobytes()).hexdigest()[:32]
 
+    def around(self, box: Box, margin: float) -> Box:
+        """`box` with that share of its sides added on every side, as far as the image goes."""
+        first, last = np.reshape(box, (2, 2))
+        reach = margin * (last - first)
+        return [*np.maximum(first - reach, 0), *np.minimum(last + reach, self.size)]
+
     def levels(
         self, size: tuple[int, int], box: Box | None = None, keep_aspect: bool = False
     ) -> UInt16[np.ndarray, "height width 3"]:
