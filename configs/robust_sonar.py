@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
         name="image",
         image_size=by_dataset(config, (140, 140), simulated=(70, 70)),
         keep_aspect=True,
+        margin=by_dataset(config, 0.25, simulated=0.0),  # A box seldom holds all of the shadow.
         grey=True,  # A palette tells the sonar's maker, not the target.
         standardise=True,
     )
@@ -52,6 +53,7 @@ def get_sweeps() -> dict[str, Sweep]:
     whole = Variant("robust_sonar")
     ablation = [
         whole,
+        Variant("no margin", {"frontend.margin": 0.0}),
         Variant("in colour", {"frontend.grey": False}),
         Variant("stretched", {"frontend.keep_aspect": False}),
         Variant("one view", {"augment.average_views": False}),

@@ -30,6 +30,7 @@ OTHER = {
     "fmax": 3000.0,
     "band_hz": (500.0, 3000.0),
     "band_pass": (1.0, 3.0),
+    "margin": 0.25,
     "head": "mlp",
     "activation": "tanh",
     "cafm_after": 1,
@@ -46,7 +47,7 @@ OTHER = {
 SMALL = {
     **{name: {"n_bins": 12, "fmin": 1000.0} for name in ("cqt", "cm3f", "fefm")},
     "bahtnet": {"width": 4, "groups": 2, "xcat_width": 8, "xcat_depth": 1, "heads": 2},
-    "mobilevit": {"size": "xxs", "skips": False, "res2net": False},
+    "mobilevit": {"size": "xxs", "skips": False},
     "vit": {"size": "tiny", "depth": 1},
 }
 

@@ -13,7 +13,8 @@ class Gate(nn.Module):
         self.squeeze, self.excite = nn.Linear(channels, channels), nn.Linear(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.excite(self.squeeze(x.mean((2, 3))).relu()).sigmoid()[..., None, None]
+        weights = self.excite(self.squeeze(x.mean((2, 3))).relu()).sigmoid()
+        return x * (1 + weights)[..., None, None]  # With its shortcut, in one pass.
 
 
 class Res2Net(nn.Module):
@@ -21,14 +22,14 @@ class Res2Net(nn.Module):
         super().__init__()
         self.split = ConvSiLU(inputs, outputs // 2, 1)
         self.scales = nn.ModuleList(ConvSiLU(outputs // 8, outputs // 8, 3) for _ in range(3))
-        self.fuse, self.gate = ConvSiLU(outputs // 2, outputs, 1), Gate(outputs)
+        self.fuse, self.gate = ConvNorm(outputs // 2, outputs, 1), Gate(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         first, second, third, fourth = self.split(x).chunk(4, dim=1)
         second = self.scales[0](second)
         third = self.scales[1](third + second)
         fourth = self.scales[2](fourth + third)
-        return self.gate(self.fuse(torch.cat([first, second, third, fourth], dim=1)))
+        return functional.silu(self.gate(self.fuse(torch.cat([first, second, third, fourth], 1))))
 
 
 class MV2(nn.Module):

@@ -2,9 +2,11 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
+from scipy.special import expit
 
 from tests.models.checks import count_parameters
 from uatr_jax import models
+from uatr_jax.models.mobilevit import Res2NetSE
 from uatr_jax.ops import platform
 
 
@@ -39,6 +41,22 @@ def test_the_improved_network_is_the_size_of_table_6():
         traced = jax.make_jaxpr(lambda state: nnx.merge(graph, state)(x))(state)
     assert count_parameters(network) == pytest.approx(2.90e6, rel=0.05)
     assert multiply_adds(traced.jaxpr) == pytest.approx(1.2e9, rel=0.1)
+
+
+@pytest.mark.parametrize("gate_shortcut", [True, False])
+def test_the_res2net_block_ends_as_its_reading_says(gate_shortcut):
+    block = Res2NetSE(4, 8, gate_shortcut, rngs=nnx.Rngs(0))
+    block.eval()
+    # The fusion gives its bias alone, and the gate the sigmoid of its own.
+    fused, gate = np.linspace(-2, 2, 8, dtype=np.float32), np.linspace(3, -1, 8, dtype=np.float32)
+    block.fuse.conv.kernel[...] *= 0
+    block.gate.excite.kernel[...] *= 0
+    block.fuse.norm.bias[...], block.gate.excite.bias[...] = fused, gate
+    summed = fused + fused * expit(gate)
+    expected = summed * expit(summed) if gate_shortcut else fused * expit(fused) * expit(gate)
+    with platform.portable():
+        found = nnx.jit(Res2NetSE.__call__)(block, np.ones((1, 2, 2, 4), np.float32))
+    np.testing.assert_allclose(found[0, 0, 0], expected, rtol=1e-5)
 
 
 def test_each_flag_adds_its_own_parameters():

@@ -48,6 +48,25 @@ def test_the_same_command_finds_the_run_and_trains_what_it_began(name, capsys):
         assert "keeps frontend.absolute_level=True" in capsys.readouterr().err
 
 
+def test_a_stored_mobilevit_keeps_its_gate_and_stored_crops_their_tight_boxes(capsys):
+    mobilevit, crops = (
+        next(name for name in BEGUN if name.startswith(model)) for model in ("mobilevit", "dinov2")
+    )
+    assert not settings_and_folder(command(mobilevit), None)[0].model["gate_shortcut"]
+    assert settings_and_folder(load_config(BEGUN[mobilevit]["file"]), None)[0].model[
+        "gate_shortcut"
+    ]
+    assert settings_and_folder(command(crops), None)[0].frontend["margin"] == 0
+    assert "keeps frontend.margin=0" in capsys.readouterr().err
+    assert settings_and_folder(command(crops), "new")[0].frontend["margin"] > 0
+    for name, asked in (
+        (mobilevit, {"model.gate_shortcut": True}),
+        (crops, {"frontend.margin": 1}),
+    ):
+        with pytest.raises(UatrError, match=f"another config:\n  {next(iter(asked))} is"):
+            settings_and_folder(command(name, **asked), f"runs/{name}")
+
+
 def test_mel_bands_of_a_stored_run_still_start_from_0_and_its_cqt_from_its_fmin():
     lowest = {
         (frontend["name"], frontend["fmin"], frontend.get("mel_fmin"))

@@ -41,25 +41,34 @@ STEM_WIDTH, HEADS, PATCH, SCALES = 16, 4, 2, 4
 DEPTHS = (2, 4, 3)
 
 
+def _one_plus_sigmoid(x: Array) -> Array:
+    return 1 + nnx.sigmoid(x)
+
+
 class Res2NetSE(nnx.Module):
     """Res2Net without its shortcut, then squeeze-and-excitation (Section 3.3, Eqs. 1-3).
 
     The paper gives no widths. Half the output inside, and a gate that does not narrow, come
     closest to both its 2.90 M parameters and its 1.20 G multiply-adds.
+    With `gate_shortcut` the gate's input is added to its output, as the paper's text says, and the
+    last SiLU follows that sum. Without it the SiLU precedes the gate, as Eq. 3 alone suggests.
     """
 
-    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, inputs: int, outputs: int, gate_shortcut: bool, *, rngs: nnx.Rngs) -> None:
         part = outputs // (2 * SCALES)
         self.split = ConvSiLU(inputs, SCALES * part, 1, rngs=rngs)
         self.scales = nnx.List([ConvSiLU(part, part, 3, rngs=rngs) for _ in range(SCALES - 1)])
-        self.fuse = ConvSiLU(SCALES * part, outputs, 1, rngs=rngs)
-        self.gate = SqueezeExcite(outputs, outputs, rngs=rngs)
+        activation, gate = (None, _one_plus_sigmoid) if gate_shortcut else (nnx.silu, nnx.sigmoid)
+        self.fuse = ConvNorm(SCALES * part, outputs, 1, activation=activation, rngs=rngs)
+        self.gate = SqueezeExcite(outputs, outputs, gate=gate, rngs=rngs)
+        self.gate_shortcut = gate_shortcut
 
     def __call__(self, x: Map) -> Map:
         parts = list(jnp.split(self.split(x), SCALES, axis=-1))
         for index, scale in enumerate(self.scales, 1):
             parts[index] = scale(parts[index] + parts[index - 1] if index > 1 else parts[index])
-        return self.gate(self.fuse(jnp.concatenate(parts, axis=-1)))
+        gated = self.gate(self.fuse(jnp.concatenate(parts, axis=-1)))
+        return nnx.silu(gated) if self.gate_shortcut else gated
 
 
 def _resized(x: Map, height: int, width: int) -> Map:
@@ -135,6 +144,7 @@ class MobileViT(Network):
         size: Literal["xxs", "xs", "s"] = "xs",
         skips: bool = True,
         res2net: bool = True,
+        gate_shortcut: bool = True,
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1,
         rngs: nnx.Rngs,
     ) -> None:
@@ -143,7 +153,7 @@ class MobileViT(Network):
         def mv2(inputs: int, outputs: int, stride: int) -> InvertedResidual:
             """Figures 6 and 9."""
             wide = expansion * inputs
-            expand = Res2NetSE(inputs, wide, rngs=rngs) if res2net else None
+            expand = Res2NetSE(inputs, wide, gate_shortcut, rngs=rngs) if res2net else None
             return InvertedResidual(
                 inputs, wide, outputs, 3, stride, nnx.silu, expand=expand, rngs=rngs
             )

@@ -24,6 +24,7 @@ SWITCHES = {
         Switch("head", ("kan_penalty",), lambda head: head == "kan"),
     ),
     "cnn_lstm": (Switch("lstm", ("activation",)),),
+    "mobilevit": (Switch("res2net", ("gate_shortcut",)),),
     "lmf": (Switch("alpha", ("max_margin", "scale")), Switch("beta", ("gamma",))),
     "taylor_mce": (
         Switch("terms", ("alpha",), lambda terms: {1, 2} <= set(terms)),

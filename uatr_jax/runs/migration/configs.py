@@ -2,7 +2,7 @@
 
 Those runs heard each clip at its absolute level and took their files at face value, and their
 configs spell out keys that did nothing. Keys that were added since need no entry here, unless
-their default is not what format 1 did.
+their default, or their value in a shipped config, is not what format 1 did.
 """
 
 from collections.abc import Mapping
@@ -11,6 +11,8 @@ from typing import Any
 Config = Mapping[str, Any]
 
 _UNUSED_EPSILON = 1e-8
+# What robust_sonar.py asks for now. Any other margin is the user's, and asks for another run.
+_RECIPES_MARGIN = 0.25
 _MEL_MAPS = ("fbank", "mfcc", "mfcc3d", "delta_mfcc", "delta2_mfcc")
 _VECTORS = ("fused_vector", "mel_vector", "mfcc_vector")
 _IGNORED = {
@@ -35,6 +37,11 @@ def _section(config: Config, name: str) -> dict[str, Any]:
 def _lacks_level(stored: Config) -> bool:
     frontend = _section(stored, "frontend")
     return "sample_rate" in frontend and "absolute_level" not in frontend
+
+
+def _has_recipes_margin(config: Config) -> bool:
+    frontend = _section(config, "frontend")
+    return frontend.get("name") == "image" and frontend.get("margin") == _RECIPES_MARGIN
 
 
 def _starts_from_a_run(train: Config) -> bool:
@@ -62,6 +69,11 @@ def as_begun(config: Config, stored: Config, manifest: Config) -> dict[str, Any]
     frontend, optimizer = _section(config, "frontend"), _section(config, "optimizer")
     if _lacks_level(stored) and frontend.get("name") != "image":
         config["frontend"] = _frontend(frontend, stored["frontend"])
+    if _has_recipes_margin(config):
+        config["frontend"] = frontend | {"margin": 0.0}
+    model = _section(config, "model")
+    if model.get("name") == "mobilevit":
+        config["model"] = {"gate_shortcut": False, **model}
     if "epsilon" in optimizer and optimizer.get("name", "lion") == "lion":
         config["optimizer"] = optimizer | {"epsilon": _UNUSED_EPSILON}
     train = _section(config, "train")
@@ -71,7 +83,12 @@ def as_begun(config: Config, stored: Config, manifest: Config) -> dict[str, Any]
 
 
 def kept_defaults(config: Config, stored: Config) -> list[str]:
-    """Says so if `as_begun` gives `config` a level that it did not ask for."""
+    """Says so if `as_begun` gives `config` a margin or a level that it did not ask for."""
+    if _has_recipes_margin(config):
+        return [
+            "was begun before crops had a margin, and keeps frontend.margin=0. "
+            "Train in another --workdir for crops that have one."
+        ]
     if not _lacks_level(stored) or "absolute_level" in _section(config, "frontend"):
         return []
     return [
