@@ -57,6 +57,12 @@ class Picture:
     def _region(self, box: Box | None) -> Region:
         return (0, 0, *self.size) if box is None else whole_pixels(box)
 
+    def around(self, box: Box, margin: float) -> Box:
+        """`box` with that share of its sides added on every side, as far as the image goes."""
+        first, last = np.reshape(box, (2, 2))
+        reach = margin * (last - first)
+        return [*np.maximum(first - reach, 0), *np.minimum(last + reach, self.size)]
+
     def levels(
         self, size: tuple[int, int], box: Box | None = None, keep_aspect: bool = False
     ) -> UInt16[np.ndarray, "height width 3"]:
