@@ -16,7 +16,6 @@ SIDE = 64
 @dataclasses.dataclass
 class Scripted:
     answers: list
-    sees_seams_as_targets = False
 
     def __call__(self, scenes):
         return (answer for _, answer in zip(scenes, self.answers, strict=True))
@@ -26,7 +25,6 @@ class Scripted:
 class BrightPatches:
     """Boxes every white patch, or what a scene shows of it."""
 
-    sees_seams_as_targets: bool = False
     scenes_seen: int = 0
 
     def __call__(self, scenes):

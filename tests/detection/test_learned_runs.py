@@ -99,7 +99,7 @@ def test_pasted_scenes_keep_their_targets(model, detector_run, which, rows, colu
     f1_alone = 2 * found_alone / (sum(map(len, alone)) + len(truth))
     table = model.predict(canvas)
     assert f1_alone > 0.5
-    assert 2 * found_in(table, truth) / (len(table) + len(truth)) > 0.75 * f1_alone
+    assert 2 * found_in(table, truth) / (len(table) + len(truth)) > 0.9 * f1_alone
     assert found_in(model.predict(canvas, tile="whole"), truth) <= 1
     assert "tiles" in table.attrs["flags"]["array[0]"]
 

@@ -121,9 +121,7 @@ def test_seams_are_found_where_scenes_were_joined_and_not_in_one_seabed():
     assert find_seams(picture(mosaic), tile) == ([270, 540], [300])
     assert find_seams(picture(seabed(0, (600, 810))), tile) == ([], [])
 
-    image, scale = picture(mosaic), scale_of(256)
-    assert len(searcher_of(BrightPatches(True), scale).windows(image).boxes) == 6
-    assert len(searcher_of(BrightPatches(False), scale).windows(image).boxes) == 12
+    assert len(searcher_of(BrightPatches(), scale_of(256)).windows(picture(mosaic)).boxes) == 6
 
 
 def box_of(side):
@@ -148,7 +146,7 @@ def test_an_image_as_large_as_a_rare_scene_is_whole_only_with_a_target_and_witho
     pixels[100:140, 100:130] = 255
     assert count_windows(pixels) == 1
     gains = np.kron(np.indices((4, 4)).sum(0) % 2, np.full((64, 64), 40))
-    assert count_windows(np.uint8(pixels - gains)) == 25
+    assert count_windows(np.uint8(pixels - gains)) == 16
 
 
 @pytest.mark.parametrize(("target", "tile"), [(20, 224), (96, 672)])

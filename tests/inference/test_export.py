@@ -1,7 +1,5 @@
-import copy
 import json
 import os
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -55,10 +53,8 @@ def test_the_file_alone_gives_what_predict_does_at_any_batch_size(model, audio_r
 def test_a_file_that_disagrees_is_not_written(audio_run, tmp_path, monkeypatch):
     convert = exporting._one_example
 
-    def wrongly(restored):
-        changed = copy.copy(restored)
-        changed.arrays = [0.9 * array for array in restored.arrays]
-        return convert(changed)
+    def wrongly(network):
+        return convert(network._replace(arrays=[0.9 * array for array in network.arrays]))
 
     monkeypatch.setattr(exporting, "_one_example", wrongly)
     with pytest.raises(uatr_jax.UatrError, match="was not written"):
@@ -100,9 +96,10 @@ def test_front_ends_and_networks_convert(front, shape, name, sizes, monkeypatch)
         """Scaled up, because an untrained network's logits hardly move."""
         features = frontend(inputs)
         logits = nnx.merge(graph, structure.unflatten(arrays))(features / 50).logits
-        return 10 * logits, 100 * abs(features).reshape(len(inputs), -1).mean(1), None
+        return 10 * logits, 100 * abs(features).reshape(len(inputs), -1).mean(1)
 
     card = Card(list("abc"), frontend.medium, list(shape), frontend.reading, None, True, True, None)
-    restored = SimpleNamespace(card=card, arrays=arrays, score=score)
-    converted = exporting._batched(exporting._one_example(restored), card)
-    assert exporting._difference(converted.SerializeToString(), restored) < 1e-3
+    names, gap = ("scores", "novelty"), exporting._classifier_gap
+    exportable = exporting.Exportable(card, arrays, score, names, {}, gap)
+    converted = exporting._batched(exportable)
+    assert exporting._difference(converted.SerializeToString(), exportable) < 1e-3

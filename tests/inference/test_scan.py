@@ -33,7 +33,7 @@ def scorer_of(path):
 @pytest.fixture
 def command(audio_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(classifiers, "Scorer", lambda run: scorer_of(run.path))
+    monkeypatch.setattr(classifiers, "Scorer", lambda run, _: scorer_of(run.path))
 
     def run(*arguments, model=audio_run):
         monkeypatch.setattr(

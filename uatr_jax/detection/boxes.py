@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -77,8 +77,6 @@ class Found(NamedTuple):
 
 class Detector(Protocol):
     """Finds the targets in scenes of one size."""
-
-    sees_seams_as_targets: ClassVar[bool]
 
     def __call__(self, scenes: Iterable[Float[np.ndarray, "h w 3"]]) -> Iterator[Found]:
         """Each scene's candidates, best first, with boxes as shares of its sides."""

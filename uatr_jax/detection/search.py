@@ -13,7 +13,7 @@ from uatr_jax.confidence import novelty
 from uatr_jax.config.fields import Tile
 from uatr_jax.detection.boxes import Detector, Found, sides
 from uatr_jax.detection.merging import merge
-from uatr_jax.detection.scale import NO_SEAMS, Scale, Seams, Sides, Windows
+from uatr_jax.detection.scale import Scale, Seams, Sides, Windows
 from uatr_jax.detection.seams import find_seams
 from uatr_jax.io import images
 from uatr_jax.process.console import progress
@@ -104,12 +104,10 @@ class Searcher:
         if self.tile == "whole" or (is_automatic and scale.is_usual(size)):
             return Windows.whole(size)
         tile = self._tile_for(size)
-        is_in_doubt = is_automatic and scale.may_be_one_scene(size)
-        avoids_seams = self.detector.sees_seams_as_targets
-        seams = find_seams(picture, tile) if avoids_seams or is_in_doubt else NO_SEAMS
-        if is_in_doubt and self._shows_one_scene(picture, seams):
+        seams = find_seams(picture, tile)
+        if is_automatic and scale.may_be_one_scene(size) and self._shows_one_scene(picture, seams):
             return Windows.whole(size)
-        return Windows.tiles(size, tile, float(scale.overlap), seams if avoids_seams else NO_SEAMS)
+        return Windows.tiles(size, tile, float(scale.overlap), seams)
 
     def __call__(self, pictures: Iterable[images.Picture], least: float = 0) -> Iterator[Searched]:
         """Each picture's boxes that score `least` or more. Small pictures share a batch."""

@@ -31,7 +31,8 @@ def _differences(other: RunDir, settings: NetworkSettings, dataset: Dataset) -> 
         sections.append("model")
     theirs, ours = identity(other.config()), identity(settings.model_dump(mode="json"))
     for key in theirs | ours:
-        if key.partition(".")[0] in sections:
+        # A detector's tile says only how large the same scene is in other images.
+        if key.partition(".")[0] in sections and key != "frontend.tile":
             same[key] = theirs.get(key) == ours.get(key)
     return [what for what, is_same in same.items() if not is_same]
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,8 +31,6 @@ def _restored(run: RunDir, precision: str | None) -> Restorable:
 class LearnedDetector:
     detect: Callable[[Sequence[Scene]], Sequence[Any]]
     """Gives the `Detections` of at most a batch of scenes."""
-
-    sees_seams_as_targets: ClassVar[bool] = False
 
     @classmethod
     def of_run(cls, run: RunDir, precision: str | None) -> Self:

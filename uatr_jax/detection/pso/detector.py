@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -50,8 +49,6 @@ class PsoDetector:
     """A logistic regression for the chance that a box is right. The intercept is last."""
     least_score: float
     most_boxes: int
-
-    sees_seams_as_targets: ClassVar[bool] = True
 
     def scored(self, measured: cues.Cues) -> Found:
         """Every candidate, best first."""
