@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
         name="image",
         image_size=by_dataset(config, (140, 140), simulated=(70, 70)),
         keep_aspect=True,
-        margin=by_dataset(config, 0.25, simulated=0.0),  # A box seldom holds all of the shadow.
+        margin=by_dataset(config, 0.25, simulated=0.0),  # Some seabed in view helps DINOv2.
         grey=True,  # A palette tells the sonar's maker, not the target.
         standardise=True,
     )

@@ -57,5 +57,6 @@ def get_sweeps() -> dict[str, Sweep]:
     return {
         "sizes": Sweep("Table 1: sizes of the plain MobileViT", sizes),
         "modules": Sweep("Table 4: the three changes to MobileViT", modules),
+        "improvement": Sweep("Table 4: its first and last rows", [modules[0], Variant("improved")]),
         "baselines": Sweep("Tables 5 and 6: networks", baselines),
     }

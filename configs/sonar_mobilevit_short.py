@@ -1,13 +1,13 @@
 """The paper's MobileViT-XS on a schedule that a CPU can finish, to set beside the plain one.
 
 It is meant for `data.name=sctd+marine_debris`, the public part of the paper's data. Its settings
-were chosen on a validation part; see docs/sonar.md.
+were chosen on a validation part; see docs/results.md.
 """
 
 from ml_collections import ConfigDict
 
 from uatr_jax.config import load_config
-from uatr_jax.sweeps import Sweep, Variant
+from uatr_jax.sweeps import Sweep, load_sweeps
 
 
 def get_config() -> ConfigDict:
@@ -27,6 +27,4 @@ def get_config() -> ConfigDict:
 
 
 def get_sweeps() -> dict[str, Sweep]:
-    plain = {"model.skips": False, "model.res2net": False, "loss": dict(name="cross_entropy")}
-    variants = [Variant("plain", plain), Variant("improved")]
-    return {"improvement": Sweep("Table 4: the first row and the last", variants)}
+    return load_sweeps("configs/sonar_mobilevit.py")

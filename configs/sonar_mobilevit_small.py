@@ -31,7 +31,6 @@ def get_config() -> ConfigDict:
         average_views=True,
     )
     config.model.size = "xxs"
-    config.model.gate_shortcut = False  # The reading with which these settings were chosen.
     config.optimizer = dict(
         name="adam", learning_rate=unless_debris(3e-4, 6e-4), schedule="cosine", warmup=0.05
     )
