@@ -93,10 +93,11 @@ def test_an_unusual_size_is_flagged_and_a_usual_one_is_not():
 
 
 def test_a_mosaics_blank_margin_is_not_searched():
-    pixels, detector = np.zeros((64, 640), np.uint8), BrightPatches()
-    pixels[20:30, 10:20] = 255
-    found, _ = search(searcher_of(detector), picture(pixels))
-    assert (len(found.boxes), detector.scenes_seen) == (1, 1)
+    pixels, detector = np.zeros((64, 1984), np.uint8), BrightPatches()
+    assert "blank" in search(searcher_of(detector), picture(pixels)).flags
+    pixels[20:30, 70:80] = 255
+    found, flags = search(searcher_of(detector), picture(pixels))
+    assert (len(found.boxes), detector.scenes_seen, "blank" in flags) == (1, 1, False)
 
 
 def test_a_long_list_of_images_is_not_held_in_memory():

@@ -19,6 +19,7 @@ NO_SEAMS: Seams = (), ()
 
 # Resizing by this much changes little, and spares a row or a column of tiles.
 STRETCH = 1.25
+# The most that one scene may exceed the largest in training.
 MOST_EXCESS = 1.5
 # In pixels of a detector's input: a target that is nearly lost, and one that is easy to see.
 LEAST_TARGET, CLEAR_TARGET = 10, 32

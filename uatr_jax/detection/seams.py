@@ -30,10 +30,7 @@ MOST_LINES_A_PIECE = 4
 def _steps(picture: images.Picture) -> list[np.ndarray]:
     """How much each column differs from the one before it, in each stretch; and each row."""
     width, height = picture.size
-    columns, rows = (
-        np.zeros((STRETCHES, width), np.float32),
-        np.zeros((STRETCHES, height), np.float32),
-    )
+    columns, rows = (np.zeros((STRETCHES, side), np.float32) for side in picture.size)
     for top, left in itertools.product(range(0, height - 1, BLOCK), range(0, width - 1, BLOCK)):
         right, bottom = min(left + BLOCK + 1, width), min(top + BLOCK + 1, height)
         grey = np.asarray(picture.grey((left, top, right, bottom)))

@@ -26,6 +26,7 @@ Namer = Callable[[images.Picture, np.ndarray], np.ndarray]
 UNNAMED = "target"
 # Of an image's tiles, so many are compared with the training scenes.
 COMPARED_TILES = 16
+# What tells many scenes from one, in an image whose size would fit either.
 PIECES_OF_A_MOSAIC, CONVINCING_SCORE = 8, 0.5
 
 
@@ -61,6 +62,7 @@ class _Job:
     picture: images.Picture
     windows: Windows
     textures: list[np.ndarray] = dataclasses.field(default_factory=list)
+    is_blank: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,6 +133,7 @@ class Searcher:
         scene = read_window(job.picture, job.windows.boxes[index], self.input_size)
         if (scene == scene[0, 0]).all():
             return None
+        job.is_blank = False
         if index % -(-len(job.windows.boxes) // COMPARED_TILES) == 0:
             job.textures.append(texture_of(scene))
         return scene
@@ -152,7 +155,7 @@ class Searcher:
                 )
             if self.scale.is_too_small(size):
                 yield "less than half as wide or as high as any training scene"
-        if not job.textures:
+        if job.is_blank:
             yield "blank"
-        elif np.median(self.textures(np.stack(job.textures))) > 1:
+        elif job.textures and np.median(self.textures(np.stack(job.textures))) > 1:
             yield "its texture is unlike that of the training scenes, so its boxes may be wrong"

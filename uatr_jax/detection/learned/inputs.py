@@ -52,9 +52,9 @@ class Views:
         return View.draw(name, number, self._settings, height == width)
 
     def _targets(self, example: Example, number: int) -> Targets:
-        return (
-            self._view(example, number).of_targets(example.targets) if number else example.targets
-        )
+        if not number:
+            return example.targets
+        return self._view(example, number).of_targets(example.targets)
 
     def labels(self) -> Labels:
         each = [self._targets(*one) for one in self.listed]
@@ -64,9 +64,8 @@ class Views:
 
     def _by_scene(self, rows: Rows) -> Iterator[tuple[Scene, list[View | None]]]:
         """A scene's views follow one another, so it is read once. None is the scene as it is."""
-        for _, group in itertools.groupby(
-            (self.listed[row] for row in rows), lambda own: id(own[0])
-        ):
+        wanted = (self.listed[row] for row in rows)
+        for _, group in itertools.groupby(wanted, lambda own: id(own[0])):
             listed = list(group)
             drawn = [self._view(example, number) if number else None for example, number in listed]
             yield self._examples.read(listed[0][0]), drawn
