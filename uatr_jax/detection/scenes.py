@@ -22,9 +22,7 @@ def true_boxes(table: pd.DataFrame, column: str = "boxes") -> list[np.ndarray]:
 
 
 def _figures(found: Sequence[Found], truth: Sequence[np.ndarray], least: float) -> Scores:
-    hits = scoring.hits_in([own.boxes for own in found], truth)
-    scores = Found.joined(found).scores
-    counted = scoring.detection_scores(scores, hits, sum(map(len, truth)), least)
+    counted = scoring.detection_scores(*scoring.Matched.of(found, truth), least)
     return counted | scoring.coco_scores(found, truth)
 
 
@@ -50,12 +48,11 @@ class Findings(NamedTuple):
     def among(self, places: np.ndarray) -> "Findings":
         return self._replace(table=self.table.iloc[places], found=[self.found[i] for i in places])
 
-    def hits(self) -> np.ndarray:
-        return scoring.hits_in([own.boxes for own in self.found], true_boxes(self.table))
+    def matched(self) -> scoring.Matched:
+        return scoring.Matched.of(self.found, true_boxes(self.table))
 
     def best_threshold(self) -> float:
-        targets = sum(map(len, self.table["boxes"]))
-        return scoring.best_threshold(Found.joined(self.found).scores, self.hits(), targets)
+        return scoring.best_threshold(*self.matched())
 
     def _of_class(self, name: str, least: float) -> Scores:
         def is_named(labels: Sequence[str]) -> np.ndarray:
@@ -102,7 +99,7 @@ class Findings(NamedTuple):
         return pd.DataFrame({"source": sources.to_numpy(), **corners}).assign(
             score=every.scores,
             label=np.array(self.searcher.labels)[every.classes],
-            correct=self.hits(),
+            correct=self.matched().hits,
         )
 
 

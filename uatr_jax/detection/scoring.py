@@ -33,6 +33,19 @@ def hits_in(
     return np.concatenate([match(*pair, least) >= 0 for pair in zip(scenes, truth, strict=True)])
 
 
+class Matched(NamedTuple):
+    """The candidates of some scenes, one after another, and how many targets those scenes hold."""
+
+    scores: np.ndarray
+    hits: np.ndarray
+    targets: int
+
+    @classmethod
+    def of(cls, found: Sequence[Found], truth: Sequence[np.ndarray]) -> "Matched":
+        hits = hits_in([own.boxes for own in found], truth)
+        return cls(Found.joined(found).scores, hits, sum(map(len, truth)))
+
+
 def without_difficult(found: Found, targets: np.ndarray, difficult: np.ndarray) -> Found:
     """As in Pascal VOC, a box that best fits a difficult object is neither a hit nor a mistake."""
     if not len(difficult):

@@ -58,12 +58,12 @@ def samples_of(findings: Findings, least: float, dataset: Dataset) -> SceneSampl
         aspects.append(sides(window)[1] / sides(window)[0])
         truths.append(within(window, truth[share_inside(truth, window) > 0.5]))
         founds.append(within(window, found[share_inside(found, window) > 0.5]))
-    every = findings.candidates()
+    matched = findings.matched()
     return SceneSamples(
         scenes=(255 * np.stack(scenes)).round().astype(np.uint8),
         aspects=np.array(aspects),
         truth=padded(truths),
         found=padded(founds),
-        scores=every["score"].to_numpy(),
-        correct=every["correct"].to_numpy(bool),
+        scores=matched.scores,
+        correct=matched.hits,
     )

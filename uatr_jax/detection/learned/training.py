@@ -17,7 +17,6 @@ from uatr_jax.data.features import Features, in_rows_of
 from uatr_jax.data.seen import Seen
 from uatr_jax.data.splits import Split
 from uatr_jax.detection import scoring, testing
-from uatr_jax.detection.boxes import Found
 from uatr_jax.detection.examples import Examples
 from uatr_jax.detection.learned import network
 from uatr_jax.detection.learned.decoding import Detections, decode
@@ -147,10 +146,8 @@ class DetectorTraining(NetworkFitting):
             scoring.without_difficult(own, truth.boxes, truth.unsure)
             for own, truth in zip(every, targets, strict=False)
         ]
-        truth = [own.boxes for own in targets]
-        ranked = Found.joined(found).scores, scoring.hits_in([own.boxes for own in found], truth)
-        number = sum(map(len, truth))
-        scores = scoring.detection_scores(*ranked, number, scoring.best_threshold(*ranked, number))
+        matched = scoring.Matched.of(found, [own.boxes for own in targets])
+        scores = scoring.detection_scores(*matched, scoring.best_threshold(*matched))
         return {name: scores[name] for name in ("f1", "ap50")}
 
     def test(self, weights: Weights) -> Scores:

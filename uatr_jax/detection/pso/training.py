@@ -12,7 +12,6 @@ from uatr_jax.data import seen
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.splits import Split
 from uatr_jax.detection import scoring, testing
-from uatr_jax.detection.boxes import Found
 from uatr_jax.detection.examples import Example, Examples, sample_of
 from uatr_jax.detection.prediction import BoxNamer
 from uatr_jax.detection.pso import blobs, cues, fitting
@@ -130,10 +129,8 @@ class SwarmTraining:
         measured, truth = self._measure(sample_of(self.examples.validation, most))
 
         def f1_of(detector: PsoDetector) -> float:
-            found = list(map(detector.scored, measured))
-            hits = scoring.hits_in([own.boxes for own in found], truth)
-            scores, targets = Found.joined(found).scores, sum(map(len, truth))
-            return scoring.detection_scores(scores, hits, targets, detector.least_score)["f1"]
+            matched = scoring.Matched.of(list(map(detector.scored, measured)), truth)
+            return scoring.detection_scores(*matched, detector.least_score)["f1"]
 
         singles = {
             name: self._fit(SMALL_SWARM, [name], False)[0]
