@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.config.data import Medium
+from uatr_jax.data import label_sets
 from uatr_jax.duplicates.search import Search
 from uatr_jax.duplicates.twins import Bond
 from uatr_jax.io import images
@@ -64,6 +65,8 @@ class Dataset:
     """Where the `source` of each file starts."""
     literal: bool = False
     """As `data.literal`."""
+    multi_label: bool = False
+    """Whether an example may have several classes. Its `label` then reads like `ferry;tug`."""
 
     @staticmethod
     def from_arrays(
@@ -124,12 +127,16 @@ class Dataset:
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
-        """Each example's place in `classes`."""
+        """Each example's place in `classes`; if `multi_label`, a 0 or a 1 for each class."""
+        if self.multi_label:
+            return label_sets.as_matrix(self.examples["label"], self.classes).astype(np.int32)
         return pd.Index(self.classes).get_indexer(self.examples["label"]).astype(np.int32)
 
     @property
     def class_counts(self) -> np.ndarray:
         """`[examples, classes]`: how many targets of each class an example shows."""
+        if self.multi_label:
+            return self.labels
         named = self.examples["box_labels" if self.has_boxes else "label"].explode().dropna()
         counts = np.zeros((len(self.examples), len(self.classes)), int)
         np.add.at(counts, (named.index, pd.Index(self.classes).get_indexer(named)), 1)

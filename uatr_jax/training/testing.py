@@ -13,12 +13,11 @@ from uatr_jax.data.features import in_rows_of, spread_sample
 from uatr_jax.inference.scoring import Scoring
 from uatr_jax.metrics import classification_scores
 from uatr_jax.process.console import say
-from uatr_jax.runs import RunDir, Samples
-from uatr_jax.training import largest_class
-from uatr_jax.training.evaluating import Evaluation, Trained
+from uatr_jax.runs import RunDir
+from uatr_jax.training import largest_class, samples
+from uatr_jax.training.evaluating import Trained
 from uatr_jax.training.robustness import Robustness
 
-EMBEDDINGS_KEPT, PICTURED_CLASSES = 1000, 8
 # How many examples stand for a part in what confidence is fitted to.
 NOVELTY_SAMPLE, BAND_SAMPLE = 1024, 64
 SCORED_PARTS, SCORED_AT_ONCE = ("validation", "test"), 1024
@@ -62,18 +61,6 @@ def _fit_limits(trained: Trained, embeddings: np.ndarray) -> dict[str, Any]:
     return limits
 
 
-def _samples(trained: Trained, rows: np.ndarray, evaluation: Evaluation[np.ndarray]) -> Samples:
-    labels = trained.dataset.labels[rows]
-    pictured = np.unique(labels, return_index=True)[1][:PICTURED_CLASSES]
-    return Samples(
-        embeddings=spread_sample(evaluation.embedding, EMBEDDINGS_KEPT),
-        embedding_labels=spread_sample(labels, EMBEDDINGS_KEPT),
-        features=trained.features.take(rows[pictured]),
-        feature_labels=labels[pictured],
-        channel_names=np.array(trained.frontend.channel_names, str),
-    )
-
-
 def calibrate_and_test(
     trained: Trained, scoring: Scoring, settings: Settings, run: RunDir
 ) -> dict[str, Any]:
@@ -86,7 +73,7 @@ def calibrate_and_test(
     )
     limits = _fit_limits(trained, found["validation"].embedding)
     run.write_arrays("confidence", {"calibration": calibrated} | limits)
-    run.write_arrays("samples", _samples(trained, rows["test"], found["test"]))
+    run.write_arrays("samples", samples.of_test_part(trained, rows["test"], found["test"]))
     result: dict[str, Any] = {}
     for part, own in rows.items():
         scores, predicted = _scores(scoring, found[part].logits, calibrated), found[part].predicted
