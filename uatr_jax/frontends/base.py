@@ -46,6 +46,16 @@ class FrontEnd:
     """The axes of one example along which its features share a mean and a deviation."""
 
     @property
+    def scales_itself(self) -> bool:
+        """Whether a frozen network can do without the training set's mean and deviation."""
+        return False
+
+    @property
+    def keeps_its_units(self) -> bool:
+        """Whether pretrained weights expect these very values, so that no run rescales them."""
+        return False
+
+    @property
     def reading(self) -> dict[str, Any]:
         """How files are to be read for it: options of a dataset's builder."""
         raise NotImplementedError
