@@ -48,8 +48,7 @@ def tune_process() -> None:
     changes. Call it before JAX computes anything, since JAX reads its setting only then.
 
     Example:
-        >>> uatr_jax.tune_process()
-        >>> result = uatr_jax.train_and_evaluate(config, "runs/first")
+        >>> uatr_jax.tune_process()  # The first line of a training script.
     """
     if _ON_GLIBC:
         # glibc keeps large blocks only for the main thread, so steps must run there.

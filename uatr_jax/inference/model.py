@@ -35,12 +35,23 @@ _TAKES = {"audio": "sound", "image": "images", "features": "ready-made features"
 
 
 class Model:
-    """A finished run. Reading one executes nothing from it: its files hold names and numbers only.
+    """A finished run, as `uatr_jax.load` gives it.
+
+    Reading a run executes nothing from it, since its files hold only names and numbers.
+
+    Args:
+        run: the run's folder.
+        precision: "float32" or "bfloat16". By default it follows the run's `train.precision`.
 
     Attributes:
         medium: what it takes: "audio", "image" or ready-made "features".
         input_shape: the shape of one example in a batch for `model(batch)`.
         sample_rate: the rate of those examples in Hz, or None unless they are sound.
+
+    Example:
+        >>> model = uatr_jax.load(run)
+        >>> model.medium, model.sample_rate, model.input_shape
+        ('audio', 8000, (4000,))
     """
 
     def __init__(self, run: str | os.PathLike[str], precision: str | None = None) -> None:
@@ -71,7 +82,12 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
-        """The classes' names, in the order of the logits. A detector's are those of its boxes."""
+        """The classes' names, in the order of the logits. A detector's are those of its boxes.
+
+        Example:
+            >>> uatr_jax.load(run).classes
+            ['high', 'low']
+        """
         if self.task.name == task.CLASSIFICATION:
             return self.run.finished()["classes"]
         return self.predictor.classes
@@ -101,7 +117,10 @@ class Model:
 
         Example:
             >>> model = uatr_jax.load(run)
+            >>> clips = np.random.default_rng(0).normal(size=(3, *model.input_shape))
             >>> logits, embedding = model.network(model.features(clips))
+            >>> logits.shape
+            (3, 2)
         """
         return self._differentiable.network()
 
@@ -115,7 +134,10 @@ class Model:
             An array with a row for each example. It is jittable and differentiable.
 
         Example:
-            >>> outputs = model.network(model.features(clips))
+            >>> model = uatr_jax.load(run)
+            >>> clips = np.random.default_rng(0).normal(size=(3, *model.input_shape))
+            >>> model.features(clips).shape  # Clips, mel bands, frames and channels.
+            (3, 16, 16, 1)
         """
         return self._differentiable.features(batch)
 
@@ -134,7 +156,12 @@ class Model:
             own scores) are `predict`'s, and the embedding is `embed`'s.
 
         Example:
-            >>> saliency = jax.grad(lambda clips: model(clips).logits[:, 0].sum())(clips)
+            >>> import jax
+            >>> model = uatr_jax.load(run)
+            >>> clips = np.random.default_rng(0).normal(size=(3, *model.input_shape))
+            >>> saliency = jax.jit(jax.grad(lambda clips: model(clips).logits[:, 0].sum()))
+            >>> saliency(clips).shape
+            (3, 4000)
         """
         return self._differentiable.outputs(batch)
 
@@ -167,8 +194,16 @@ class Model:
             in other formats that were `passed_over`.
 
         Example:
-            >>> wave, rate = soundfile.read("ship.wav")
-            >>> table = uatr_jax.load(run).predict(wave, sample_rate=rate)
+            >>> model = uatr_jax.load(run)
+            >>> table = model.predict(recordings / "low/ship0/a.wav")
+            >>> table[["start_s", "end_s", "label"]]
+               start_s  end_s label
+            0      0.0    0.5   low
+            1      0.5    1.0   low
+            2      1.0    1.5   low
+            >>> wave = np.random.default_rng(0).normal(size=2 * 16_000)
+            >>> len(model.predict(wave, sample_rate=16_000, hop_s=0.25))
+            7
         """
         checked = self.options(**options)
         inputs, passed_over = self._inputs(paths, sample_rate, checked)
@@ -205,7 +240,9 @@ class Model:
             each of its rows. `table.attrs` has `flags`, `unreadable` and `passed_over`.
 
         Example:
-            >>> table, vectors = uatr_jax.load(run).embed("recordings/", hop_s=2.5)
+            >>> table, vectors = uatr_jax.load(run).embed(recordings / "low/ship0")
+            >>> len(table), vectors.shape
+            (6, (6, 64))
         """
         self._require_classifier("embedding")
         checked = self.options(**options)
@@ -233,7 +270,10 @@ class Model:
             A list for `json.dump`, or for pycocotools' `loadRes`.
 
         Example:
-            >>> results = model.as_coco(model.predict("val/", min_score=0), "instances_val.json")
+            >>> model = uatr_jax.load(detector)
+            >>> table = model.predict(scenes / "00002.png", min_score=0)
+            >>> list(model.as_coco(table)[0])
+            ['image_id', 'category_id', 'bbox', 'score', 'file_name', 'category_name']
         """
         files = list(map(Path, table.attrs.get("verdicts") or table["file"].unique()))
         ids = self.coco_ids(files, Path(ids_from).expanduser() if ids_from else None)
@@ -249,18 +289,19 @@ class Model:
 
     @runtime.library_call()
     def evaluate(self, *, data: "Dataset | None" = None, **keys: Any) -> dict[str, Any]:
-        """Scores the run's own test part, or the whole of another dataset.
+        """Scores the run's own test set, or the whole of another dataset.
 
         Args:
             data: a `Dataset.from_arrays`. A run that was trained on arrays keeps no copy of them,
-                so give them again for its own test part.
+                so give them again for its own test set.
             **keys: `data.*` keys that describe a dataset, such as `name`, `path` and `rename`.
 
         Returns:
             The figures under `test`, and how the data `overlap` with what the run was trained on.
 
         Example:
-            >>> uatr_jax.load(run).evaluate(name="folder", path="other/")["test"]["macro_f1"]
+            >>> uatr_jax.load(run).evaluate()["test"]["macro_f1"]
+            1.0
         """
         from uatr_jax.inference.evaluation import evaluate
 
@@ -278,7 +319,8 @@ class Model:
             The largest difference between its scores under onnxruntime and JAX's.
 
         Example:
-            >>> uatr_jax.load(run).export("model.onnx")
+            >>> uatr_jax.load(run).export("model.onnx") < 1e-4
+            True
         """
         from uatr_jax.inference.exporting import export
 
@@ -351,7 +393,10 @@ def load(
         The model, with `predict`, `embed`, `evaluate`, `export` and its `network`.
 
     Example:
-        >>> table = uatr_jax.load("runs/bahtnet").predict("recordings/")
+        >>> model = uatr_jax.load(run)
+        >>> table = model.predict(recordings / "high")
+        >>> table["label"].mode().item()
+        'high'
     """
     if config:
         load_config(config)

@@ -100,7 +100,10 @@ def run_sweep(
         Why each failed run failed, under its name.
 
     Example:
-        >>> uatr_jax.run_sweep("configs/cnn_lstm.py", "repeats", "runs/tables", together=10)
+        >>> small = {"data.name": "folder", "data.path": recordings, "data.clip_s": 0.5}
+        >>> small |= {"frontend.name": "mfcc_vector", "model.lstm": False, "train.epochs": 1}
+        >>> uatr_jax.run_sweep("configs/cnn_lstm.py", "repeats", "runs/tables", small, repeats=1)
+        {}
     """
     texts = {key: str(value) for key, value in (overrides or {}).items()}
     if not 1 <= shard[0] <= shard[1]:
