@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from uatr_jax.studies.sweep.running import run_sweep
     from uatr_jax.training.experiment import train_and_evaluate
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Dataset",
     "UatrError",
