@@ -282,16 +282,13 @@ class RunDir:
     def write_predictions(
         self, part: str, rows: "pd.DataFrame", classes: Sequence[str], scores: np.ndarray
     ) -> None:
-        named = rows[[*SPLIT_COLUMNS[:-1], "predicted"]]
-        by_class = scores.astype(float).round(6).tolist()
-        self.write_rows(
-            _PREDICTIONS[part],
-            [*named, *(f"p_{name}" for name in classes)],
-            (
-                [*row, *own]
-                for row, own in zip(named.itertuples(index=False), by_class, strict=True)
-            ),
-        )
+        """`rows` has the split's columns, `predicted` and perhaps `unknown`, which goes last."""
+        by_class = zip(classes, scores.astype(float).round(6).T, strict=True)
+        columns = {name: rows[name].tolist() for name in (*SPLIT_COLUMNS[:-1], "predicted")}
+        columns |= {f"p_{name}": own.tolist() for name, own in by_class}
+        if "unknown" in rows:
+            columns["unknown"] = rows["unknown"].tolist()
+        self.write_rows(_PREDICTIONS[part], list(columns), zip(*columns.values(), strict=True))
 
     def write_rows(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         tables.write_table(self.path / name, header, rows)
