@@ -157,6 +157,8 @@ def test_a_front_end_pairs_with_any_network_that_it_fits(frontend, network):
         shape = built.output_shape(built.input_shape(DataSettings(clip_s=1)))
         assert len(shape) == models.NETWORKS.choices[network].input_rank
     else:
-        fitting = "fused_vector, identity, mel_vector" if network == "cnn_lstm" else "cm3f, cqt"
+        fitting = (
+            "fused_vector, identity, mel_vector" if network == "cnn_lstm" else "clap_mel, cm3f"
+        )
         with pytest.raises(UatrError, match=f"Front ends that fit {network}: {fitting}"):
             resolve(config)

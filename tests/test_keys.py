@@ -114,7 +114,8 @@ PARTS = [
         (losses.LOSSES, loss_outcome),
     )
     for name in registry.choices
-    if registry.options(name) and name != "identity"  # Its keys choose between two front ends.
+    # The keys of identity choose between two front ends, and clap_mel refuses another rate.
+    if registry.options(name) and name not in ("identity", "clap_mel")
 ]
 
 

@@ -100,7 +100,7 @@ def test_dinov2s_weights_give_the_features_that_transformers_does():
     network = models.build("dinov2", (518, 518, 3), 2)
     if not try_to_load_from_cache(network.hub_weights, "model.safetensors"):
         pytest.skip(f"{network.hub_weights} has not been downloaded")
-    tensors = pretrained.read(pretrained.download(network.hub_weights))
+    tensors = pretrained.TensorFile(pretrained.download(network.hub_weights))
     networks.set_weights(network, pretrained.download(network.hub_weights))
     config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
     stored = {name: torch.tensor(own) for name, own in tensors.items()}

@@ -16,11 +16,13 @@ from uatr_jax.runs.checkpoints import by_name
 
 # Odd sizes, and large enough that every attention layer has several keys.
 SHAPES = {3: (45, 70, 3), 1: (192,)}
+OWN_SHAPES = {"clap": (8, 70, 1)}
 PAPER_LOSSES = {"bahtnet": "lmf", "mgfgnet": "taylor_mce"}
 LABELS = np.array([[0, 1, 2, 0, 1, 2]])
 
 # Shorter tables for the families whose full depth would take minutes to compile.
 SHORTENED = {
+    "clap": {"depths": (2, 1), "width": 16, "embedding_width": 32},
     "crnn": {},
     "csp_densenet": {"depths": (1, 2)},
     "csp_resnet18": {"depths": (1, 1)},
@@ -48,7 +50,7 @@ def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_exampl
     for table, shorter in SHORTENED.get(name, {}).items():
         monkeypatch.setattr(models.NETWORKS.choices[name], table, shorter)
     options = {"size": "tiny", "depth": 1} if name == "vit" else {}
-    shape = SHAPES[models.NETWORKS.choices[name].input_rank]
+    shape = OWN_SHAPES.get(name, SHAPES[models.NETWORKS.choices[name].input_rank])
     x = np.random.default_rng(0).standard_normal((1, 6, *shape), np.float32)
     model = Classifier(
         models.build(name, shape, 3, **options), np.float32(0), np.float32(1), "float32"
@@ -77,6 +79,7 @@ def test_a_network_trains_every_parameter_fits_a_batch_and_evaluates_each_exampl
 # Of the names and shapes in a checkpoint. If one changes, stored runs need a migration.
 STORED = {
     "bahtnet": "098239d150752662",
+    "clap": "ff85741a27b96a78",
     "cnn_lstm": "58204a7138ed7300",
     "crnn": "44b127d74fe52ff5",
     "csp_densenet": "719c9657eef9c76c",
@@ -108,7 +111,7 @@ STORED = {
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_network_keeps_its_stored_names_and_takes_bfloat16(name):
-    shape = SHAPES[models.NETWORKS.choices[name].input_rank]
+    shape = OWN_SHAPES.get(name, SHAPES[models.NETWORKS.choices[name].input_rank])
     network, x = models.build(name, shape, 3), jax.ShapeDtypeStruct((2, *shape), jax.numpy.bfloat16)
     shapes = {key: leaf.shape for key, leaf in by_name(nnx.state(network)).items()}
     assert files.fingerprint(shapes) == STORED[name]

@@ -4,6 +4,7 @@ from typing import Any
 
 from uatr_jax.config.registry import Registry
 from uatr_jax.frontends.base import AudioFrontEnd, FrontEnd
+from uatr_jax.frontends.clap import CLAPMel
 from uatr_jax.frontends.identity import Identity
 from uatr_jax.frontends.image import Image
 from uatr_jax.frontends.narrowband import DEMON, LOFAR
@@ -24,6 +25,7 @@ __all__ = ["FRONTENDS", "AudioFrontEnd", "FrontEnd", "build"]
 FRONTENDS = Registry[FrontEnd](
     "frontend",
     {
+        "clap_mel": CLAPMel,
         "cm3f": CM3F,
         "cqt": CQT,
         "delta2_mfcc": Delta2MFCC,

@@ -37,6 +37,10 @@ class Image(FrontEnd):
     scaled_over = (0, 1)
 
     @property
+    def scales_itself(self) -> bool:
+        return self.standardise
+
+    @property
     def channel_names(self) -> tuple[str, ...]:
         return ("grey",) if self.grey else ("red", "green", "blue")
 

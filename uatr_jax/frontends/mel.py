@@ -19,7 +19,7 @@ DELTA_WIDTH = 9
 FRAMES_AT_ONCE = 16
 
 
-def _power(framed: Float[Array, "frames n_fft"]) -> Float[Array, "frames f"]:
+def frame_power(framed: Float[Array, "frames n_fft"]) -> Float[Array, "frames f"]:
     spectrum = jnp.fft.rfft(framed * np.hanning(framed.shape[1] + 1)[:-1].astype(np.float32))
     return spectrum.real**2 + spectrum.imag**2
 
@@ -27,7 +27,7 @@ def _power(framed: Float[Array, "frames n_fft"]) -> Float[Array, "frames f"]:
 def power_spectrum(
     wave: Float[Array, " samples"], n_fft: int, hop: int
 ) -> Float[Array, "frames f"]:
-    return _power(frames(wave, n_fft, hop, n_fft // 2, 1 + len(wave) // hop))
+    return frame_power(frames(wave, n_fft, hop, n_fft // 2, 1 + len(wave) // hop))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +40,8 @@ class MelBank:
     fmin: float
     fmax: float | None
     """Half the sample rate, if None."""
+    htk: bool = False
+    """Whether they are on HTK's mel scale and all of height 1, and not Slaney's, of equal area."""
 
     @property
     def top_hz(self) -> float:
@@ -63,6 +65,7 @@ def _mel_blocks(bank: MelBank) -> list[tuple[slice, np.ndarray]]:
         n_mels=bank.bands,
         fmin=bank.fmin,
         fmax=bank.fmax,
+        **({"htk": True, "norm": None} if bank.htk else {}),
     )
     blocks = []
     for block in np.array_split(filters, -(-bank.bands // 32)):
@@ -85,7 +88,7 @@ def mel_spectrogram(wave: Float[Array, " samples"], bank: MelBank, hop: int) -> 
     spans = frames(wave, span, FRAMES_AT_ONCE * hop, n_fft // 2, -(-count // FRAMES_AT_ONCE))
 
     def of_span(span: Array) -> Array:
-        power = _power(frames(span, n_fft, hop, 0, FRAMES_AT_ONCE))
+        power = frame_power(frames(span, n_fft, hop, 0, FRAMES_AT_ONCE))
         return mel_power(power, bank).T
 
     return jax.lax.map(of_span, spans).reshape(-1, bank.bands)[:count].T

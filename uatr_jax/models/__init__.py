@@ -14,6 +14,7 @@ from uatr_jax.models.baselines.small_cnn import SmallCNN
 from uatr_jax.models.baselines.swin import SwinT
 from uatr_jax.models.baselines.vggish import VGGish
 from uatr_jax.models.baselines.vit import ViT
+from uatr_jax.models.clap import CLAP
 from uatr_jax.models.cnn_lstm import CNNLSTM
 from uatr_jax.models.mgfgnet import MGFGNet
 from uatr_jax.models.mobilevit import MobileViT
@@ -30,6 +31,7 @@ NETWORKS = Registry[Network](
         "cnn_lstm": CNNLSTM,
         "mgfgnet": MGFGNet,
         "mobilevit": MobileViT,
+        "clap": CLAP,
         "crnn": CRNN,
         "csp_densenet": densenet.CSPDenseNet,
         "csp_resnet18": resnet.CSPResNet18,

@@ -1,9 +1,13 @@
 """Published weights, from a safetensors file or the Hugging Face hub."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
+import safetensors
 from flax import nnx
 
 from uatr_jax import runtime
@@ -38,23 +42,49 @@ def download(repository: str) -> Path:
         ) from error
 
 
-def read(path: Path) -> Tensors:
-    from safetensors import SafetensorError, numpy
+class TensorFile(Mapping[str, np.ndarray]):
+    """Reads a tensor only when it is asked for: CLAP's file is four fifths text model."""
 
-    try:
-        return numpy.load_file(path)
-    except (SafetensorError, TypeError) as error:
-        raise UatrError(f"{path} is not a safetensors file that can be read: {error}") from None
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._opened() as file:
+            self._names = dict.fromkeys(file.keys())
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Any]:
+        try:
+            with safetensors.safe_open(self._path, "numpy") as file:
+                yield file
+        except (safetensors.SafetensorError, TypeError) as error:
+            raise UatrError(
+                f"{self._path} is not a safetensors file that can be read: {error}"
+            ) from None
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self:
+            raise KeyError(name)
+        with self._opened() as file:
+            return file.get_tensor(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def renamed_for(network: nnx.Module, tensors: Tensors) -> dict[str, np.ndarray]:
     """A file's tensors under the network's own names, and in its layouts."""
-    renamed, own = weights.from_pytorch(network, tensors), weights.variables_of(network)
-    if any(name in own and not weights.is_head(name) for name in renamed):
-        return renamed
-    if published := getattr(network, "published", None):
-        try:
-            return published(tensors)
-        except KeyError as missing:
-            raise MisfitError(missing.args[0]) from None
-    return timm_layout.renamed_for(network, tensors) if timm_layout.knows(network) else renamed
+    own = (name for name in weights.variables_of(network) if not weights.is_head(name))
+    if not any(name in tensors or weights.in_pytorch(name) in tensors for name in own):
+        if published := getattr(network, "published", None):
+            try:
+                return published(tensors)
+            except KeyError as missing:
+                raise MisfitError(missing.args[0]) from None
+        if timm_layout.knows(network):
+            return timm_layout.renamed_for(network, tensors)
+    return weights.from_pytorch(network, tensors)

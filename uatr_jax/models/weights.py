@@ -49,12 +49,17 @@ def in_flax_layout(weight: np.ndarray, rank: int) -> np.ndarray:
     return np.moveaxis(weight, (1, 0), (-2, -1))
 
 
+def in_pytorch(name: str) -> str:
+    """What a PyTorch twin with the same attributes calls the variable."""
+    layer, dot, leaf = name.rpartition(".")
+    return layer + dot + _IN_PYTORCH.get(leaf, leaf)
+
+
 def from_pytorch(network: nnx.Module, tensors: Tensors) -> dict[str, np.ndarray]:
     """Renames the tensors of a PyTorch twin with the same attributes. Others stay as they are."""
     renamed = {name: own for name, own in tensors.items() if not name.endswith("_tracked")}
     for name, variable in variables_of(network).items():
-        layer, dot, leaf = name.rpartition(".")
-        if leaf in _IN_PYTORCH and (theirs := layer + dot + _IN_PYTORCH[leaf]) in renamed:
+        if (theirs := in_pytorch(name)) != name and theirs in renamed:
             renamed[name] = in_flax_layout(renamed.pop(theirs), variable.ndim)
     return renamed
 

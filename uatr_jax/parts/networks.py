@@ -80,7 +80,7 @@ def set_weights(network: Network, origin: Path | RunDir, head: bool = False) -> 
     """Sets every weight, but for the head's unless asked."""
     try:
         if isinstance(origin, Path):
-            tensors = pretrained.read(origin)
+            tensors = pretrained.TensorFile(origin)
             _assign(network, lambda target: pretrained.renamed_for(target, tensors), head)
         else:
             stored = _network_arrays(origin)

@@ -149,7 +149,17 @@ def _with_classifier_parts(settings: Settings) -> Settings:
             f"config.augment.mixup would have no effect, since the objective {objective['name']} "
             "has no `mixup` argument. Set it to 0."
         )
-    augment = transforms.resolve(settings.augment, frontends.build(**settings.frontend))
+    frontend = frontends.build(**settings.frontend)
+    is_pretrained_clap = (settings.model["name"], settings.train.start_from) == (
+        "clap",
+        "pretrained",
+    )
+    if is_pretrained_clap and (frontend.image_size or not frontend.keeps_its_units):
+        raise UatrError(
+            "CLAP's weights mean nothing on other features than those it was trained on. Use "
+            "frontend.name=clap_mel without an image_size, as configs/clap_audio.py does."
+        )
+    augment = transforms.resolve(settings.augment, frontend)
     return settings.model_copy(update={"augment": augment, "objective": objective})
 
 

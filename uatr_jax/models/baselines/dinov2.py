@@ -9,20 +9,10 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from uatr_jax.models.baselines.vit import WIDTHS, ViT
-from uatr_jax.models.layers import BatchNorm, Dense
-from uatr_jax.models.layers.initialisers import uniform
+from uatr_jax.models.layers import StandardisingHead
 from uatr_jax.models.weights import for_channels
 
 PATCH = 14
-
-
-class StandardisingHead(nnx.Module):
-    def __init__(self, width: int, classes: int, rngs: nnx.Rngs) -> None:
-        self.norm = BatchNorm(width, rngs=rngs)
-        self.dense = Dense(width, classes, kernel_init=uniform(1e-3), rngs=rngs)
-
-    def __call__(self, x: Array) -> Array:
-        return self.dense(self.norm(x))
 
 
 class DINOv2(ViT):

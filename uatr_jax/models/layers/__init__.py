@@ -4,6 +4,7 @@ from uatr_jax.models.layers.attention import TransformerLayer
 from uatr_jax.models.layers.conv_norm import ConvNorm, ConvReLU, ConvSiLU
 from uatr_jax.models.layers.dropout import dropout
 from uatr_jax.models.layers.gates import SqueezeExcite
+from uatr_jax.models.layers.heads import StandardisingHead
 from uatr_jax.models.layers.kan import KAN
 from uatr_jax.models.layers.pooling import average_pool, patches, stem_pool, tile_max
 from uatr_jax.models.layers.residual import InvertedResidual, ResidualBlock
@@ -22,6 +23,7 @@ __all__ = [
     "LayerNorm",
     "ResidualBlock",
     "SqueezeExcite",
+    "StandardisingHead",
     "TransformerLayer",
     "average_pool",
     "dropout",
