@@ -24,18 +24,7 @@ class Span(NamedTuple):
     end_s: float | None
     """None for one clip, whatever its length."""
     label: str
-
-    @property
-    def last_s(self) -> float:
-        """The latest time that is known to be in it."""
-        return self.end_s or self.start_s
-
-    def clip_starts(self, sample_rate: int, clip_samples: int, samples: int) -> range:
-        """Of the back-to-back clips that lie within it, and within a file of `samples`."""
-        start = round(self.start_s * sample_rate)
-        # Rounding both ends must not cost a span of exactly one clip its clip.
-        length = round((self.end_s - self.start_s) * sample_rate) if self.end_s else clip_samples
-        return range(start, min(start + length, samples) - clip_samples + 1, clip_samples)
+    """Blank for a stretch that is neither an example nor background."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +74,9 @@ class Recording:
     date: str = ""
     """YYYYMMDD, where the dataset tells it."""
     spans: tuple[Span, ...] = ()
-    """If any, the only stretches to use, in order. Their labels stand in place of `label`."""
+    """If any, the only stretches to use. Their labels stand in place of `label`."""
+    ties: tuple[str, ...] = ()
+    """Names that it shares with the other files of one recording, which stay together."""
 
     def __post_init__(self) -> None:
         """Takes a path, a number or one group's name, as a user's own builder may give them."""
@@ -100,19 +91,25 @@ class Recording:
     def labels(self) -> tuple[str, ...]:
         if self.annotation:
             return self.annotation.labels
-        return tuple(span.label for span in self.spans) or (self.label,)
+        return tuple(filter(None, [span.label for span in self.spans] or [self.label]))
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it is labelled by its spans, of which a recording without a label has none."""
+        return not self.annotation and bool(self.spans or not self.label)
 
     def relabelled(self, new_label: Callable[[str], str | None]) -> "Recording | None":
         """Without what has no new label. A scene that loses all its boxes is an empty scene."""
         if self.annotation:
             return dataclasses.replace(self, annotation=self.annotation.relabelled(new_label))
-        labels = list(map(new_label, self.labels))
-        kept = tuple(filter(None, labels))
-        if not kept:
-            return None
-        spans = zip(itertools.compress(self.spans, labels), kept, strict=False)
-        renamed = tuple(span._replace(label=label) for span, label in spans)
-        return dataclasses.replace(self, label=kept[0], spans=renamed)
+        if not self.is_timed:
+            label = new_label(self.label)
+            return dataclasses.replace(self, label=label) if label else None
+        spans = tuple(
+            span._replace(label=span.label and (new_label(span.label) or "")) for span in self.spans
+        )
+        first = next((span.label for span in spans if span.label), "")
+        return dataclasses.replace(self, label=first, spans=spans)
 
 
 @dataclasses.dataclass
@@ -139,23 +136,30 @@ class Catalog:
     """What else the user should know of how the data were read."""
     literal: bool = False
     """As `data.literal`."""
+    scan_window_s: float = 0.0
+    """If spans were written by a scan, how far its neighbouring events may overlap."""
 
     def relabel(self, new_label: Callable[[str], str | None]) -> None:
-        """A box or span whose new label is None is dropped, and so is a file with nothing else."""
+        """A box or a whole file whose new label is None is dropped, and a span is left blank."""
         relabelled = (one.relabelled(new_label) for one in self.recordings)
         self.recordings = [one for one in relabelled if one]
 
     def choose_classes(self, data: DataSettings) -> None:
         """Applies `data.rename` and `data.ignore`."""
-        self.labels_found = {label for one in self.recordings for label in one.labels}
+        labels = {label for one in self.recordings for label in one.labels}
         for one in self.recordings:
-            self.labels_found.update(one.annotation.difficult_labels if one.annotation else ())
-        if data.rename or data.ignore:
+            labels.update(one.annotation.difficult_labels if one.annotation else ())
+        self.labels_found = {name for label in labels for name in data.names_in(label)}
+        self.labels_found.update(data.names_in(data.background))
+        cells = {label: data.cell_of(label) for label in labels}
+        if any(label != cell for label, cell in cells.items()):
             for one in self.recordings:
                 reason = f"ignored {'boxes ' if one.annotation else ''}(data.ignore)"
-                ignored = sum(data.class_of(label) is None for label in one.labels)
+                ignored = sum(cells[label] is None for label in one.labels)
                 self.left_out[reason] += [one.source] * ignored
-            self.relabel(data.class_of)
+            self.relabel(cells.get)
+        if not data.cell_of(data.background) or self.noun != "recording":
+            self.recordings = [one for one in self.recordings if one.annotation or one.labels]
 
     def name_groups(self, data: DataSettings) -> None:
         """Applies `data.group_pattern`. A file that it does not match keeps the group it had."""

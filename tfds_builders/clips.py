@@ -10,20 +10,17 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tfds_builders import drafts, shards
-from tfds_builders.catalog import Catalog, Span
+from tfds_builders.catalog import Catalog
+from tfds_builders.clip_plan import ClipPlan
 from tfds_builders.inventory import Entry, with_groups
 from tfds_builders.prepared import Prepared, datasets_folder
 from tfds_builders.shards import Example, Shard
 from tfds_builders.sounds import SoundInventory, search_sounds
+from tfds_builders.windows import Place
 from uatr_jax.config import DataSettings
 from uatr_jax.duplicates.search import SoundSearch
 from uatr_jax.errors import FileError, UatrError
 from uatr_jax.io import audio
-
-
-def _spans(entry: Entry) -> tuple[Span, ...]:
-    """A file without times is one span, made too long, so that rounding cuts nothing."""
-    return entry.recording.spans or (Span(0, entry.facts.seconds + 1, entry.recording.label),)
 
 
 class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
@@ -43,7 +40,7 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
     def __init__(
         self, *, sample_rate: int = 22_050, data_dir: str | Path | None = None, **data: Any
     ) -> None:
-        settings = self._settings(data)
+        settings = self._data = self._settings(data)
         self.sample_rate, self.channel = sample_rate, settings.channel
         self.clip_samples = settings.clip_samples(sample_rate)
         self._take_catalog(settings)
@@ -61,17 +58,29 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         readable = self._group(inventory.entries(settings.skip_unreadable))
         for entry in readable:
             self._check_spans(entry)
-            if short := sum(not self._starts(entry, span) for span in _spans(entry)):
-                reason = f"shorter than one {settings.clip_s:g} s clip (data.clip_s)"
-                self.catalog.left_out[reason] += [entry.recording.source] * short
         self._use(readable)
+        for reason, sources in self._plan.left_out.items():
+            self.catalog.left_out[reason] += sources
+        self.catalog.notes += self._plan.notes
 
     def _use(self, entries: Sequence[Entry]) -> None:
-        """Takes those that are long enough for a clip."""
-        self.entries = [
-            entry for entry in entries if any(self._starts(entry, span) for span in _spans(entry))
-        ]
-        self.classes = sorted({label for entry in self.entries for label in entry.recording.labels})
+        """Takes those that give a clip."""
+        plan = ClipPlan(entries, self._data, self.sample_rate, self.catalog.scan_window_s)
+        self._plan, self.multi_label = plan, plan.multi_label
+        self.entries = [entry for entry in entries if entry.recording.source in plan.places]
+        self._take_classes(place.label for own in plan.places.values() for place in own)
+
+    def _choices(self, entries: Sequence[Entry]) -> dict[str, Any]:
+        """For each file, all that decides its examples but its sound and its group."""
+        return {
+            entry.recording.source: (
+                entry.stamp,
+                self.places(entry),
+                self.classes,
+                self.multi_label,
+            )
+            for entry in entries
+        }
 
     def _write_draft(self, inventory: SoundInventory, skip_unreadable: bool) -> None:
         """Cuts new files into clips during their inspection, so that each is decoded only once.
@@ -100,10 +109,10 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         if self._draft.claim(self._bytes_needed()):
             written = self._write(self._draft.folder, root, inspect_and_cut)
             whole = [entry for entry in self.entries if inventory.knows(entry.recording)]
-            self._draft.keep(written, self.classes, whole)
+            self._draft.keep(written, self._choices(whole))
 
     def _shards_in(self, folder: Path) -> list[Shard]:
-        if not self._draft.covers(self.entries, self.classes):
+        if not self._draft.covers(self._choices(self.entries)):
             self._draft.close()
             return super()._shards_in(folder)
         (folder.parent / self._outline).touch()
@@ -121,24 +130,17 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
                     f"from {span.start_s:g} s. Times must be seconds from the file's own start."
                 )
 
-    def _starts(self, entry: Entry, span: Span, spare: int = 0) -> range:
-        samples = entry.facts.frames * self.sample_rate // entry.facts.sample_rate
-        return span.clip_starts(self.sample_rate, self.clip_samples, samples + spare)
-
-    def places(self, entry: Entry) -> list[tuple[int, str]]:
-        """The first sample and the label of each clip. The last may prove a sample short."""
-        # The resampler rounds a file's length, which may complete one more clip.
-        return [
-            (start, span.label) for span in _spans(entry) for start in self._starts(entry, span, 1)
-        ]
+    def places(self, entry: Entry) -> list[Place]:
+        """The clips of one of `entries`, in order."""
+        return self._plan.places[entry.recording.source]
 
     def _contents(self, group_of: Callable[[Entry], Any]) -> Any:
         described = [
             (entry.recording.source, entry.recording.label, group_of(entry), vars(entry.facts))
             for entry in self.entries
         ]
-        timed = [entry.recording.spans for entry in self.entries]
-        return [self.sample_rate, self.clip_samples, described] + [timed] * any(timed)
+        chosen = self._plan.particulars
+        return [self.sample_rate, self.clip_samples, described] + [chosen] * bool(chosen)
 
     def _search(self, entries: Sequence[Entry]) -> SoundSearch:
         return search_sounds(entries)
@@ -147,15 +149,10 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         wave = tfds.features.Tensor(
             shape=(self.clip_samples,), dtype=np.float32, encoding=tfds.features.Encoding.BYTES
         )
-        label = tfds.features.ClassLabel(names=self.classes)
-        return {"audio": wave, "label": label, "start_sample": np.int64}
+        return {"audio": wave, "label": self._label_feature(), "start_sample": np.int64}
 
     def _extent(self) -> tuple[np.ndarray, int]:
-        counts = [
-            sum(len(self._starts(entry, span, 1)) for span in _spans(entry))
-            for entry in self.entries
-        ]
-        return np.array(counts), 4 * self.clip_samples
+        return np.array([len(self.places(entry)) for entry in self.entries]), 4 * self.clip_samples
 
     def _examples(self, entry: Entry, path: Path) -> Iterator[Example]:
         literal = self.catalog.literal
@@ -163,10 +160,15 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
             yield from self._cut(entry, sound.blocks)
 
     def _cut(self, entry: Entry, blocks: Iterator[audio.Samples]) -> Iterator[Example]:
-        starts, labels = zip(*self.places(entry), strict=True)
-        clips = audio.windows_at(blocks, self.clip_samples, starts)
-        for clip, start, label in zip(clips, starts, labels, strict=False):
-            yield {"audio": clip, "label": self.classes.index(label), "start_sample": start}
+        places, rate = self.places(entry), self.sample_rate
+        starts = [round(place.start_s * rate) for place in places]
+        lengths = [
+            audio.samples_in(place.length_s, rate) if place.length_s else self.clip_samples
+            for place in places
+        ]
+        clips = audio.filled_windows_at(blocks, self.clip_samples, starts, lengths)
+        for clip, start, place in zip(clips, starts, places, strict=False):
+            yield {"audio": clip, "label": self._stored_labels[place.label], "start_sample": start}
 
     def _note(self, example: Example) -> float:
         return round(10 * math.log10(np.square(example["audio"]).mean() + 1e-20), 2)

@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import filelock
@@ -20,8 +20,7 @@ class Draft:
     def __init__(self, root: Path) -> None:
         self.root, self.folder = root, root / ".draft"
         self._shards: list[Shard] = []
-        self._classes: Sequence[str] = ()
-        self._stamps: dict[str, list[int]] = {}
+        self._choices: Mapping[str, object] = {}
         self._held = contextlib.ExitStack()
         weakref.finalize(self, self._held.close)  # A builder need never be prepared.
         if self.folder.exists() and self.claim(0):  # A killed process has left it.
@@ -40,21 +39,18 @@ class Draft:
         # Correcting a shard takes room for its copy.
         return 2 * needed_bytes <= shutil.disk_usage(self.folder).free
 
-    def keep(self, shards: list[Shard], classes: Sequence[str], whole: Sequence[Entry]) -> None:
-        """`whole` are those of the shards' files that were read to their end."""
-        self._shards, self._classes = shards, classes
-        self._stamps = {entry.recording.source: entry.stamp for entry in whole}
+    def keep(self, shards: list[Shard], choices: Mapping[str, object]) -> None:
+        """`choices` say how each file was cut, of those that were read to their end."""
+        self._shards, self._choices = shards, choices
 
     def close(self) -> None:
         """Deletes whatever has not been moved out of the folder."""
-        self._shards, self._stamps = [], {}
+        self._shards, self._choices = [], {}
         self._held.close()
 
-    def covers(self, entries: Sequence[Entry], classes: Sequence[str]) -> bool:
-        """Whether it has all of each file as it now is, and numbers their classes alike."""
-        return classes == self._classes and all(
-            self._stamps.get(entry.recording.source) == entry.stamp for entry in entries
-        )
+    def covers(self, choices: Mapping[str, object]) -> bool:
+        """Whether it has all of each of these files, cut in this way."""
+        return all(self._choices.get(source) == own for source, own in choices.items())
 
     def corrected(self, entries: Sequence[Entry], writer: Writer) -> list[Shard]:
         """The shards of these entries. One with a faulty file, or a wrong group, is copied."""

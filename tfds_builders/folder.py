@@ -20,6 +20,7 @@ def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog
     if not catalog.literal:
         refuse = layouts.refuse_annotated_recordings if sound else layouts.refuse_annotated_images
         refuse(root, found)
+    label_of = labels.of if catalog.literal else labels.of_cell
     grouped = any(len(file.parts) > 2 for file in found if wanted(file))
     catalog.unit = "subfolder" if grouped else catalog.unit
     names: dict[tuple[str, ...], str] = {}
@@ -30,10 +31,10 @@ def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog
         elif not folders:
             catalog.left_out["not in a class folder"].append(file.as_posix())
         elif len(folders) == 1:
-            loose = Recording(file.as_posix(), labels.of(folders[0]), identified=not grouped)
+            loose = Recording(file.as_posix(), label_of(folders[0]), identified=not grouped)
             catalog.recordings.append(loose)
         else:
-            label, (top, subfolder) = labels.of(folders[0]), folders[:2]
+            label, (top, subfolder) = label_of(folders[0]), folders[:2]
             key = (top, subfolder) if catalog.literal else (label, group_key(subfolder))
             group = names.setdefault(key, f"{top}/{subfolder}")
             catalog.recordings.append(Recording(file.as_posix(), label, (group,)))

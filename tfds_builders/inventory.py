@@ -100,6 +100,7 @@ class Inventory:
 
 
 def with_groups(entries: Sequence[Entry], originals: Sequence[int] = ()) -> list[Entry]:
-    names = [entry.recording.groups or (entry.recording.source,) for entry in entries]
+    recordings = [entry.recording for entry in entries]
+    names = [(*(one.groups or (one.source,)), *one.ties) for one in recordings]
     groups = join_groups(names, [entry.facts.digest for entry in entries], originals)
     return [dataclasses.replace(e, group=g) for e, g in zip(entries, groups, strict=True)]

@@ -50,7 +50,7 @@ def _label_key(label: str) -> str:
 
 
 def _is_several(label: str, known: Collection[str]) -> bool:
-    if re.search(r"[;|]|^[\[({].*,.*[\])}]$|^\d+( \d+)+$", label):
+    if re.search(r"\||^[\[({].*,.*[\])}]$|^\d+( \d+)+$", label):
         return True
     parts = [_label_key(part.strip()) for part in re.split(r"[,+&/]", label)]
     return len(parts) > 1 and all(part in known for part in parts)
@@ -58,13 +58,13 @@ def _is_several(label: str, known: Collection[str]) -> bool:
 
 def _check_labels(table: Path, rows: Rows) -> None:
     first_lines = {tables.tidy(row["label"]): line for line, row in reversed(rows)}
-    known = set(map(_label_key, first_lines))
+    known = {_label_key(name) for label in first_lines for name in tables.label_names(label)}
     for label, line in sorted(first_lines.items(), key=lambda item: item[1]):
-        if _is_several(label, known):
-            mixture = "_and_".join(re.findall(r"\w+", label))
+        if any(_is_several(name, known) for name in tables.label_names(label)):
+            names = re.findall(r"\w+", label)
             raise UatrError(
-                f"{table}, line {line}: {label!r} reads as several labels, and an example can "
-                f"have only one. Keep one, or give the mixture a name such as {mixture!r}."
+                f"{table}, line {line}: {label!r} reads as several labels. If it is, write "
+                f"{';'.join(names)!r}; if it is one class, name it {'_and_'.join(names)!r}."
             )
 
 
@@ -142,7 +142,7 @@ def _read(table: Path, catalog: Catalog) -> Rows:
 
 
 def _joined(table: Path, rows: Sequence[tuple[int, Recording]]) -> Recording:
-    """One file's rows as one recording. Times that overlap must agree on the label."""
+    """One file's rows as one recording."""
     first_line, first = rows[0]
     if not all(one.spans for _, one in rows):
         for line, other in rows:
@@ -154,19 +154,7 @@ def _joined(table: Path, rows: Sequence[tuple[int, Recording]]) -> Recording:
                     f"{table}, lines {first_line} and {line}: {first.source} has {fault}."
                 )
         return first
-    spans, last_line = list[Span](), first_line
-    for line, one in sorted(rows, key=lambda row: row[1].spans[0].start_s):
-        [span] = one.spans
-        if not spans or (span.start_s > spans[-1].start_s and span.start_s >= spans[-1].last_s):
-            spans.append(span)
-        elif span.label != spans[-1].label:
-            raise UatrError(
-                f"{table}, lines {last_line} and {line}: {first.source} has two labels at "
-                f"{span.start_s:g} s, and a clip can have only one."
-            )
-        elif span.last_s > spans[-1].last_s:
-            spans[-1] = spans[-1]._replace(end_s=span.last_s)
-        last_line = line
+    spans = sorted({one.spans[0] for _, one in rows}, key=lambda span: (span.start_s, str(span)))
     return dataclasses.replace(
         first,
         label=spans[0].label,
@@ -189,14 +177,17 @@ def read_listing(table: Path, catalog: Catalog) -> Catalog:
     by_source = collections.defaultdict(list)
     for line, row in rows:
         where = f"{table}, line {line}"
-        for column in ("path", "label"):
-            if not row[column]:
-                raise UatrError(f"{where}: the {column} is blank.")
-        source, label = as_on_disk(table.parent, row["path"]), labels.of(row["label"])
+        label = labels.of(row["label"]) if literal else labels.of_cell(row["label"])
+        span = _span(where, row, label, mark)
+        if not row["path"] or not (label or span):
+            raise UatrError(f"{where}: the {'label' if row['path'] else 'path'} is blank.")
+        source = as_on_disk(table.parent, row["path"])
+        if not label:
+            catalog.left_out["selections without a label"].append(source)
         group = row.get("group", "") if literal else _group_name(where, row.get("group", ""))
         groups = () if group.casefold() in NO_GROUP else (vessels.of(group),)
         catalog.unit = "group" if groups else catalog.unit
-        identified, span = bool(groups) or "group" not in row, _span(where, row, label, mark)
+        identified = bool(groups) or "group" not in row
         recording = Recording(source, label, groups, identified, spans=(span,) if span else ())
         by_source[source].append((line, recording))
     # Sorted, so that reordering the rows changes neither the cache nor the split.

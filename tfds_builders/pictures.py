@@ -80,6 +80,8 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         self.margin = margin
         self.example, self.from_scenes = "image" if scenes else "crop", from_scenes
         self._take_catalog(settings)
+        if settings.multi_label is False and not scenes:
+            self._drop_mixtures(settings)
         self._check_catalog()
         self._has_pattern = bool(settings.group_pattern)
         code = twins.method_of(images, rasters, tones, annotations, flips, looks, turns)
@@ -94,7 +96,10 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
                 self.entries.append(entry)
             else:
                 self.catalog.left_out["without a box to crop"].append(entry.recording.source)
-        self.classes = sorted({label for entry in self.entries for label in entry.recording.labels})
+        labels = {label for entry in self.entries for label in entry.recording.labels}
+        has_mixtures = any(len(settings.names_in(label)) > 1 for label in labels)
+        self.multi_label = not scenes and (settings.multi_label is True or has_mixtures)
+        self._take_classes(labels)
         super().__init__(data_dir)
 
     def _contents(self, group_of: Callable[[Entry], Any]) -> Any:
@@ -108,6 +113,18 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
     @property
     def split(self) -> str:
         return "scenes" if self.scenes else "crops"
+
+    def _drop_mixtures(self, data: DataSettings) -> None:
+        def single(label: str) -> str | None:
+            return label if len(data.names_in(label)) == 1 else None
+
+        self.catalog.left_out["crops with several labels (data.multi_label)"] += [
+            one.source
+            for one in self.catalog.recordings
+            for label in one.labels
+            if not single(label)
+        ]
+        self.catalog.relabel(single)
 
     def _check_catalog(self) -> None:
         root, recordings = self.catalog.root, self.catalog.recordings
@@ -149,7 +166,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
             shape=(*self.image_size, 3), dtype=np.uint16, encoding=tfds.features.Encoding.BYTES
         )
         target = {
-            "label": tfds.features.ClassLabel(names=self.classes),
+            "label": self._label_feature(),
             "bbox": tfds.features.BBoxFeature(),
         }
         if self.scenes:
@@ -164,7 +181,7 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         picture, boxes = images.read_image(path, self.catalog.literal), entry.facts.boxes
         targets = [
             {
-                "label": self.classes.index(label),
+                "label": self._stored_labels[label],
                 "bbox": tfds.features.BBox(*np.divide(box, picture.size * 2)[[1, 0, 3, 2]]),
             }
             for label, box in zip(entry.recording.labels, boxes, strict=True)

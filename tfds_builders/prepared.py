@@ -1,7 +1,7 @@
 """What the builders share: finding the data, and writing it once as TFDS shards."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,6 +19,7 @@ from uatr_jax.config.registry import validate
 from uatr_jax.duplicates.search import Search
 from uatr_jax.errors import UatrError, bullets
 from uatr_jax.io import files
+from uatr_jax.io.tables import label_names
 from uatr_jax.process import side_effects
 from uatr_jax.process.console import say
 
@@ -66,6 +67,8 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
     """Every readable file, in use or not, as `search` numbers them."""
     search: Search
     classes: list[str]
+    multi_label: bool = False
+    """Whether an example may have several classes, so that its `label` is a list of them."""
     medium: ClassVar[Medium]
     """Also the name of the feature that holds the input."""
     example: str
@@ -134,7 +137,22 @@ class Prepared(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
 
     def fingerprint_with(self, group_of: Callable[[Entry], Any]) -> str:
         """The fingerprint that these files would have in other groups."""
-        return files.fingerprint(self._contents(group_of))
+        return files.fingerprint(self._contents(group_of) + ["multi-label"] * self.multi_label)
+
+    def _take_classes(self, labels: Iterable[str]) -> None:
+        names = {
+            label: label_names(label) if self.multi_label else [label] for label in set(labels)
+        }
+        self.classes = sorted({name for own in names.values() for name in own})
+        places = {name: place for place, name in enumerate(self.classes)}
+        self._stored_labels = {
+            label: [places[name] for name in own] if self.multi_label else places[label]
+            for label, own in names.items()
+        }
+
+    def _label_feature(self) -> Any:
+        label = tfds.features.ClassLabel(names=self.classes)
+        return tfds.features.Sequence(label) if self.multi_label else label
 
     def _search(self, entries: Sequence[Entry]) -> Search:
         raise NotImplementedError

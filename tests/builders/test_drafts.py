@@ -57,7 +57,7 @@ def test_each_file_is_decoded_once_even_where_the_search_changes_its_group(root,
     write_noise(root / "tug/short.wav", 0.2)
     *_, examples = drafted = prepared(root)
     assert list(decodings.values()) == [1] * 6
-    assert [len({one[key] for one in examples}) for key in ("source", "group")] == [5, 4]
+    assert [len({one[key] for one in examples}) for key in ("source", "group")] == [6, 5]
     assert drafted == prepared(root, data_dir=root.parent / "from the inventory")
 
 

@@ -52,7 +52,7 @@ def test_it_is_a_tfds_dataset_whose_examples_agree_with_the_index(tmp_path):
 
 
 def test_the_summary_says_what_was_found_and_left_out(root):
-    write_noise(root / "tug/short.wav", 0.3)
+    write_noise(root / "tug/short.wav", 0.05)
     write_noise(root / "loose.wav")
     for stray in ("tug/._d.wav", "tug/.DS_Store", "__MACOSX/tug/d.wav", "tug/notes.txt"):
         (root / stray).parent.mkdir(parents=True, exist_ok=True)
@@ -63,14 +63,14 @@ def test_the_summary_says_what_was_found_and_left_out(root):
     assert sorted(line for line in summary if line.startswith("Left out")) == [
         "Left out, not audio (1): tug/notes.txt",
         "Left out, not in a class folder (1): loose.wav",
-        "Left out, shorter than one 0.5 s clip (data.clip_s) (1): tug/short.wav",
+        "Left out, shorter than 0.1 s (1): tug/short.wav",
     ]
 
 
 def test_the_cache_is_used_until_the_files_change(root, tmp_path, monkeypatch):
     first = load(root)
     with monkeypatch.context() as patch:
-        patch.delattr(audio, "windows_at")
+        patch.delattr(audio, "filled_windows_at")
         assert load(shutil.copytree(root, tmp_path / "moved")).fingerprint == first.fingerprint
         patch.delattr(audio, "Examination")
         assert load(root).fingerprint == first.fingerprint
@@ -175,12 +175,11 @@ def test_a_scene_column_does_not_group_recordings(root):
 
 def test_times_in_a_table_choose_the_clips_and_their_labels(root):
     rows = "path,start_s,end_s,label\ntug/d.wav,0.1,0.6,tug\ntug/d.wav,0.6,1.2,ferry\n"
-    (root / "times.csv").write_text(rows + "cargo/a.wav,0,0.2,tug\n")
+    (root / "times.csv").write_text(rows)
     data, (sound, _) = load(root / "times.csv"), soundfile.read(root / "tug/d.wav")
     assert data.examples[["start_s", "label"]].to_numpy().tolist() == [[0.1, "tug"], [0.6, "ferry"]]
     clips = sound[800:8800].reshape(2, -1)
     np.testing.assert_allclose(data.read([0, 1]), clips - clips.mean(1, keepdims=True), atol=1e-6)
-    assert "Left out, shorter than one 0.5 s clip (data.clip_s) (1): cargo/a.wav" in data.summary
     (root / "times.csv").write_text(rows.replace("0.1,0.6", "0,0.6"))
     assert load(root / "times.csv").fingerprint != data.fingerprint
     (root / "times.csv").write_text(rows + "cargo/a.wav,60,65,tug\n")

@@ -66,7 +66,7 @@ def test_capped_groups_are_unverified_and_the_twins_in_training_are_counted(tmp_
 
 
 def test_a_class_whose_files_are_all_too_short_is_named(tmp_path):
-    write_noise(write_tones(tmp_path, vessels=1) / "whale/a.wav", 0.2)
+    write_noise(write_tones(tmp_path, vessels=1) / "whale/a.wav", 0.05)
     assert (
         "Left out, the whole of the class whale (1): whale/a.wav" in load_sounds(tmp_path).summary
     )

@@ -18,6 +18,7 @@ from pydantic import (
 from uatr_jax.config.fields import Seed, Text, several
 from uatr_jax.config.registry import Section
 from uatr_jax.errors import UatrError, unknown_choice
+from uatr_jax.io.tables import label_cell, label_names
 
 
 class FleetSettings(Section):
@@ -72,6 +73,8 @@ class DataSettings(Section):
     folds: NonNegativeInt = 0
     fold: NonNegativeInt = 0
     clip_s: PositiveFloat = 5.0
+    repeat_short: bool = True
+    """Whether a sound that is shorter than a clip is repeated to fill one, or left out."""
     channel: NonNegativeInt | None = None
     skip_unreadable: bool = False
     silence_db: PositiveFloat | None = None
@@ -81,6 +84,12 @@ class DataSettings(Section):
     rename: dict[str, ClassName] = Field(default={})
     ignore: Annotated[tuple[ClassName, ...], BeforeValidator(_class_names)] = ()
     """Classes to leave out, under their old names or their new ones."""
+    multi_label: bool | Literal["auto"] = "auto"
+    """Whether an example may have several classes. With False, those that do are left out."""
+    background: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
+    """The class of the time in an annotated recording that has no selection."""
+    background_ratio: PositiveFloat = 3.0
+    """The most clips of background, for each clip of the selections."""
     group_pattern: Annotated[str, AfterValidator(_pattern)] = ""
     """A regular expression that finds each file's group in its path."""
     fleet: FleetSettings = FleetSettings()
@@ -95,6 +104,17 @@ class DataSettings(Section):
         """The class of what has this label, or None if it is ignored."""
         renamed = self.rename.get(label, label)
         return None if label in self.ignore or renamed in self.ignore else renamed
+
+    def names_in(self, label: str) -> list[str]:
+        """The single names in a label such as `tug;ferry`."""
+        if self.literal and self.multi_label is not True:
+            return [label] if label else []
+        return label_names(label)
+
+    def cell_of(self, label: str) -> str | None:
+        """`class_of`, for each name in a label. None if no name is left."""
+        classes = filter(None, map(self.class_of, self.names_in(label)))
+        return label_cell(name for one in classes for name in self.names_in(one)) or None
 
     def group_of(self, source: str) -> str:
         """What `group_pattern` captures in a path, or else all that it matches, if anything."""

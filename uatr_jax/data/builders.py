@@ -22,6 +22,7 @@ from uatr_jax.data.seen import Seen
 from uatr_jax.errors import UatrError, bullets, unknown_choice
 from uatr_jax.io import images
 from uatr_jax.io.audio import DIGITAL_SILENCE_DB, CheckedRecording
+from uatr_jax.io.tables import label_names
 from uatr_jax.process import side_effects
 from uatr_jax.process.threads import map_ahead
 
@@ -107,10 +108,11 @@ def load(
     else:
         assert isinstance(builder, ImageSet)
         prepared = _scenes(builder) if builder.scenes else _crops(builder)
-    classes = builder.classes if "boxes" in prepared else sorted(set(prepared["label"]))
+    classes = builder.classes if "boxes" in prepared else _classes(prepared, builder.multi_label)
     for recording in catalog.recordings:
-        for label in set(recording.labels).difference(classes):
-            catalog.left_out[f"the whole of the class {label}"].append(recording.source)
+        named = {name for label in recording.labels for name in data.names_in(label)}
+        for name in named.difference(classes) if "boxes" not in prepared else ():
+            catalog.left_out[f"the whole of the class {name}"].append(recording.source)
     if training and len(classes) < 2 and "boxes" not in prepared:
         raise UatrError(
             f"Training needs two classes or more, and {catalog.root} has usable {catalog.noun}s "
@@ -132,11 +134,19 @@ def load(
         file=catalog.noun,
         root=catalog.root,
         literal=data.literal,
+        multi_label=builder.multi_label,
         fingerprint=builder.fingerprint,
         summary=[],
         _builder=builder,
     )
     return dataclasses.replace(dataset, summary=_summarise(dataset, builder))
+
+
+def _classes(examples: pd.DataFrame, multi_label: bool) -> list[str]:
+    labels = set(examples["label"])
+    return sorted(
+        {name for cell in labels for name in label_names(cell)} if multi_label else labels
+    )
 
 
 def read_recordings(root: Path, names: Sequence[str]) -> tuple[list[CheckedRecording], Seen]:
@@ -205,9 +215,9 @@ def _example(entry: Entry, start_s: float, label: str) -> dict[str, Any]:
 def _clips(builder: AudioClips, silence_db: float | None) -> pd.DataFrame:
     """The clips that are to be used, under their places among all that were prepared."""
     clips = pd.DataFrame(
-        _example(entry, start / builder.sample_rate, label) | {"level_db": level_db}
+        _example(entry, place.start_s, place.label) | {"level_db": level_db}
         for entry, levels in zip(builder.entries, builder.levels_db, strict=True)
-        for (start, label), level_db in zip(builder.places(entry), levels, strict=False)
+        for place, level_db in zip(builder.places(entry), levels, strict=True)
     )
     if silence_db is None:
         return clips
@@ -235,15 +245,21 @@ def _scenes(builder: ImageSet) -> pd.DataFrame:
     )
 
 
+def _unused_seconds(builder: AudioClips, entry: Entry, clip_s: float) -> float:
+    """Clips around short selections may overlap."""
+    starts = [place.start_s for place in builder.places(entry)]
+    return entry.facts.seconds - np.minimum(np.diff([*starts, entry.facts.seconds]), clip_s).sum()
+
+
 def _summarise(dataset: Dataset, builder: Prepared) -> list[str]:
     if isinstance(builder, AudioClips):
         clip_s = builder.clip_samples / builder.sample_rate
         lines = summary.of_clips(dataset, clip_s)
-        tails_s = dataset.used_files["seconds"].sum() - sum(map(len, builder.levels_db)) * clip_s
-        timed = any(entry.recording.spans for entry in builder.entries)
-        unused = "outside the listed times, or too short" if timed else "ends shorter than a clip"
-        if tails_s >= 1:
-            lines.append(f"Left out, {unused}: {tails_s:,.0f} s in all")
+        unused_s = sum(_unused_seconds(builder, entry, clip_s) for entry in builder.entries)
+        timed = any(entry.recording.is_timed for entry in builder.entries)
+        unused = "time that is in no clip" if timed else "ends shorter than a clip"
+        if unused_s >= 1:
+            lines.append(f"Left out, {unused}: {unused_s:,.0f} s in all")
     else:
         lines = summary.of_images(dataset)
     return [

@@ -75,7 +75,7 @@ def make_unchecked(dataset: Dataset, data: DataSettings) -> Split:
         parts = _draw_parts(dataset, data)
     else:
         parts = read_parts(Path(data.split).expanduser(), dataset)
-    table = _thinned(dataset.examples.assign(part=parts).dropna(subset="part"), data)
+    table = _thinned(dataset.examples.assign(part=parts).dropna(subset="part"), dataset, data)
     return assessed(dataset, data, table)
 
 
@@ -85,12 +85,17 @@ def assessed(dataset: Dataset, data: DataSettings, table: pd.DataFrame) -> Split
     return Split(table, _describe(dataset, data, table) + found.text, found)
 
 
-def _thinned(table: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
+def _thinned(table: pd.DataFrame, dataset: Dataset, data: DataSettings) -> pd.DataFrame:
     """Keeps some of each class's training examples. A smaller choice lies within a larger."""
     train = table[table["part"] == "train"].sample(frac=1, random_state=data.split_seed)
-    by_class = train.groupby("label")["label"]
-    wanted = (data.train_share * by_class.transform("size")).round().clip(1, data.train_per_class)
-    return table.drop(train.index[by_class.cumcount() >= wanted])
+    by_label = train.groupby("label")["label"]
+    wanted = (data.train_share * by_label.transform("size")).round().clip(1, data.train_per_class)
+    kept = by_label.cumcount() < wanted
+    if dataset.multi_label and data.train_per_class:
+        # Among the first of any of its classes, or a class that is never heard alone could vanish.
+        present = dataset.class_counts[train.index] * kept.to_numpy()[:, None]
+        kept &= ((present > 0) & (present.cumsum(0) <= data.train_per_class)).any(1)
+    return table.drop(train.index[~kept])
 
 
 def _noun(dataset: Dataset, data: DataSettings) -> str:

@@ -1,10 +1,34 @@
 """The lines in which a run says what its dataset holds."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from uatr_jax.data.dataset import Dataset
+from uatr_jax.io.tables import label_names
 from uatr_jax.process.console import count
+
+
+def _by_class(dataset: Dataset, rows: pd.DataFrame) -> Iterable[tuple[str, pd.DataFrame]]:
+    """An example with several labels counts towards each."""
+    if dataset.multi_label:
+        rows = rows.assign(label=rows["label"].map(label_names)).explode("label")
+    return rows.groupby("label")
+
+
+def of_mixtures(dataset: Dataset) -> list[str]:
+    if not dataset.multi_label:
+        return []
+    mixed = dataset.examples[dataset.labels.sum(1) > 1]
+    line = (
+        f"Multi-label: {len(mixed):,} of {count(len(dataset), dataset.example)} with several labels"
+    )
+    if len(mixed):
+        first = mixed.iloc[0]
+        at = f" at {first['start_s']:g} s" if dataset.example == "clip" else ""
+        line += f", such as {first['label']} in {first['source']}{at}"
+    return [line]
 
 
 def of_clips(dataset: Dataset, clip_s: float) -> list[str]:
@@ -17,8 +41,9 @@ def of_clips(dataset: Dataset, clip_s: float) -> list[str]:
 
     examples, rates = dataset.examples, sorted(set(dataset.used_files["sample_rate"]))
     return [
-        f"{examples['label'].nunique()} classes: {amounts(examples)}",
-        *(f"{label}: {amounts(rows)}" for label, rows in examples.groupby("label")),
+        f"{len(dataset.classes)} classes: {amounts(examples)}",
+        *(f"{label}: {amounts(rows)}" for label, rows in _by_class(dataset, examples)),
+        *of_mixtures(dataset),
         f"Recorded at {', '.join(map(str, rates))} Hz; "
         f"{clip_s:g} s clips at {dataset.sample_rate} Hz",
         *of_joined(dataset),
@@ -42,7 +67,8 @@ def of_images(dataset: Dataset) -> list[str]:
     classes = "1 class" if len(dataset.classes) == 1 else f"{len(dataset.classes)} classes"
     return [
         f"{classes}: {amounts(targets)}",
-        *(f"{label}: {amounts(rows)}" for label, rows in targets.groupby("label")),
+        *(f"{label}: {amounts(rows)}" for label, rows in _by_class(dataset, targets)),
+        *of_mixtures(dataset),
         *([f"Empty scenes: {amounts(empty)}"] if len(empty) else []),
         f"Copies and near-copies share a {unit}; the largest has {count(largest, 'image')}",
     ]

@@ -195,6 +195,11 @@ def resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Sam
     yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
+def samples_in(seconds: float, sample_rate: int) -> int:
+    """Rounded as the resampler rounds a file's length."""
+    return int(seconds * sample_rate + 0.5 + 1e-6)
+
+
 def covering_windows(
     blocks: Iterable[Samples], length: int, hop: int
 ) -> Iterator[tuple[int, int, Samples]]:
@@ -212,23 +217,41 @@ def covering_windows(
             start += hop
         first, held = first + max(len(held) - length, 0), held[-length:]
     if (end := first + len(held)) > max(covered, start) or not covered:
-        yield first, end, _centred(np.resize(held, length))
+        yield first, end, _filled(held, length)
+
+
+def _filled(sound: Samples, length: int) -> Samples:
+    return _centred(sound if len(sound) == length else np.resize(sound, length))
 
 
 def _centred(window: Samples) -> Samples:
     return window - np.float32(window.mean(dtype=np.float64))
 
 
-def windows_at(blocks: Iterable[Samples], length: int, starts: Sequence[int]) -> Iterator[Samples]:
-    """The whole windows that begin at `starts`, which must ascend. It reads no further."""
+def _stretches(
+    blocks: Iterable[Samples], starts: Iterable[int], lengths: Iterable[int]
+) -> Iterator[Samples]:
+    """Those that the sound ends before come out short. It reads no further than it must."""
     held, first, blocks = np.empty(0, np.float32), 0, iter(blocks)
-    for start in starts:
-        while first + len(held) < start + length:
-            if (block := next(blocks, None)) is None:
-                return
+    for start, length in zip(starts, lengths, strict=False):
+        while first + len(held) < start + length and (block := next(blocks, None)) is not None:
             passed = min(start - first, len(held))
             held, first = np.concatenate([held[passed:], block]), first + passed
-        yield _centred(held[start - first : start - first + length])
+        yield held[start - first : start - first + length]
+
+
+def windows_at(blocks: Iterable[Samples], length: int, starts: Sequence[int]) -> Iterator[Samples]:
+    """The whole windows that begin at `starts`, which must ascend. It reads no further."""
+    stretches = _stretches(blocks, starts, itertools.repeat(length))
+    return map(_centred, itertools.takewhile(lambda sound: len(sound) == length, stretches))
+
+
+def filled_windows_at(
+    blocks: Iterable[Samples], length: int, starts: Sequence[int], lengths: Sequence[int]
+) -> Iterator[Samples]:
+    """`windows_at`, of stretches with these `lengths`, each repeated to fill its window."""
+    stretches = itertools.takewhile(len, _stretches(blocks, starts, lengths))
+    return (_filled(sound, length) for sound in stretches)
 
 
 class Sound(NamedTuple):

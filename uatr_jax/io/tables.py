@@ -14,6 +14,8 @@ from uatr_jax.io.files import refuse_placeholder, write_text
 # The headings of a column of files, and the cells that mean that a group is not known.
 PATH = ("path", "source", "file", "filename", "file_name", "filepath", "file_path")
 NO_GROUP = {"", "-", "?", "#n/a", "n.a.", "n/a", "na", "nan", "none", "null", "unknown"}
+# Between the names in a cell that holds several labels, as in `ferry;tug`.
+LABEL_SEPARATOR = ";"
 _DELIMITERS = ",;\t|"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _WORKBOOKS = (".numbers", ".ods", ".xls", ".xlsx")
@@ -30,6 +32,16 @@ def tidy(text: str) -> str:
 def class_key(name: str) -> str:
     """Equal for the names that datasets give one class, such as `Drink-carton`, `drink carton`."""
     return re.sub("[-_ ]", "", tidy(name).casefold())
+
+
+def label_names(cell: str) -> list[str]:
+    """The single names in a cell of labels. A blank cell has none."""
+    return [name for part in cell.split(LABEL_SEPARATOR) if (name := part.strip())]
+
+
+def label_cell(names: Iterable[str]) -> str:
+    """One cell, which does not depend on the order of the names."""
+    return LABEL_SEPARATOR.join(sorted(set(names)))
 
 
 def _bare_number(text: str) -> str:
@@ -190,3 +202,7 @@ class Spellings(dict[str, str]):
 
     def of(self, name: str) -> str:
         return self.setdefault(self._key(tidy(name)), tidy(name))
+
+    def of_cell(self, cell: str) -> str:
+        """`of`, for each name in a cell of labels."""
+        return label_cell(map(self.of, label_names(tidy(cell))))
