@@ -115,7 +115,7 @@ def test_a_part_is_told_by_its_base_class_or_its_arguments(thing, noun):
 @pytest.mark.parametrize(
     ("name", "thing", "message"),
     [
-        ("mine", dict, "(?s)what kind of part dict is.*optimiser: a function"),
+        ("mine", dict, "(?s)what kind of component dict is.*optimiser: a function"),
         ("mine", optax.sgd(0.1), "Register the class or function itself"),
         ("mine", lambda a, b: a, "Cannot tell what kind"),
         ("mine", lambda key, wave: wave, "mark it @on_waveforms or @on_features"),

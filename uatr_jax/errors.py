@@ -6,7 +6,17 @@ from pathlib import Path
 
 
 class UatrError(Exception):
-    """A fault in the config, the data or the run folder; the message says what to do."""
+    """A fault in the config, the data or the run folder. Its message says what to do.
+
+    The commands print it without a traceback.
+
+    Example:
+        >>> try:
+        ...     uatr_jax.load_config("configs/batnet.py")
+        ... except uatr_jax.UatrError as error:
+        ...     print(error)
+        There is no config file configs/batnet.py. Shipped configs: configs/bahtnet.py, ...
+    """
 
 
 class Busy(UatrError):

@@ -16,13 +16,25 @@ from uatr_jax.errors import UatrError
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
+    """One row of a sweep's table: the config with some of its keys changed.
+
+    Args:
+        name: what the table calls the row.
+        changes: values under dotted keys. A dictionary replaces its whole section.
+        paper: the accuracy that a paper gives for this row, from 0 to 1.
+        recipe: another config file, from which everything but `seed`, `data` and `test` is taken.
+
+    Example:
+        >>> from uatr_jax.sweeps import Variant
+        >>> focal = Variant("focal", {"loss": dict(name="focal"), "train.epochs": 5})
+        >>> focal.config("configs/bahtnet.py", {})["loss"]
+        {'name': 'focal'}
+    """
+
     name: str
     changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """Values under dotted keys. A dictionary replaces its whole section."""
     paper: float | None = None
-    """The accuracy that the paper gives."""
     recipe: str = ""
-    """Another config file, from which everything but `seed`, `data` and `test` is taken."""
 
     def config(self, file: str | Path, overrides: Mapping[str, str]) -> dict[str, Any]:
         """Values made by `by_dataset` follow the variant's dataset, wherever that is named."""
@@ -62,7 +74,22 @@ def _dataset(config: Mapping[str, Any]) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Protocol:
-    """What a paper's figures were measured on. All five papers split by clip."""
+    """What a paper's figures were measured on, which is always a split by clip.
+
+    A report shows the paper's figures only beside runs that match this.
+
+    Args:
+        dataset: the `data.name`.
+        classes: how many classes the paper used.
+        recordings: how many recordings it used.
+        clip_s: the length of its clips, in seconds.
+        test_share: the share of the clips in its test set.
+
+    Example:
+        >>> from uatr_jax.sweeps import Protocol, Sweep, Variant
+        >>> shipsear = Protocol("shipsear", classes=5, recordings=69, clip_s=3, test_share=0.2)
+        >>> table = Sweep("Table 5", [Variant("CNN-LSTM", paper=0.9214)], shipsear)
+    """
 
     dataset: str
     classes: int
@@ -73,24 +100,62 @@ class Protocol:
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
+    """One table of results. A config's `get_sweeps()` returns these under their names.
+
+    Args:
+        title: the table's title.
+        variants: its rows. The others are compared with the first.
+        protocol: what the variants' `paper` figures were measured on.
+        repeats: the number of runs of each variant, unless the command or `data.folds` gives one.
+
+    Example:
+        >>> from uatr_jax.sweeps import Sweep, Variant
+        >>> def get_sweeps():
+        ...     rows = [Variant("as it is"), Variant("mixup", {"augment.mixup": 0.4})]
+        ...     return {"mixup": Sweep("The effect of mixup", rows, repeats=5)}
+        >>> len(get_sweeps()["mixup"].variants)
+        2
+    """
+
     title: str
     variants: Sequence[Variant]
-    """The others are compared with the first."""
     protocol: Protocol | None = None
     repeats: int = 3
 
 
 def networks(names: Mapping[str, float | None] | Sequence[str]) -> list[Variant]:
-    """A variant for each network at its defaults, with the paper's accuracy if given."""
+    """Makes a variant for each of several networks, at its default options.
+
+    Args:
+        names: values of `model.name`, or a mapping from those to a paper's accuracies.
+
+    Returns:
+        The variants, in the same order.
+
+    Example:
+        >>> from uatr_jax.sweeps import networks
+        >>> [variant.changes for variant in networks(["resnet18", "small_cnn"])]
+        [{'model': {'name': 'resnet18'}}, {'model': {'name': 'small_cnn'}}]
+    """
     figures = names if isinstance(names, Mapping) else dict.fromkeys(names)
     return [Variant(name, {"model": dict(name=name)}, paper) for name, paper in figures.items()]
 
 
 def beyond_the_papers() -> dict[str, Sweep]:
-    """Two sweeps for any config on sound."""
+    """Makes the two sweeps that every shipped config on sound has.
+
+    Returns:
+        `noise`, which adds white noise to the test set, and `shared_dates`, which keeps DeepShip's
+        months that have every class. Add them to what your `get_sweeps()` returns.
+
+    Example:
+        >>> from uatr_jax.sweeps import beyond_the_papers
+        >>> list(beyond_the_papers())
+        ['noise', 'shared_dates']
+    """
     return {
         "noise": Sweep(
-            "Accuracy against white noise added to the test part",
+            "Accuracy against white noise added to the test set",
             [Variant("as trained", {"test.snr_db": (20, 10, 5, 0, -5, -10)})],
         ),
         "shared_dates": Sweep(

@@ -14,7 +14,20 @@ from uatr_jax.errors import UatrError
 
 
 def data_section(**recipe: Any) -> ConfigDict:
-    """Every `data.*` key, at its default (simulated data, by group) unless `recipe` sets it."""
+    """Makes a config's `data` section with every key, so that a script can set any of them.
+
+    Args:
+        **recipe: the keys that differ from the defaults, which are simulated data split by group.
+
+    Returns:
+        The section, to assign to `config.data`.
+
+    Example:
+        >>> from uatr_jax.config import data_section
+        >>> data = data_section(clip_s=3.0)
+        >>> data.name, data.clip_s
+        ('simulated', 3.0)
+    """
     return ConfigDict(DataSettings().model_dump() | recipe)
 
 
@@ -33,17 +46,77 @@ def _by_name(section: ConfigDict, usual: Any, exceptions: Mapping[str, Any]) -> 
 
 
 def by_dataset(config: ConfigDict, usual: Any, **exceptions: Any) -> FieldReference:
-    """A value that follows `config.data.name` (the first, if merged) until it is itself set."""
+    """Makes a value that depends on the dataset, until the key is itself set.
+
+    Args:
+        config: a config that already has its `data` section. Of merged datasets, the first counts.
+        usual: the value for most datasets.
+        **exceptions: other values, under the datasets' names.
+
+    Returns:
+        A reference that follows `config.data.name`, to assign to a key.
+
+    Example:
+        >>> from uatr_jax.config import by_dataset
+        >>> config = uatr_jax.load_config("configs/bahtnet.py")
+        >>> config.train.patience = by_dataset(config, 30, simulated=2)
+        >>> config.train.patience
+        2
+        >>> config.data.name = "deepship"
+        >>> config.train.patience
+        30
+    """
     return _by_name(config.data, usual, exceptions)
 
 
 def except_for(section: ConfigDict, value: Any, *names: str) -> FieldReference:
-    """A value that is left out if `section.name` is changed to one of `names`, which lack it."""
+    """Makes a value that is left out for the components that lack its key.
+
+    A key that the chosen component would ignore is refused. This lets a user change the component
+    without also having to remove the key.
+
+    Args:
+        section: the config's section, such as `config.frontend`.
+        value: the key's value.
+        *names: the values of `section.name` for which it is None instead.
+
+    Returns:
+        A reference that follows `section.name`, to assign to a key.
+
+    Example:
+        >>> from uatr_jax.config import except_for
+        >>> config = uatr_jax.load_config("configs/bahtnet.py")
+        >>> config.frontend.n_fft = except_for(config.frontend, 4096, "cqt")
+        >>> config.frontend.n_fft
+        4096
+        >>> config.frontend.name = "cqt"
+        >>> config.frontend.n_fft is None
+        True
+    """
     return _by_name(section, value, dict.fromkeys(names))
 
 
 def only_for(section: ConfigDict, value: Any, *names: str) -> FieldReference:
-    """A value that is left out unless `section.name` is one of `names`."""
+    """Makes a value that is left out for all but some components.
+
+    Args:
+        section: the config's section, such as `config.optimizer`.
+        value: the key's value.
+        *names: the values of `section.name` for which it holds. For any other it is None.
+
+    Returns:
+        A reference that follows `section.name`, to assign to a key.
+
+    Example:
+        >>> from uatr_jax.config import only_for
+        >>> config = uatr_jax.load_config("configs/bahtnet.py")
+        >>> config.optimizer.nesterov = only_for(config.optimizer, True, "sgd")
+        >>> config.optimizer.nesterov is None
+        True
+        >>> config.optimizer.name = "sgd"
+        >>> config.optimizer.nesterov
+        True
+    """
     lookup = _Lookup(lambda own, name: own if name in names else None, [section.get_ref("name")])
     return FieldReference(value, op=lookup)
 
@@ -89,7 +162,22 @@ def run_file(path: str | Path, function: str) -> Any:
 
 
 def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Runs a config file's `get_config()`, then sets dotted keys from values or their text."""
+    """Executes a config file, and gives the settings that its `get_config()` returns.
+
+    Args:
+        path: a Python file. The shipped configs, such as `configs/bahtnet.py`, are found from any
+            folder.
+        overrides: values under dotted keys, or their text as on the command line.
+
+    Returns:
+        The settings, which you can go on changing. They are checked when a run starts.
+
+    Example:
+        >>> config = uatr_jax.load_config("configs/bahtnet.py", {"train.epochs": 20})
+        >>> config.optimizer.learning_rate = 1e-4
+        >>> config.model.name, config.train.epochs
+        ('bahtnet', 20)
+    """
     config = run_file(path, "get_config")
     if not config or not isinstance(config, ConfigDict | Mapping):
         raise UatrError(f"{path} must define get_config(), returning a ConfigDict.")

@@ -30,9 +30,25 @@ class _Flock(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Swarm:
-    """With `neighbours`, a particle follows the best of that many on each side of it in a ring.
+    """A particle swarm optimiser, for any function that JAX can compile.
 
-    At 0 it follows the best of all. Inertia falls in a line from its first value to its second.
+    Args:
+        particles: the size of the swarm.
+        iterations: how many times each particle moves.
+        neighbours: a particle follows the best of this many on each side of it in a ring. At 0 it
+            follows the best of all.
+        inertia: the first and the last inertia, between which it falls linearly.
+        own_pull: the pull towards a particle's own best position.
+        social_pull: the pull towards the best position of those that it follows.
+        top_speed: the longest move, as a share of each axis's range.
+
+    Example:
+        >>> from uatr_jax.detection.swarm import Swarm
+        >>> def bowl(positions):
+        ...     return ((positions - 3) ** 2).sum(1)
+        >>> best = Swarm(particles=20).minimise(bowl, low=[-10, -10], high=[10, 10])
+        >>> np.round(best.position, 2).tolist()
+        [3.0, 3.0]
     """
 
     particles: int = 40
@@ -42,7 +58,6 @@ class Swarm:
     own_pull: float = 1.5
     social_pull: float = 1.5
     top_speed: float = 0.2
-    """As a share of each axis's range."""
 
     def minimise(
         self,
@@ -53,9 +68,18 @@ class Swarm:
         seed: int = 0,
         start: ArrayLike | None = None,
     ) -> Minimum:
-        """Searches a box for the least `fitness(positions, *arguments)`. NaN counts as the worst.
+        """Searches a box for the position with the least fitness. NaN counts as the worst.
 
-        The rows of `start` replace the first of the random initial positions.
+        Args:
+            fitness: a JAX function of `[particles, dimensions]` with a value for each particle.
+            low: the least value of each dimension.
+            high: the greatest value of each dimension.
+            *arguments: further arrays, which `fitness` is given after the positions.
+            seed: decides the random starts and moves.
+            start: rows that replace the first of the random initial positions.
+
+        Returns:
+            The best `position`, its `value`, and the `history` of the best value by iteration.
         """
         low, high = np.broadcast_arrays(np.asarray(low, np.float32), np.asarray(high, np.float32))
         position = np.random.default_rng(seed).uniform(low, high, (self.particles, len(low)))

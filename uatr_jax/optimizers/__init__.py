@@ -1,4 +1,11 @@
-"""Optimisers: any of Optax's, or a registered function that makes one from a learning rate."""
+"""Optimisers: any of Optax's, or a registered function that makes one from a learning rate.
+
+A config names one with `optimizer.name`, and its schedule with `optimizer.schedule`.
+
+Example:
+    >>> {"adamw", "lion", "muon"} <= set(uatr_jax.optimizers.OPTIMIZERS.choices)
+    True
+"""
 
 import dataclasses
 import functools

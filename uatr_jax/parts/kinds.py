@@ -1,4 +1,4 @@
-"""The kinds of part that a user can register, and how each is told from the others."""
+"""The kinds of component that a user can register, and how each is told from the others."""
 
 import dataclasses
 import inspect
@@ -157,7 +157,7 @@ def kind_of(thing: Any) -> Kind:
             "@on_waveforms or @on_features, from uatr_jax.transforms."
         )
     raise UatrError(
-        f"Cannot tell what kind of part {name} is. "
+        f"Cannot tell what kind of component {name} is. "
         "Register the class or function itself, in one of these forms:"
         + bullets([f"{kind.noun}: {kind.form}" for kind in KINDS])
     )
