@@ -1,5 +1,6 @@
 """Every cell of every notebook, at a small size."""
 
+import re
 import subprocess
 import sys
 import types
@@ -14,6 +15,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from tests.support import SEABED
 from uatr_jax import load_config
 from uatr_jax.notebook import folder_for, lasting_folder
+from uatr_jax.parts.recipe import resolve
+from uatr_jax.sweeps import load_sweeps
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 FEW = {"data.fleet.vessels": 4, "data.fleet.passes": 1, "train.epochs": 2}
@@ -21,6 +24,7 @@ QUICK = {"model.name": "small_cnn", "train.start_from": ""}
 SMALL = {
     "quick_start": {"SETTINGS": FEW | QUICK | {"frontend.name": "fbank", "train.refit_at": ()}},
     "your_recordings": {"SETTINGS": FEW | QUICK},
+    "your_idea": {"SETTINGS": FEW},
     "rerun_a_table": {"SETTINGS": FEW | {"frontend.name": "mfcc_vector"}, "REPEATS": 1},
     "sonar": {
         "DATA": {"data.seabed.scenes": SEABED["scenes"]},
@@ -33,7 +37,7 @@ SMALL = {
         },
     },
 }
-RUNS = {"quick_start": 1, "your_recordings": 1, "rerun_a_table": 6, "sonar": 2}
+RUNS = {"quick_start": 1, "your_recordings": 1, "your_idea": 2, "rerun_a_table": 6, "sonar": 2}
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
@@ -54,6 +58,19 @@ def test_a_notebook_runs_and_shows_its_results(path, tmp_path, monkeypatch):
             shell.user_ns.update(SMALL[path.stem])
     assert len(list(tmp_path.glob("runs/**/report.html"))) >= RUNS[path.stem]
     assert any("data:image/svg+xml" in page and "simulated" in page.lower() for page in shown)
+
+
+def test_the_how_to_makes_a_config_of_the_components_that_the_notebook_trains(tmp_path):
+    page = (NOTEBOOKS.parent / "docs/howto_idea.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)\n```", page, re.DOTALL)
+    cells = [cell.source for cell in nbformat.read(NOTEBOOKS / "your_idea.ipynb", 4).cells]
+    for block in blocks[:3]:
+        definition = block.split("\n\n\n")[-1]  # Less the imports.
+        assert any(cell.endswith(definition) for cell in cells)
+
+    (file := tmp_path / "my_idea.py").write_text("\n".join(blocks))
+    variants = load_sweeps(file)["ablation"].variants
+    assert len({resolve(variant.config(file, {})).model_dump_json() for variant in variants}) == 4
 
 
 def test_runs_go_where_colab_and_kaggle_keep_files(monkeypatch):
