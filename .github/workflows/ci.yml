@@ -26,3 +26,19 @@ jobs:
             ${{ matrix.python }}
           cache: pip
       - run: .ci/run
+
+  manual:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: pip install '.[docs]'
+      - run: mkdocs build
+      - uses: actions/upload-artifact@v4
+        with:
+          name: manual
+          path: build/site
