@@ -23,7 +23,7 @@ def test_the_detector_finds_unseen_targets_and_names_them(detector_run):
     assert np.mean([own["f1"] for own in result["test"]["per_class"].values()]) > 0.45
     assert len(result["comparison"]) == 2
     assert len(pd.read_json(detector_run / "metrics.jsonl", lines=True)) == 8
-    assert (detector_run / "report.html").read_text().count("<img") == 3
+    assert (detector_run / "report.html").read_text().count("<img") == 4
 
 
 def test_a_moved_detector_predicts_the_boxes_that_it_was_scored_on(detector_run, scenes, tmp_path):

@@ -1,6 +1,7 @@
 """Reports on run folders whose predictions are made up here, so that every figure is known."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy.special import expit
 from sklearn import metrics
 
 from uatr_jax import UatrError, models, summarise
-from uatr_jax.studies.compare import cost, tallies
+from uatr_jax.reporting import tallies
+from uatr_jax.studies.compare import cost
 
 PROTOCOL = dict(dataset="folder", classes=2, recordings=40, clip_s=0.5, test_share=0.2)
 
@@ -114,6 +117,75 @@ def test_intervals_count_groups_rather_than_clips_and_differences_are_paired(mad
     assert second["variant"] == "small_cnn (model.width=9)"
 
 
+def scored(run, table, skill, multi_label=False):
+    """Gives a made-up run noisy scores, with ties, and returns its truth and those scores."""
+    rng, names = np.random.default_rng(len(table)), ["high", "low"]
+    truth = table[["label"]].to_numpy() == names
+    if multi_label:
+        truth |= rng.random(truth.shape) < 0.3
+    scores = expit(skill * (truth - 0.5) + rng.standard_normal(truth.shape)).round(2)
+    if multi_label:
+        for key, present in (("label", truth), ("predicted", scores >= 0.5)):
+            table[key] = [";".join(np.array(names)[row]) for row in present]
+        result = json.loads((run / "result.json").read_text())
+        (run / "result.json").write_text(json.dumps(result | {"multi_label": True}))
+    columns = {"p_high": scores[:, 0], "p_low": scores[:, 1], "unknown": table["group"] == "ship0"}
+    table.assign(**columns).to_csv(run / "predictions.csv", index=False)
+    return truth, scores
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_average_precision_is_of_the_pooled_folds_with_paired_differences(
+    made_up, tmp_path, multi_label
+):
+    pooled = []
+    for width, skill in ((8, 1.0), (9, 1.3)):
+        folds = []
+        for fold, groups in enumerate((range(7), range(7, 40))):
+            changes = dict(data__folds=2, data__fold=fold, model__width=width)
+            table = made_up(name := f"{width}-{fold}", {}, groups=groups, **changes)
+            folds.append(scored(tmp_path / name, table, skill, multi_label))
+        pooled.append(list(map(np.vstack, zip(*folds, strict=True))))
+    first, second = summarise(tmp_path, latency=False).rows
+    before, after = (metrics.average_precision_score(*own, average=None) for own in pooled)
+    assert [first[f"ap of {name}"] for name in ("high", "low")] == pytest.approx(before)
+    assert (first["mean_ap"], second["mean_ap"]) == pytest.approx((before.mean(), after.mean()))
+    assert second["ap_difference of low"] == pytest.approx(after[1] - before[1])
+    assert first["ap_low of high"] < before[0] < first["ap_high of high"]
+    assert second["mean_ap_low"] < first["mean_ap_high"]
+    assert second["mean_ap_difference_low"] > 0
+    assert second["difference_from"] == first["variant"]
+    assert first["unknown_share"] == pytest.approx(1 / 40)
+    assert (tmp_path / "report/precision-recall-row2-1.pdf").exists()
+    assert (tmp_path / "report/confusion-row1-1.pdf").exists() != multi_label
+    if multi_label:
+        truth, said = pooled[0][0], pooled[0][1] >= 0.5
+        assert first["accuracy"] == pytest.approx(metrics.accuracy_score(truth, said))
+        assert first["f1"] == pytest.approx(metrics.f1_score(truth, said, average="macro"))
+        assert re.search(
+            r"Variant +\| Runs \| Mean AP", (tmp_path / "report/report.md").read_text()
+        )
+
+
+def test_each_table_has_its_own_caption_and_label_and_the_best_is_bold(made_up, tmp_path):
+    made_up("a", range(12), data__title="Harbour & bay")
+    made_up("b", range(6), model__width=9)
+    result = json.loads((path := tmp_path / "a/result.json").read_text())
+    path.write_text(json.dumps(result | {"dataset": "Harbour & bay", "num_params": 1000}))
+    assert set(report(tmp_path)["dataset"]) == {"Harbour & bay"}
+    latex, markdown, page = (
+        (tmp_path / f"report/report.{kind}").read_text() for kind in ("tex", "md", "html")
+    )
+    captions, labels = (re.findall(rf"\\{name}{{(.*)}}", latex) for name in ("caption", "label"))
+    assert len(set(captions)) == len(set(labels)) == latex.count(r"\toprule") > 4
+    assert all(r"Harbour \& bay, split by" in caption for caption in captions)
+    assert labels[0] == "tab:harbour-bay-1-scores"
+    for text, bold in ((latex, r"\textbf{%s}"), (markdown, "**%s**"), (page, "<b>%s</b>")):
+        is_bold = [bold % value in text for value in ("0.850", "0.700", "1,000", "1,402")]
+        assert is_bold == [True, False, True, False]
+    assert "Macro-F1, change from first row" in markdown
+
+
 def test_unverified_runs_are_said_to_be_with_their_twins_pooled(made_up, tmp_path):
     for seed, twins in enumerate((0, 6)):
         made_up(f"{seed}", {0}, seed=seed)
@@ -152,7 +224,7 @@ def test_a_papers_figure_stands_only_beside_its_own_protocol(made_up, tmp_path, 
     made_up("a", {}, place={"variant": "ours", "paper": 0.987, "protocol": PROTOCOL}, **changes)
     text = str(summarise(tmp_path, latency=False))
     assert ("0.987" in text) == (reason is None)
-    assert (reason or "Paper") in text
+    assert (reason or "Accuracy in the paper") in text
 
 
 def test_names_stay_text_in_every_format_and_foreign_files_are_kept(made_up, tmp_path):
@@ -184,6 +256,12 @@ def test_real_runs_report_what_their_results_say(audio_run, detector_run, tmp_pa
         )
     assert audio["latency_ms"] > 0
     assert (tmp_path / "scores-2.png").stat().st_size > 1000
+    assert audio["mean_ap"] == pytest.approx(results[0].get("mean_ap", 1), abs=1e-3)
+    for name in ("curves", "confusion", "roc", "precision-recall", "features"):
+        pdf = (tmp_path / f"{name}-1.pdf").read_bytes()
+        assert b"/FontFile2" in pdf
+        assert b"/Type3" not in pdf
+        assert re.search(rb"/MediaBox \[ 0 0 248\.4 ", pdf)  # 3.45 inches.
     assert audio["multiply_adds"] == 8 * 8 * 9 * 8 + 4 * 4 * 9 * 8 * 16 + 4 * 16 * 2
 
 

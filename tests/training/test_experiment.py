@@ -99,7 +99,7 @@ def test_the_report_stands_alone_names_the_protocol_first_and_keeps_names_as_tex
     page = (finished / "report.html").read_text()
     assert "small_cnn on folder" in page
     assert page.index("Split by subfolder") < page.index("Test accuracy")
-    assert [link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:"] * 3
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
     assert CLASSES[0] not in page
     assert html.escape(CLASSES[0]) in page
 

@@ -87,6 +87,8 @@ class TrainSettings(Section):
 class TestSettings(Section):
     snr_db: Annotated[tuple[float, ...], BeforeValidator(several)] = ()
     """The test part is also scored with white noise added at each of these ratios."""
+    worst_errors: Annotated[int, Field(ge=0, le=32)] = 4
+    """How many the run keeps for its report, each with its sound and a saliency map."""
 
 
 class NetworkSettings(RunSettings):

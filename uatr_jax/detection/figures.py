@@ -9,6 +9,8 @@ from matplotlib.patches import Rectangle
 
 from uatr_jax.detection import scoring
 from uatr_jax.detection.samples import CueSamples, SceneSamples
+from uatr_jax.reporting import plots, ranking
+from uatr_jax.reporting.style import PAGE
 from uatr_jax.runs import Metrics, RunDir
 
 STYLES: dict[str, dict[str, Any]] = {
@@ -22,38 +24,34 @@ STYLES: dict[str, dict[str, Any]] = {
 def of_detector(run: RunDir, result: Mapping[str, Any], is_pso: bool) -> dict[str, Figure | None]:
     samples = run.arrays("samples", SceneSamples)
     return {
-        "curves": curves(run.metrics(), samples, result["test"], is_pso),
+        "fitting": fitting(run.metrics(), is_pso),
+        "precision-recall": precision_recall(samples, result["test"]),
         "boxes": boxes(samples),
         "cues": cues(samples.scenes[0], run.arrays("samples", CueSamples)) if is_pso else None,
     }
 
 
-def curves(
-    history: Sequence[Metrics], samples: SceneSamples, test: Mapping[str, Any], is_pso: bool
-) -> Figure:
-    figure = Figure((9, 3))
-    fitting, trade = figure.subplots(1, 2)
-    epochs = [row["epoch"] for row in history]
+def fitting(history: Sequence[Metrics], is_pso: bool) -> Figure:
     if is_pso:
-        fitting.plot(epochs, [row["train_loss"] for row in history])
-        fitting.set(xlabel="iteration", ylabel="1 - softened F1, on training scenes")
-    else:
-        for key, name in (("f1", "F1"), ("ap50", "AP50")):
-            fitting.plot(epochs, [row[f"validation_{key}"] for row in history], ".-", label=name)
-        fitting.set(xlabel="epoch", ylabel="on validation scenes", ylim=(0, 1.02))
-        fitting.xaxis.get_major_locator().set_params(integer=True)
-        fitting.legend(frameon=False, loc="lower right")
+        loss = {"Training scenes": plots.by_epoch([history], "train_loss")}
+        return plots.bands(loss, "Iteration", "1 - softened F1")
+    scores = {
+        name: plots.by_epoch([history], f"validation_{name.lower()}") for name in ("F1", "AP50")
+    }
+    return plots.bands(scores, "Epoch", "Score on validation scenes", ylim=(0, 1.02))
+
+
+def precision_recall(samples: SceneSamples, test: Mapping[str, Any]) -> Figure:
     curve = scoring.curve(samples.scores, samples.correct, test["targets"])
-    trade.step(curve.recall, curve.precision, where="pre")
-    trade.plot(test["recall"], test["precision"], "o", label="at the run's threshold")
-    trade.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
-    trade.legend(frameon=False, loc="lower left")
+    precision = ranking.precision_on_grid(curve.recall, curve.precision)
+    figure = plots.precision_recall({"Targets of any class": precision[None]})
+    figure.axes[0].plot(test["recall"], test["precision"], "o", color="C1", markersize=4)
     return figure
 
 
 def boxes(samples: SceneSamples) -> Figure:
     rows = -(-len(samples.scenes) // 4)
-    figure = Figure((9, 2.2 * rows + 0.4))
+    figure = Figure((PAGE, 1.75 * rows + 0.3))
     for place, (scene, aspect, *padded) in enumerate(
         zip(samples.scenes, samples.aspects, samples.truth, samples.found, strict=True), 1
     ):
@@ -69,7 +67,9 @@ def boxes(samples: SceneSamples) -> Figure:
                 Rectangle(box[:2], *box[2:] - box[:2], fill=False, linewidth=1.5, **STYLES[kind])
             )
     keys = [Rectangle((0, 0), 1, 1, fill=False, **style) for style in STYLES.values()]
-    figure.legend(keys, list(STYLES), loc="outside lower center", ncols=4, facecolor="grey")
+    figure.legend(
+        keys, list(STYLES), loc="outside lower center", ncols=4, frameon=True, facecolor="grey"
+    )
     return figure
 
 
@@ -79,10 +79,10 @@ def cues(scene: np.ndarray, samples: CueSamples) -> Figure:
         for name, weights in zip(samples.cue_names, samples.cue_weights, strict=True)
     ]
     maps = [scene, *np.moveaxis(samples.cue_maps, -1, 0), samples.fused]
-    figure = Figure((9, 4))
+    figure = Figure((PAGE, 3.3))
     for place, (title, values) in enumerate(zip(["scene", *titles, "fused"], maps, strict=True), 1):
         axes = figure.add_subplot(2, -(-len(maps) // 2), place)
         axes.imshow(values, "magma")
-        axes.set_title(title, fontsize=8)
+        axes.set_title(title, fontsize=7)
         axes.set_axis_off()
     return figure

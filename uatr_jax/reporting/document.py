@@ -14,54 +14,12 @@ from uatr_jax.errors import UatrError
 from uatr_jax.io import files, tables
 from uatr_jax.io.outputs import OutputFolder
 from uatr_jax.process.console import say
-from uatr_jax.reporting.style import TEMPLATES, data_uri, style
+from uatr_jax.reporting.style import TEMPLATES, style
+from uatr_jax.reporting.typeset import Table, markdown
 
-_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "Δ": r"$\Delta$",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "\n": " ",
-}
-_SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-
-
-def _markdown(text: str) -> str:
-    # An underscore within a word, and brackets that make no link, are plain already.
-    marks = r"[\\`*<>|&$~#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(:\[])"
-    return re.sub(marks, r"\\\g<0>", " ".join(text.split()))
-
-
-def _latex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
-
-
-@dataclasses.dataclass
-class Table:
-    header: list[str]
-    rows: list[list[str]]
-    numeric: bool = True
-    """Whether the columns after the first are set to the right."""
-
-    def markdown(self) -> str:
-        rows = [list(map(_markdown, row)) for row in (self.header, *self.rows)]
-        widths = [min(max(3, *map(len, column)), 60) for column in zip(*rows, strict=True)]
-        rows.insert(1, ["-" * width for width in widths])
-        return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
-
-    def latex(self, caption: str) -> str:
-        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
-        columns = "l" + "lr"[self.numeric] * (len(self.header) - 1)
-        opening = [r"\begin{table}\centering", rf"\caption{{{_latex(caption)}}}", _SHRUNK_TO_FIT]
-        body = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
-        return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}"])
+_LATEX_PREAMBLE = """% Needs \\usepackage{booktabs,graphicx}.
+% Names in a script other than Latin also need XeLaTeX or LuaLaTeX, and a font that has it."""
+PNG_DPI = 300
 
 
 @dataclasses.dataclass
@@ -70,6 +28,10 @@ class Section:
     notes: list[str]
     tables: list[Table] = dataclasses.field(default_factory=list)
     figures: dict[str, Figure] = dataclasses.field(default_factory=dict)
+    captions: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Of the figures that have one."""
+    name: str = ""
+    """Begins the LaTeX labels of its tables."""
 
 
 @dataclasses.dataclass(repr=False)
@@ -83,12 +45,15 @@ class Document:
     """The numbers behind the tables, unrounded."""
 
     def _blocks(self, pictures: bool) -> Iterator[str]:
-        yield from (f"# {_markdown(self.title)}", _markdown(self.preface))
+        yield from (f"# {markdown(self.title)}", markdown(self.preface))
         for number, section in enumerate(self.sections, 1):
-            yield f"## {_markdown(section.title)}"
-            yield from map(_markdown, section.notes)
-            yield from (table.markdown() for table in section.tables)
-            yield from (f"![{name}]({name}-{number}.png)" for name in section.figures if pictures)
+            yield f"## {markdown(section.title)}"
+            yield from map(markdown, section.notes)
+            for table in section.tables:
+                yield from filter(None, (markdown(table.caption), table.markdown()))
+            for name in section.figures if pictures else ():
+                yield f"![{name}]({name}-{number}.png)"
+                yield from filter(None, [markdown(section.captions.get(name, ""))])
 
     def __repr__(self) -> str:
         return "\n\n".join(self._blocks(pictures=False))
@@ -96,20 +61,24 @@ class Document:
     @style()
     def _repr_html_(self, whole_page: bool = False) -> str:
         template = TEMPLATES.get_template("document.html" if whole_page else "sections.html")
-        return template.render(document=self, data_uri=data_uri)
+        return template.render(document=self)
+
+    def _latex_tables(self) -> Iterator[str]:
+        """Each caption stands alone, so that no table is copied without its warnings."""
+        for number, section in enumerate(self.sections, 1):
+            words = [*re.findall("[a-z0-9]+", section.name.lower()), str(number)]
+            for table in section.tables:
+                if table.name:
+                    caption = " ".join([f"{section.title}.", table.caption, *section.notes])
+                    yield table.latex(caption, "tab:" + "-".join([*words, table.name]))
 
     def _texts(self) -> dict[str, str]:
         numbers = pd.DataFrame(self.rows, dtype=object)
         numbers = numbers.where(numbers.notna(), None)
-        latex = [
-            table.latex(" ".join([f"{section.title}.", *section.notes]))
-            for section in self.sections
-            for table in section.tables
-        ]
         return {
             "html": self._repr_html_(whole_page=True),
             "md": "\n\n".join(self._blocks(pictures=True)) + "\n",
-            "tex": "\n\n".join(["% Needs \\usepackage{booktabs,graphicx}.", *latex]) + "\n",
+            "tex": "\n\n".join([_LATEX_PREAMBLE, *self._latex_tables()]) + "\n",
             "csv": tables.as_text([list(numbers), *numbers.itertuples(index=False)]),
             "json": json.dumps(numbers.to_dict("records"), indent=1, ensure_ascii=False) + "\n",
         }
@@ -148,5 +117,5 @@ class Document:
             outputs.write_text(folder / name, text)
         for name, figure in pictures.items():
             with outputs.writing(folder / name) as partial:
-                figure.savefig(partial, format=Path(name).suffix[1:], dpi=150)
+                figure.savefig(partial, format=Path(name).suffix[1:], dpi=PNG_DPI)
         say(f"Written: {folder / stem}.{{{','.join(kinds)}}}")

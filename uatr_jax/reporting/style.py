@@ -7,8 +7,14 @@ import warnings
 from collections.abc import Iterator
 
 import jinja2
+import markupsafe
 import matplotlib
 from matplotlib.figure import Figure
+
+# In inches: a column of a two-column journal's page, and both.
+COLUMN, PAGE = 3.45, 7.1
+# Type of a size for print is small on a screen.
+_PIXELS_AN_INCH = 130
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("uatr_jax.reporting", "."),
@@ -23,7 +29,13 @@ def style() -> Iterator[None]:
     settings = {
         "text.parse_math": False,
         "svg.fonttype": "none",
-        "font.size": 9,
+        "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+        "font.size": 8,
+        "xtick.labelsize": 7,
+        "ytick.labelsize": 7,
+        "legend.fontsize": 7,
+        "legend.frameon": False,
+        "lines.linewidth": 1.2,
         "figure.constrained_layout.use": True,
         "axes.spines.top": False,
         "axes.spines.right": False,
@@ -33,7 +45,25 @@ def style() -> Iterator[None]:
         yield
 
 
-def data_uri(figure: Figure) -> str:
+def shortened(name: str, longest: int) -> str:
+    """Without its middle, since names that begin alike often differ at their ends."""
+    half = longest // 2
+    return name if len(name) <= longest else f"{name[:half]}…{name[1 - half :]}"
+
+
+def data_uri(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _as_image(figure: Figure, description: str) -> markupsafe.Markup:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    figure.set_layout_engine("none")  # Its other formats keep this layout, which is slow to find.
+    return markupsafe.Markup('<img src="{}" width="{:.0f}" alt="{}">').format(
+        data_uri("image/svg+xml", svg.getvalue()),
+        figure.get_figwidth() * _PIXELS_AN_INCH,
+        description,
+    )
+
+
+TEMPLATES.filters["image"] = _as_image

@@ -6,14 +6,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import signal
 
+from uatr_jax.reporting.style import shortened
+
 Pairs = Sequence[Sequence[str]]
 
 TOP_HZ, BIN_HZ, LONGEST_NAME = 1000, 2, 24
-
-
-def _shortened(name: str) -> str:
-    half = LONGEST_NAME // 2
-    return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
 def side_by_side(pairs: Pairs, pictures: Mapping[str, np.ndarray]) -> Figure:
@@ -22,7 +19,7 @@ def side_by_side(pairs: Pairs, pictures: Mapping[str, np.ndarray]) -> Figure:
     for column, pair in zip(figure.subplots(2, len(pairs), squeeze=False).T, pairs, strict=True):
         for axes, name in zip(column, pair, strict=True):
             axes.imshow(pictures[name])
-            axes.set_title(_shortened(name), fontsize=7)
+            axes.set_title(shortened(name, LONGEST_NAME), fontsize=7)
             axes.set_axis_off()
     return figure
 
@@ -38,7 +35,7 @@ def spectra(pairs: Pairs, clips: Mapping[str, np.ndarray], sample_rate: int) -> 
             shown = (hz > 0) & (hz <= TOP_HZ)
             levels = 10 * np.log10(power.mean(0)[shown] + 1e-30)
             axes.plot(hz[shown], levels - np.median(levels), linewidth=0.7)
-        names = [_shortened(name) for name in pair]
+        names = [shortened(name, LONGEST_NAME) for name in pair]
         axes.legend(axes.lines, names, loc="upper right", fontsize=7, frameon=False)
         axes.set_ylabel("dB")
     rows[-1].set_xlabel("Hz")

@@ -2,10 +2,11 @@
 
 from uatr_jax.runs.folder import Metrics, RunDir, eldest, find_runs, otherwise_named
 from uatr_jax.runs.naming import default_workdir, identity
-from uatr_jax.runs.samples import Samples
+from uatr_jax.runs.samples import Errors, Samples
 from uatr_jax.runs.unwritten import Unwritten
 
 __all__ = [
+    "Errors",
     "Metrics",
     "RunDir",
     "Samples",

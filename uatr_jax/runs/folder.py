@@ -55,6 +55,7 @@ _CONTENTS = (
     "validation.csv",
     "scenes.csv",
     "samples.npz",
+    "errors.npz",
     "seen.npz",
     "report.html",
 )
@@ -267,6 +268,10 @@ class RunDir:
             raise UatrError(f"{self.path} has no {_PREDICTIONS[part]}.")
         return read_rows(self.path / _PREDICTIONS[part], [*SPLIT_COLUMNS[:-1], "predicted"])
 
+    def candidates(self) -> Rows:
+        """A detector's boxes in the test scenes, whatever their scores."""
+        return read_rows(self.path / _PREDICTIONS["test"], ["score", "correct"])
+
     def scenes(self) -> Rows:
         """A detector's targets, boxes and hits in each test scene."""
         return self._reader().scenes()
@@ -299,6 +304,9 @@ class RunDir:
     def write_arrays(self, name: str, record: Any) -> None:
         with files.replacing(self.path / f"{name}.npz") as partial, partial.open("wb") as file:
             np.savez(file, allow_pickle=False, **flatten(_fields(record)))
+
+    def has_arrays(self, name: str) -> bool:
+        return self._has(f"{name}.npz")
 
     def arrays(self, name: str, kind: Callable[..., Record], part: str = "") -> Record:
         """Reads back a record, or the one under the key `part`."""

@@ -14,13 +14,17 @@ from uatr_jax import task
 from uatr_jax.config import DataSettings
 from uatr_jax.data.splits import KEYS
 from uatr_jax.io import files
+from uatr_jax.reporting import tallies
+from uatr_jax.reporting.ranking import Ranking
 from uatr_jax.runs import RunDir, identity
-from uatr_jax.studies.compare import tallies
 
 # What the repeats of one variant may differ in, and what variants on the same test part may.
 # A detector is scored without the names that its classifier gives.
 REPEATED = {"seed", "data.split_seed", "data.fold", "model.classifier"}
 SAME_TEST_PART = {"data.train_share", "data.train_per_class", "data.literal", "data.title"}
+
+Draw = tuple[int, int]
+"""The seed of a split, and how many runs on that split came before."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,6 +39,7 @@ class Run:
         self.place, self.manifest = self.folder.place_in_sweep() or {}, self.folder.manifest()
         self.data = DataSettings.model_validate(self.config["data"])
         self.is_detector = self.manifest["task"] == task.DETECTION
+        self.multi_label = self.result.get("multi_label", False)
         self.settings = {k: v for k, v in identity(self.config).items() if k not in REPEATED}
         self.classes = ["target"] if self.is_detector else self.result["classes"]
         split = pd.DataFrame(self.folder.split())
@@ -67,12 +72,15 @@ class Run:
 
     def _tally(self) -> pd.DataFrame:
         if not self.is_detector:
-            return tallies.tally(self.predictions, self.classes)
+            return tallies.tally(self.predictions, self.classes, self.multi_label)
         if self.part == "test":
-            table = pd.DataFrame(self.folder.scenes())
-        else:  # Without counts by scene, the whole part is one group and has no interval.
-            table = pd.DataFrame([self.result[self.part] | {"group": ""}])
-        return table[["found", "boxes", "targets"]].astype(int).groupby(table["group"]).sum()
+            return tallies.of_scenes(self.folder.scenes())
+        # Without counts by scene, the whole set is one group and has no interval.
+        return tallies.of_scenes([self.result[self.part] | {"group": ""}])
+
+    @functools.cached_property
+    def for_accuracy(self) -> pd.DataFrame:
+        return tallies.exact_matches(self.predictions) if self.multi_label else self.by_group
 
     @property
     def by_recording(self) -> pd.DataFrame:
@@ -102,19 +110,39 @@ class Variant:
         self.draws = dict(sorted((whole or draws).items()))
         self.runs = [run for own in self.draws.values() for run in own]
 
-    def pooled(self, unit: str = "by_group") -> dict[tuple[int, int], pd.DataFrame]:
+    def pooled(self, unit: str = "by_group") -> dict[Draw, pd.DataFrame]:
         return {
             key: pd.concat(getattr(run, unit) for run in own).groupby(level=0).sum()
             for key, own in self.draws.items()
         }
 
-    def shared_draws(self, other: "Variant") -> list[tuple[int, int]]:
+    @functools.cached_property
+    def predictions(self) -> dict[Draw, pd.DataFrame]:
+        return {
+            key: pd.concat([run.predictions for run in own], ignore_index=True)
+            for key, own in self.draws.items()
+        }
+
+    @functools.cached_property
+    def rankings(self) -> dict[Draw, Ranking]:
+        return {
+            key: Ranking(table, self.first.classes, self.first.multi_label)
+            for key, table in self.predictions.items()
+        }
+
+    def shared_draws(self, other: "Variant") -> list[Draw]:
         """Those on which the two were scored on the same examples."""
         return [
             key
             for key, own in self.draws.items()
             if [run.tested for run in own] == [run.tested for run in other.draws.get(key, ())]
         ]
+
+
+def title_of(variants: Sequence[Variant]) -> str:
+    """The dataset's `data.title`, even if only some of the runs were given one."""
+    runs = [run for variant in variants for run in variant.runs]
+    return next((run for run in runs if run.data.title), runs[0]).result["dataset"]
 
 
 def leakage_of(runs: Sequence[Run]) -> dict[str, Any]:

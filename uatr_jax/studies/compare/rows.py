@@ -1,8 +1,10 @@
 """The numbers in one variant's row of a report."""
 
+import functools
+import itertools
 import json
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,9 @@ import pandas as pd
 from uatr_jax.errors import UatrError
 from uatr_jax.inference.restoring import untrained
 from uatr_jax.process.console import say
-from uatr_jax.studies.compare import cost, tallies
-from uatr_jax.studies.compare.collection import Run, Variant
+from uatr_jax.reporting import bootstrap, ranking, tallies
+from uatr_jax.studies.compare import cost
+from uatr_jax.studies.compare.collection import Draw, Run, Variant
 
 Row = dict[str, Any]
 
@@ -42,41 +45,106 @@ def _of_detector(variant: Variant) -> Row:
     return row | ({"false_alarms_per_empty_scene": false_alarms / empty} if empty else {})
 
 
-def scores(variant: Variant, reference: Variant) -> Row:
-    draws, first = variant.pooled(), variant.first
-    row = {"variant": variant.name, "runs": len(variant.runs), **_mean_scores(draws.values())}
-    single = pd.DataFrame(_mean_scores([run.by_group]) for run in variant.runs)
-    row |= {f"{name}_sd": single[name].std() for name in ("accuracy", "f1")}
-    if tallies.has_enough_groups(list(draws.values())):
-        for name in ("accuracy", "f1"):
-            resamples = tallies.resampled(list(draws.values()), name)
-            row[f"{name}_low"], row[f"{name}_high"] = tallies.interval(resamples)
-    if variant is not reference and (shared := variant.shared_draws(reference)):
-        ours, theirs = ([pooled[key] for key in shared] for pooled in (draws, reference.pooled()))
-        row["f1_difference"] = _mean_scores(ours)["f1"] - _mean_scores(theirs)["f1"]
-        if tallies.has_enough_groups(ours):
-            gaps = tallies.resampled(ours, "f1") - tallies.resampled(theirs, "f1")
-            row["f1_difference_low"], row["f1_difference_high"] = tallies.interval(gaps)
-    if first.is_detector:
-        row = {key: value for key, value in row.items() if not key.startswith("accuracy")}
-        return row | _of_detector(variant)
-    if first.manifest["medium"] == "audio":
+def column(figure: str, statistic: str) -> str:
+    """Such as `f1_low`, or for a class's figure `ap_low of tug`."""
+    name, of, label = figure.partition(" of ")
+    return f"{name}_{statistic}{of}{label}"
+
+
+class Estimates(NamedTuple):
+    """Some figures, and the resamples of those that have enough groups for an interval."""
+
+    values: dict[str, float]
+    resamples: dict[str, np.ndarray]
+
+    def less(self, other: "Estimates") -> "Estimates":
+        def differences(ours: Row, theirs: Row) -> Row:
+            return {column(name, "difference"): ours[name] - theirs[name] for name in ours}
+
+        return Estimates(
+            differences(self.values, other.values), differences(self.resamples, other.resamples)
+        )
+
+    def as_row(self) -> Row:
+        row = dict(self.values)
+        for name, own in self.resamples.items():
+            row[column(name, "low")], row[column(name, "high")] = bootstrap.interval(own)
+        return row
+
+
+def _counted(figure: str, unit: str, variant: Variant, draws: Sequence[Draw]) -> Estimates:
+    pooled = variant.pooled(unit)
+    own = [pooled[key] for key in draws]
+    resamples = {figure: tallies.resampled(own, figure)} if tallies.has_enough_groups(own) else {}
+    return Estimates({figure: _mean_scores(own)[figure]}, resamples)
+
+
+def _ranked(variant: Variant, draws: Sequence[Draw]) -> Estimates:
+    pooled, rankings = variant.pooled(), [variant.rankings[key] for key in draws]
+    counts = [pooled[key] for key in draws]
+    names = [*(f"ap of {name}" for name in variant.first.classes), "mean_ap"]
+    values = dict(zip(names, ranking.average_precision(rankings).tolist(), strict=True))
+    enough = [*tallies.classes_with_enough_groups(counts), tallies.has_enough_groups(counts)]
+    resamples = zip(names, ranking.resampled(rankings).T, strict=True)
+    return Estimates(values, dict(itertools.compress(resamples, enough)))
+
+
+class Scorer:
+    """Scores variants beside a reference, whose own resamples are drawn only once."""
+
+    def __init__(self, reference: Variant) -> None:
+        self._reference = reference
+        self._f1 = functools.cache(functools.partial(_counted, "f1", "by_group"))
+        self._ranked = functools.cache(_ranked)
+
+    def _compared(self, estimate: Callable[..., Estimates], variant: Variant) -> Row:
+        row, reference = estimate(variant, tuple(variant.draws)).as_row(), self._reference
+        if variant is not reference and (shared := tuple(variant.shared_draws(reference))):
+            row |= estimate(variant, shared).less(estimate(reference, shared)).as_row()
+            row["difference_from"] = reference.name
+        return row
+
+    def __call__(self, variant: Variant) -> Row:
+        means = _mean_scores(variant.pooled().values())
+        row = {"variant": variant.name, "runs": len(variant.runs)}
+        row |= {name: means[name] for name in ("precision", "recall")}
+        row |= self._compared(self._f1, variant) | _spread("f1", "by_group", variant)
+        if variant.first.is_detector:
+            return row | _of_detector(variant)
+        return row | self._compared(self._ranked, variant) | _of_classifier(variant)
+
+
+def _spread(figure: str, unit: str, variant: Variant) -> Row:
+    single = pd.Series([_mean_scores([getattr(run, unit)])[figure] for run in variant.runs])
+    return {column(figure, "sd"): single.std()}
+
+
+def _of_classifier(variant: Variant) -> Row:
+    first = variant.first
+    row = _counted("accuracy", "for_accuracy", variant, list(variant.draws)).as_row()
+    row |= _spread("accuracy", "for_accuracy", variant)
+    if first.manifest["medium"] == "audio" and not first.multi_label:
         by_recording = variant.pooled("by_recording").values()
         row["recording_accuracy"] = _mean_scores(by_recording)["accuracy"]
-    each = pd.DataFrame(tallies.by_class(tallies.total(own))["f1"] for own in draws.values()).mean()
+    if all("unknown" in run.predictions for run in variant.runs):
+        shares = [(own["unknown"] == "True").mean() for own in variant.predictions.values()]
+        row["unknown_share"] = float(np.mean(shares))
+    draws = variant.pooled().values()
+    each = pd.DataFrame(tallies.by_class(tallies.total(own))["f1"] for own in draws).mean()
     row |= {f"f1 of {name}": value for name, value in zip(first.classes, each, strict=True)}
     return row | {"parameters": first.result["num_params"]}
 
 
-def in_noise(variant: Variant) -> dict[float, float]:
-    """Accuracy at each ratio, with the folds of each draw pooled."""
+def in_noise(variant: Variant) -> pd.DataFrame:
+    """Accuracy at each ratio, in a row for each draw with its folds pooled."""
     by_draw: list[dict[float, float]] = []
     for runs in variant.draws.values():
         by_draw.append({})
+        examples = [len(run.scored) for run in runs]
         for levels in zip(*(run.result.get("noise", ()) for run in runs), strict=True):
-            confusion = sum(np.array(level[runs[0].part]["confusion"]) for level in levels)
-            by_draw[-1][levels[0]["snr_db"]] = np.trace(confusion) / np.sum(confusion)
-    return pd.DataFrame(by_draw).mean().to_dict()
+            accuracies = [level[runs[0].part]["accuracy"] for level in levels]
+            by_draw[-1][levels[0]["snr_db"]] = np.average(accuracies, weights=examples)
+    return pd.DataFrame(by_draw)
 
 
 def costs(run: Run, latency: bool, known: dict[str, Row]) -> Row:

@@ -9,17 +9,17 @@ import jax
 from uatr_jax import runtime
 from uatr_jax.errors import UatrError, unknown_choice
 from uatr_jax.process.console import progress
-from uatr_jax.reporting.document import Document, Section, Table
+from uatr_jax.reporting.document import Document, Section
+from uatr_jax.reporting.typeset import Table
 from uatr_jax.runs import RunDir, find_runs
-from uatr_jax.studies.compare.collection import Run, comparisons, leakage_of
-from uatr_jax.studies.compare.rows import Row, costs, scores
+from uatr_jax.studies.compare.collection import Run, comparisons, leakage_of, title_of
+from uatr_jax.studies.compare.rows import Row, Scorer, costs
 from uatr_jax.studies.compare.sections import section
 
 METHOD = (
-    "A figure is the mean over draws of the split, with the folds of a draw pooled; ± is the "
-    "standard deviation of single runs. Intervals are 95%, from resampling groups and draws, and "
-    "are blank where there are too few groups. A difference is from the first row, on the same "
-    "examples. Costs are the network's alone, for one example."
+    "A score is the mean over draws of the split, with the folds of a draw pooled; ± is the "
+    "standard deviation of single runs. Brackets hold 95% intervals, from resampling groups and "
+    "draws, and are left out where there are too few groups."
 )
 
 
@@ -40,7 +40,27 @@ def summarise(
     part: str = "test",
     latency: bool = True,
 ) -> Document:
-    """Writes `report.html`, `.md`, `.csv` and `.tex`, and the plots."""
+    """Compares finished runs, and writes the tables and figures for a paper.
+
+    It writes `report.html`, `report.md`, `report.csv` and `report.tex`, and each figure as PDF and
+    PNG. Runs that differ only in their seeds and folds share a row.
+
+    Args:
+        folders: a run, a sweep or any folder above runs, or several of these.
+        output: where to write. By default it is `report/` in the first folder.
+        part: "test", or "validation" to choose among variants without looking at the test set.
+        latency: whether to compile each network and time it on this machine.
+
+    Returns:
+        The report, which prints as Markdown and shows as HTML in a notebook. Its `rows` are those
+        of `report.csv`: a dictionary of unrounded figures for each variant.
+
+    Example:
+        >>> report = uatr_jax.summarise(run, "tables", latency=False)
+        >>> [row] = report.rows
+        >>> row["runs"], 0 <= row["mean_ap"] <= 1
+        (1, True)
+    """
     given = [
         Path(one).expanduser()
         for one in ([folders] if isinstance(folders, str | os.PathLike) else folders)
@@ -62,15 +82,16 @@ def summarise(
 
     sections, numbers, known = [], [], dict[str, Row]()
     for variants in comparisons(runs):
+        scores = Scorer(variants[0])
         rows = [
-            scores(one, variants[0])
-            | ({} if one.first.is_detector else costs(one.first, latency, known))
+            scores(one) | ({} if one.first.is_detector else costs(one.first, latency, known))
             for one in progress("Scoring", variants)
         ]
         sections.append(own := section(variants, rows))
         first = variants[0].first
         about = {"table": len(sections), "title": own.title, "part": part}
-        about |= {key: first.result[key] for key in ("dataset", "simulated", "split")}
+        about |= {"dataset": title_of(variants)}
+        about |= {key: first.result[key] for key in ("simulated", "split")}
         numbers += [
             about | leakage_of(one.runs) | row for one, row in zip(variants, rows, strict=True)
         ]
@@ -79,6 +100,6 @@ def summarise(
     timed = ""
     if any("latency_ms" in row for row in numbers):
         timed = f" Latency was timed for this report, on: {jax.local_devices()[0].device_kind}."
-    document = Document(f"Results on the {part} part", METHOD + timed, sections, numbers)
+    document = Document(f"Results on the {part} set", METHOD + timed, sections, numbers)
     document.write(Path(output).expanduser() if output else given[0] / "report", "report")
     return document
