@@ -17,6 +17,8 @@ def get_config() -> ConfigDict:
     config.frontend = dict(name="fbank", hop_length=1024)
     config.frontend.n_fft = except_for(config.frontend, 4096, "cqt")
     config.augment = dict(mask=0.15, mixup=0.4, channel_db=4.0, noise_snr_db=(-5.0, 30.0))
+    # Another hydrophone, or another range, mostly tilts the spectrum.
+    config.augment.transforms = (dict(name="tilt", max_db_per_octave=4.0),)
     config.model = dict(name="mobilenet_v3_small")
     config.loss = dict(name="cross_entropy")
     config.optimizer = dict(name="adamw", learning_rate=1.5e-3, weight_decay=0.05, warmup=0.1)

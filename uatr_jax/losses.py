@@ -169,6 +169,38 @@ class TaylorMCE(BinaryCrossEntropy):
         return functools.reduce(jnp.add, (terms[number] for number in sorted(set(self.terms))))
 
 
+@dataclasses.dataclass(frozen=True)
+class OneVsRest(Loss):
+    """Any loss for examples with several labels: each class is present or absent, on its own.
+
+    Cross-entropy thus becomes binary cross-entropy, and the focal loss its sigmoid form. Labels
+    are `[b, classes]` of 0 and 1, and `class_counts` has each class's absences and presences.
+    """
+
+    of_two_classes: Loss
+
+    def _by_class(
+        self, loss_of: Callable[[Loss, Logits, Labels], PerExample], logits: Logits, labels: Array
+    ) -> PerExample:
+        def one_class(own_logits: Array, is_present: Array, counts: Array) -> PerExample:
+            loss = dataclasses.replace(self.of_two_classes, class_counts=counts)
+            return loss_of(loss, jnp.stack([-own_logits, own_logits], axis=1) / 2, is_present)
+
+        return jax.vmap(one_class, (1, 1, 0))(logits, labels, self.counts).mean(0)
+
+    def __call__(self, logits: Logits, labels: Array) -> PerExample:
+        return self._by_class(lambda loss, pairs, own: loss(pairs, own), logits, labels)
+
+    def in_training(self, outputs: Outputs, labels: Array, done: Array | float) -> PerExample:
+        def loss_of(loss: Loss, pairs: Logits, own: Labels) -> PerExample:
+            return loss.in_training(Outputs(pairs, outputs.embedding), own, done)
+
+        return self._by_class(loss_of, outputs.logits, labels)
+
+    def scores(self, logits: Logits) -> Logits:
+        return jax.nn.sigmoid(logits)
+
+
 LOSSES = Registry[Loss](
     "loss",
     {
@@ -204,5 +236,6 @@ def from_function(function: Callable[..., PerExample]) -> type[Loss]:
     )
 
 
-def build(name: str, class_counts: tuple[int, ...], **options: Any) -> Loss:
-    return LOSSES.bind(name, **options)(class_counts)
+def build(name: str, class_counts: Any, multi_label: bool = False, **options: Any) -> Loss:
+    loss = LOSSES.bind(name, **options)
+    return OneVsRest(class_counts, loss((1, 1))) if multi_label else loss(class_counts)

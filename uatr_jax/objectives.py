@@ -134,6 +134,8 @@ def supervised(
         targets = [(batch.labels, share), (other_labels, 1 - share)]
     outputs = model(inputs)
     loss = jnp.mean(sum(share * model.loss(outputs, labels) for labels, share in targets))
+    if batch.labels.ndim == 2:  # Several labels, all of which must be right.
+        return loss, {"accuracy": ((outputs.logits > 0) == batch.labels).all(-1).mean()}
     return loss, {"accuracy": (outputs.logits.argmax(-1) == batch.labels).mean()}
 
 

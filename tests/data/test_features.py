@@ -106,7 +106,7 @@ def test_responses_are_the_slopes_and_the_filter_that_they_are_named_for():
     hertz, before = signal.welch(noise[0], rate, nperseg=4000)
     butterworth = signal.freqs(*signal.butter(4, 20, "high", analog=True), hertz[20:])[1]
     expected = {
-        "1 dB less an octave": -np.log2(hertz[20:]),
+        "3 dB more an octave": 3 * np.log2(hertz[20:]),
         "3 dB less an octave": -3 * np.log2(hertz[20:]),
         "a 20 Hz high-pass": 20 * np.log10(np.abs(butterworth)),
     }

@@ -18,7 +18,7 @@ def test_a_run_scores_its_own_test_part_as_training_did_wherever_the_data_are(
     expected = json.loads((audio_run / "result.json").read_text())["test"]
     for changes in ({}, {"path": moved}):
         result = model.evaluate(**changes)
-        assert result["test"] == expected | {"unknown_share": 0}
+        assert result["test"] == expected
         assert not result["overlap"]
 
 

@@ -24,7 +24,7 @@ def trained_to_call_a_falling_spectrum_dull():
     def evaluate(features, rows, labels):
         scored.append(features.take(rows))
         levels_db = scored[-1].mean((2, 3))
-        return types.SimpleNamespace(predicted=np.int32(levels_db[:, 1] - levels_db[:, -2] > 6))
+        return types.SimpleNamespace(logits=levels_db[:, 1] - levels_db[:, -2])
 
     dataset = types.SimpleNamespace(read=read, labels=np.zeros(6, int), classes=["white", "dull"])
     layout = layout_of(FRONTEND, (4000,), "float32", parallel.by_example())
@@ -32,14 +32,18 @@ def trained_to_call_a_falling_spectrum_dull():
     trained = types.SimpleNamespace(
         dataset=dataset, frontend=FRONTEND, features=features, evaluate=evaluate
     )
-    return robustness.Robustness(trained, False), read_rows, scored
+    return (
+        robustness.Robustness(trained, lambda fall_db: np.int32(fall_db > 6), False),
+        read_rows,
+        scored,
+    )
 
 
 def test_each_response_reaches_the_features_that_are_scored():
     run, _, _ = trained_to_call_a_falling_spectrum_dull()
     rows = run.to_responses(np.arange(4), np.zeros(4, int))
-    # Those bands are about three octaves apart, so only the steeper tilt parts them by 6 dB.
-    assert [row["changed"] for row in rows] == [0, 0, 1, 0]
+    # Those bands are about three octaves apart, so the falling tilt parts them by over 6 dB.
+    assert [row["changed"] for row in rows] == [0, 1, 0, 0]
 
 
 @pytest.mark.parametrize(

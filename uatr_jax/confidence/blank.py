@@ -1,7 +1,6 @@
 """Tells input that holds nothing: digital silence, or an image of one colour."""
 
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from typing import Any
 
 from uatr_jax.io.audio import DIGITAL_SILENCE_DB
 
@@ -9,22 +8,25 @@ from uatr_jax.io.audio import DIGITAL_SILENCE_DB
 SILENT_VALUES, SAMPLES_LOOKED_AT = 32, 1024
 
 
-def _is_digital_silence(waves: Float[Array, "b samples"]) -> Bool[Array, " b"]:
+def _is_digital_silence(waves: Any) -> Any:
     """Faint, and with only a few values. Sound that is merely faint has many.
 
     A constant has one, and a resampler's rounding makes about ten of it.
     """
-    faint = jnp.square(waves).mean(1) < 10 ** (DIGITAL_SILENCE_DB / 10)
+    faint = (waves**2).mean(1) < 10 ** (DIGITAL_SILENCE_DB / 10)
     some = waves[:, :: max(waves.shape[1] // SAMPLES_LOOKED_AT, 1)]
-    steps = jnp.abs(some[:, 1:] - some[:, :-1])
-    smallest = jnp.where(steps > 0, steps, 1.0).min(1)
+    steps = abs(some[:, 1:] - some[:, :-1])
+    smallest = waves.__array_namespace__().where(steps > 0, steps, 1.0).min(1)
     return faint & (some.max(1) - some.min(1) < SILENT_VALUES * smallest)
 
 
-def is_blank(inputs: Float[Array, "b *shape"], medium: str) -> Bool[Array, " b"]:
-    """Ready-made features never are, since any of their values may mean something."""
+def is_blank(inputs: Any, medium: str) -> Any:
+    """Of each example of a batch, in NumPy or JAX.
+
+    Ready-made features never are, since any of their values may mean something.
+    """
     if medium == "audio":
         return _is_digital_silence(inputs)
     if medium == "image":
         return (inputs.max((1, 2)) - inputs.min((1, 2))).max(1) < 1e-4
-    return jnp.zeros(len(inputs), bool)
+    return inputs.__array_namespace__().zeros(len(inputs), bool)

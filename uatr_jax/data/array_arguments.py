@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.config.data import Medium
+from uatr_jax.data import label_sets
 from uatr_jax.errors import UatrError, unknown_choice
 from uatr_jax.frontends.base import HIGHEST_RATE, LOWEST_RATE
 from uatr_jax.io import images, tables
@@ -127,25 +128,45 @@ def _column(values: Any, what: str, rows: int) -> tuple[np.ndarray, list[Any]]:
     return places, distinct.tolist()
 
 
-def as_labels(labels: Any, rows: int) -> tuple[list[str], list[str]]:
-    """Each row's class, and the classes: in the order of their categories, numbers or names."""
-    places, distinct = _column(labels, "labels", rows)
+def _as_cells(labels: Any) -> Any:
+    """Lists of names, or a 0 and a 1 for each class, become cells such as `ferry;tug`."""
+    if isinstance(labels, list | tuple | pd.Series):
+        rows = [row if isinstance(row, list | tuple | set) else [row] for row in labels]
+        are_names = all(isinstance(name, str) for row in rows for name in row)
+        if are_names and any(len(row) != 1 for row in rows):
+            return [label_sets.joined(row) for row in rows]
+        if len({len(row) for row in rows}) > 1:
+            return [label_sets.joined(map(_name, row)) for row in rows]
+    matrix = np.asarray(_from_torch(labels), object if isinstance(labels, list | tuple) else None)
+    if matrix.ndim != 2 or not np.isin(matrix, (0, 1)).all() or (matrix.sum(1) <= 1).all():
+        return labels
+    names = labels.columns if isinstance(labels, pd.DataFrame) else range(matrix.shape[1])
+    return label_sets.as_cells(matrix.astype(bool), list(map(_name, names)))
+
+
+def as_labels(labels: Any, rows: int) -> tuple[list[tuple[str, ...]], list[str]]:
+    """Each row's classes, and all of them: in the order of their categories, numbers or names."""
+    places, distinct = _column(_as_cells(labels), "labels", rows)
     for value in distinct:
         if isinstance(value, float) and not value.is_integer():
             raise UatrError(f"labels must be names or whole numbers, of classes (got {value:g}).")
-    names = list(map(_name, distinct))
-    named = np.array([*names, ""], object)[places]
-    if len(blank := np.flatnonzero(named == "")):
-        raise UatrError(f"No label is given for {count(len(blank), 'row')}, such as {blank[0]}.")
+    sets = [label_sets.names_in(_name(value)) for value in distinct]
+    named = [sets[place] if place >= 0 else () for place in places]
+    if blank := [row for row, own in enumerate(named) if not own]:
+        raise UatrError(
+            f"No label is given for {count(len(blank), 'row')}, such as {blank[0]}. If nothing is "
+            "there, give that a class of its own, such as background."
+        )
+    names = {name for own in sets for name in own}
+    in_order = sorted(names)
     if isinstance(dtype := getattr(labels, "dtype", None), pd.CategoricalDtype):
-        classes = [name for name in dict.fromkeys(map(_name, dtype.categories)) if name in names]
+        in_order = [*map(_name, dtype.categories), *in_order]
     elif all(name.removeprefix("-").isdecimal() for name in names):
-        classes = sorted(dict.fromkeys(names), key=int)
-    else:
-        classes = sorted(set(names))
+        in_order.sort(key=int)
+    classes = [name for name in dict.fromkeys(in_order) if name in names]
     if len(classes) < 2:
         raise UatrError(f"A dataset needs two classes or more, but every label is {classes[0]!r}.")
-    return named.tolist(), classes
+    return named, classes
 
 
 def as_groups(groups: Any, rows: int) -> list[tuple[str, ...]]:

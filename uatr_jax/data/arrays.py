@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.config.data import ARRAYS, DataSettings, Medium
-from uatr_jax.data import array_arguments, array_scan, summary
+from uatr_jax.data import array_arguments, array_scan, label_sets, summary
 from uatr_jax.data.array_scan import Table
 from uatr_jax.data.dataset import Dataset, Rows
 from uatr_jax.duplicates import exact
@@ -62,7 +62,9 @@ class Arrays(Dataset):
             )
         examples, left_out = self._chosen(data)
         places, read = examples.index.to_numpy(), _reader(table, data, medium, reading)
-        present, labels = set(examples["label"]), examples["label"].set_axis(examples["source"])
+        cells = dict(zip(examples["source"], examples["label"], strict=True))
+        labels = [label_sets.names_in(cells.get(source, "")) for source in self.files.index]
+        present = {name for own in labels for name in own}
         classes = dict.fromkeys(map(data.class_of, self.classes))
         return dataclasses.replace(
             self,
@@ -70,10 +72,8 @@ class Arrays(Dataset):
             medium=self.medium if medium == self.medium else "features",
             classes=[name for name in classes if name and name in present],
             examples=examples.reset_index(drop=True),
-            files=self.files.assign(
-                labels=[(label,) for label in labels.reindex(self.files.index, fill_value="")],
-                used=self.files.index.isin(labels.index),
-            ),
+            files=self.files.assign(labels=labels, used=self.files.index.isin(cells)),
+            multi_label=data.multi_label is True or _has_several(labels),
             read=lambda rows: read(places[rows]),
             sample_rate=reading.get("sample_rate"),
             _reading=reading,
@@ -81,8 +81,12 @@ class Arrays(Dataset):
 
     def _chosen(self, data: DataSettings) -> tuple[pd.DataFrame, list[str]]:
         """The examples that are to be used, and lines on the others."""
-        labels = self.examples["label"].map({name: data.class_of(name) for name in self.classes})
-        dropped = {"ignored (data.ignore)": labels.isna()}
+        cells = self.examples["label"]
+        labels = cells.map({cell: _renamed(cell, data) for cell in cells.unique()})
+        dropped = {"ignored (data.ignore)": labels == ""}
+        if data.multi_label is False:
+            has_several = labels.str.contains(label_sets.SEPARATOR)
+            dropped["several labels (data.multi_label=False)"] = has_several
         if self.medium == "audio" and data.silence_db is not None:
             silent = self.examples["level_db"] <= audio.DIGITAL_SILENCE_DB
             dropped["digital silence (data.silence_db)"] = silent
@@ -108,11 +112,11 @@ class Arrays(Dataset):
             groups = f", {count(rows['group'].nunique(), 'group')}" if self.unit == "group" else ""
             return count(len(rows), "row") + groups
 
-        by_class = dict(list(self.examples.groupby("label")))
+        has_class = dict(zip(self.classes, self.class_counts.T > 0, strict=True))
         rate = f" at {self._table.sample_rate} Hz" if self._table.sample_rate else ""
         lines = [
             f"{len(self.classes)} classes: {amounts(self.examples)}",
-            *(f"{label}: {amounts(by_class[label])}" for label in self.classes),
+            *(f"{label}: {amounts(self.examples[has_class[label]])}" for label in self.classes),
             f"{_KINDS[medium].capitalize()} of shape {self._table.array.shape[1:]}{rate}",
             *summary.of_joined(self),
             *summary.of_capping(self),
@@ -121,6 +125,14 @@ class Arrays(Dataset):
         ]
         own = self.fingerprint_with(self.files["group"].to_dict())
         return dataclasses.replace(self, fingerprint=own, summary=lines)
+
+
+def _renamed(cell: str, data: DataSettings) -> str:
+    return label_sets.joined(filter(None, map(data.class_of, label_sets.names_in(cell))))
+
+
+def _has_several(labels: Iterable[tuple[str, ...]]) -> bool:
+    return any(len(own) > 1 for own in labels)
 
 
 def _clips(table: Table, sample_rate: int, length: int, rows: Rows) -> np.ndarray:
@@ -158,7 +170,7 @@ def _indexed(
 ) -> Arrays:
     """Checks and groups the rows. `files` has their `labels`, and the groups that were `given`."""
     digests, levels_db, inferred = array_scan.check(table)
-    medium, labels = medium or inferred, [label for (label,) in files["labels"].tolist()]
+    medium, labels = medium or inferred, list(map(label_sets.joined, files["labels"]))
     given = files["given"].tolist()
     identified = list(map(bool, given))
     if medium == "audio":
@@ -193,6 +205,7 @@ def _indexed(
         file="row",
         fingerprint="",
         summary=[],
+        multi_label=_has_several(files["labels"]),
         _table=table,
         _reading={},
     )._described(medium, [])
@@ -208,7 +221,7 @@ def from_arrays(
     named, classes = array_arguments.as_labels(labels, len(array))
     files = pd.DataFrame(
         {
-            "labels": [(label,) for label in named],
+            "labels": named,
             "given": array_arguments.as_groups(groups, len(array)),
         },
         pd.Index(map(str, range(len(array))), name="source"),

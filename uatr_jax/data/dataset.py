@@ -86,7 +86,8 @@ class Dataset:
             inputs: a NumPy, JAX or PyTorch array, a data frame, or a list of rows of one shape.
                 Waveforms are `[rows, samples]`, images `[rows, height, width]` with any channels
                 last, and features have from one to three axes after the first.
-            labels: each row's class, as a name or a whole number.
+            labels: each row's class, as a name or a whole number. For several classes at once,
+                give a list of names, `"ferry;tug"`, or a table with a 0 or a 1 for each class.
             groups: each row's vessel, scene or recording, which a split keeps in one part.
                 Without them a run cannot verify its split, and gives `leaks` as None.
             sample_rate: in hertz. Giving it says that the rows are waveforms.

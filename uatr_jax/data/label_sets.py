@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Bool
 
 SEPARATOR = ";"
@@ -14,9 +13,15 @@ def joined(names: Iterable[str]) -> str:
     return SEPARATOR.join(sorted(set(names)))
 
 
+def names_in(cell: str) -> tuple[str, ...]:
+    """The reverse of `joined`, for a cell as someone may have typed it."""
+    return tuple(sorted({name.strip() for name in cell.split(SEPARATOR)} - {""}))
+
+
 def as_matrix(cells: Iterable[str], classes: Sequence[str]) -> Bool[np.ndarray, "cells classes"]:
     """Which of `classes` each cell names. A blank cell names none."""
-    places, distinct = pd.factorize(pd.Series(list(cells), dtype=object).fillna(""))
+    texts = np.array([cell if isinstance(cell, str) else "" for cell in cells], str)
+    distinct, places = np.unique(texts, return_inverse=True)
     named = [np.isin(classes, cell.split(SEPARATOR)) for cell in distinct]
     return np.array(named, bool).reshape(-1, len(classes))[places]
 

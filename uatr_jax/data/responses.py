@@ -26,8 +26,8 @@ def high_pass(corner_hz: float, hertz: np.ndarray) -> np.ndarray:
 
 
 RESPONSES: dict[str, Response] = {
-    "1 dB less an octave": functools.partial(tilt, -1),
     "3 dB less an octave": functools.partial(tilt, -3),
+    "3 dB more an octave": functools.partial(tilt, 3),
     "a 20 Hz high-pass": functools.partial(high_pass, 20),
 }
 

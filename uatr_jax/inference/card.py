@@ -16,3 +16,4 @@ class Card:
     calibrated: bool
     band: list[Any] | None
     """The fields of a `Band`."""
+    multi_label: bool = False

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from uatr_jax.confidence.band import Band
+from uatr_jax.data import label_sets
 from uatr_jax.errors import FileError
 from uatr_jax.inference import timestamps
 from uatr_jax.inference.findings import (
@@ -21,6 +22,7 @@ from uatr_jax.inference.findings import (
 )
 from uatr_jax.inference.scorer import BATCHES_AT_ONCE, Scored, Scorer
 from uatr_jax.io import audio, images
+from uatr_jax.metrics import decided
 from uatr_jax.process.console import progress
 from uatr_jax.process.threads import map_ahead
 from uatr_jax.runs import RunDir
@@ -95,15 +97,29 @@ class ClassifierPredictor(Predictor):
         return (self._row(finding, index, []) for index in range(len(finding.places)))
 
     def verdict(self, finding: Finding) -> list[Any]:
-        """From the mean scores of the known windows, unless most are unknown."""
+        """From the mean scores of the known windows, unless most are unknown.
+
+        With several labels it takes each class's highest score, so that one passing is enough.
+        """
         known = finding.confidence > 0
-        pooled = finding.scores[known if known.any() else ~known].mean(0, float)
-        [label], confidence = self._decide(pooled[None], known.mean(keepdims=True) < 0.5)
+        scores = finding.scores[known if known.any() else ~known]
+        if self.card.multi_label:
+            pooled, is_unknown = scores.max(0), not known.any()
+        else:
+            pooled, is_unknown = scores.mean(0, float), known.mean() < 0.5
+        [label], confidence = self._decide(pooled[None], np.array([is_unknown]))
         return [label, *rounded(np.hstack([confidence, pooled, 1 - known.mean()]))]
 
     def _decide(self, scores: np.ndarray, unknown: np.ndarray) -> tuple[list[str], np.ndarray]:
-        labels = np.where(unknown, self.unknown_label, np.array(self.classes)[scores.argmax(1)])
-        return labels.tolist(), np.where(unknown, 0, scores.max(1))
+        """With several labels, the confidence is that of the class that is most in doubt."""
+        chosen = decided(scores, self.card.multi_label)
+        if self.card.multi_label:
+            labels = np.array(label_sets.as_cells(chosen, self.classes))
+            confidence = np.maximum(scores, 1 - scores).min(1)
+        else:
+            labels, confidence = np.array(self.classes)[chosen], scores.max(1)
+        labels = np.where(unknown, self.unknown_label, labels)
+        return labels.tolist(), np.where(unknown, 0, confidence)
 
     def channel(self, options: Options) -> int | None:
         return self.card.channel if options.channel is None else options.channel

@@ -28,6 +28,7 @@ _FIGURES = (
     "accuracy",
     "macro_f1",
     "auc",
+    "mean_ap",
     "unknown_share",
 )
 _UNSEARCHED = (
@@ -129,6 +130,13 @@ def evaluate(model: "Model", changes: Mapping[str, Any], given: Dataset | None) 
     }
 
 
+def _describe_class(figures: Mapping[str, Any]) -> str:
+    if not figures.get("support", 1):
+        return "not in these data"
+    ranked = "" if figures.get("ap") is None else f", average precision {figures['ap']:.3f}"
+    return f"F1 {figures['f1']:.3f}{ranked}"
+
+
 def describe(result: Mapping[str, Any]) -> str:
     noun = result["example"]
 
@@ -143,7 +151,7 @@ def describe(result: Mapping[str, Any]) -> str:
         line(result["test"]),
     ]
     lines += [
-        f"  {name}: " + (f"F1 {own['f1']:.3f}" if own.get("support", 1) else "not in these data")
+        f"  {name}: {_describe_class(own)}"
         for name, own in result["test"].get("per_class", {}).items()
     ]
     for name, own in result.get("unmatched_classes", {}).items():

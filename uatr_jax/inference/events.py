@@ -1,10 +1,13 @@
 """Runs of windows with one label, as Raven and Audacity read them."""
 
-import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from uatr_jax.inference.findings import Finding
 from uatr_jax.io import tables
+from uatr_jax.metrics import PRESENT_FROM
 
 RAVEN_COLUMNS = (
     "Selection",
@@ -28,18 +31,41 @@ class Event(NamedTuple):
     """The mean of its windows'."""
 
 
-def merge(finding: Finding, least_confidence: float = 0.0) -> list[Event]:
-    """Unknown windows, and those below `least_confidence`, end an event and belong to none."""
-    counted = (finding.confidence > 0) & (finding.confidence >= least_confidence)
-    events = []
-    for (label, counts), run in itertools.groupby(
-        range(len(counted)), lambda n: (finding.labels[n], counted[n])
-    ):
-        if counts:
-            rows = list(run)
-            start, end = finding.places[rows[0], 0], finding.places[rows[-1], 1]
-            events.append(Event(start, end, label, finding.confidence[rows].mean()))
-    return events
+def _own_spans(windows: np.ndarray) -> np.ndarray:
+    """Neighbours share their overlap equally, so that events overlap only if their sounds do."""
+    spans = windows.copy()
+    halfway = (windows[:-1, 1] + windows[1:, 0]) / 2
+    spans[:-1, 1] = np.minimum(spans[:-1, 1], halfway)
+    spans[1:, 0] = np.maximum(spans[1:, 0], halfway)
+    return spans
+
+
+def _runs(spans: np.ndarray, counted: np.ndarray, scores: np.ndarray, label: str) -> list[Event]:
+    edges = np.flatnonzero(np.diff(counted, prepend=False, append=False))
+    return [
+        Event(spans[first, 0], spans[stop - 1, 1], label, scores[first:stop].mean())
+        for first, stop in edges.reshape(-1, 2)
+    ]
+
+
+def merge(
+    finding: Finding, classes: Sequence[str], multi_label: bool, least_confidence: float = 0.0
+) -> list[Event]:
+    """Unknown windows, and those below `least_confidence`, end an event and belong to none.
+
+    With several labels each class has its own events, and `least_confidence` is their threshold.
+    """
+    spans, is_known = _own_spans(finding.places), finding.confidence > 0
+    if multi_label:
+        is_named = finding.scores >= (least_confidence or PRESENT_FROM)
+    else:
+        is_named = np.array(finding.labels)[:, None] == np.array(classes)
+        is_named &= finding.scores >= least_confidence
+    return sorted(
+        event
+        for label, named, scores in zip(classes, is_named.T, finding.scores.T, strict=True)
+        for event in _runs(spans, named & is_known, scores, label)
+    )
 
 
 def raven_table(events: list[Event], recording: str, channel: int | None, top_hz: float) -> str:

@@ -81,8 +81,11 @@ class ExtrasWriter:
                 self._draw(finding, partial)
 
     def _write_events(self, finding: Finding) -> None:
-        merged = events.merge(finding, self._extras.least_confidence)
-        channel, top_hz = self._predictor.channel(self._options), self._predictor.card.band[0]
+        card = self._predictor.card
+        merged = events.merge(
+            finding, card.classes, card.multi_label, self._extras.least_confidence
+        )
+        channel, top_hz = self._predictor.channel(self._options), card.band[0]
         raven = events.raven_table(merged, finding.input.path.name, channel, top_hz)
         with self._writing(finding, RAVEN) as partial:
             partial.write_text(raven, encoding="utf-8")

@@ -49,6 +49,7 @@ def _card(run: RunDir, settings: Settings, frontend: frontends.FrontEnd) -> Card
         simulated=manifest["simulated"],
         calibrated=run.is_calibrated(),
         band=band,
+        multi_label=run.finished().get("multi_label", False),
     )
 
 
@@ -65,7 +66,8 @@ class Restored:
         if precision is None:
             precision = for_prediction(settings.train.precision, run.manifest()["precision"])
         model = Classifier(network, unfitted, unfitted, precision, self._frontend.resize)
-        loss = losses.build(class_counts=(1,) * len(self.card.classes), **settings.loss)
+        even = (1,) * len(self.card.classes)
+        loss = losses.build(class_counts=even, multi_label=self.card.multi_label, **settings.loss)
         self._scoring = Scoring(model, loss, settings.augment)
 
         params, stats = nnx.state(model, nnx.Param, ...)

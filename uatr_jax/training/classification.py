@@ -44,7 +44,8 @@ MOST_INITIAL_STATISTICS = 0.02
 
 
 def _merit(row: Metrics) -> tuple[float, float]:
-    return row["validation_macro_f1"], -row["validation_loss"]
+    """With several labels it is the ranking that counts, since calibration sets the thresholds."""
+    return row.get("validation_mean_ap", row["validation_macro_f1"]), -row["validation_loss"]
 
 
 def _class_counts(dataset: Dataset, rows: np.ndarray, balance: float) -> tuple[int, ...]:
@@ -54,6 +55,12 @@ def _class_counts(dataset: Dataset, rows: np.ndarray, balance: float) -> tuple[i
         drawn = counts ** (1 - balance)
         counts = np.ceil(drawn * counts.sum() / drawn.sum()).astype(int)
     return tuple(counts.tolist())
+
+
+def _absences_and_presences(labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """`_class_counts` for `[examples, classes]` labels, which are drawn by these `weights`."""
+    present = np.round(len(labels) * np.average(labels, axis=0, weights=weights))
+    return np.stack([len(labels) - present, present], axis=1).clip(1).astype(int)
 
 
 def _advice_on_batch_norm(model: Classifier, steps: int) -> str | None:
@@ -108,8 +115,15 @@ class Classification(NetworkFitting):
             return None
 
         self.model = self._build_model()
+        weights_of_rows = sampling.weights(
+            split.table.loc[rows], train.balance, train.group_balance
+        )
+        if dataset.multi_label:
+            counts: Any = _absences_and_presences(dataset.labels[rows], weights_of_rows)
+        else:
+            counts = _class_counts(dataset, rows, train.balance)
         self.loss = losses.build(
-            class_counts=_class_counts(dataset, rows, train.balance), **settings.loss
+            class_counts=counts, multi_label=dataset.multi_label, **settings.loss
         )
         inherited, self.is_scaled = None, False
         if train.start_from and not has_begun:
@@ -138,13 +152,12 @@ class Classification(NetworkFitting):
             batch_size=train.batch_size,
             seed=settings.seed,
             most_steps_per_call=train.steps_per_call,
-            weights=sampling.weights(split.table.loc[rows], train.balance, train.group_balance),
+            weights=weights_of_rows,
         )
         steps = train.epochs * batches.steps_per_epoch
         if not train.start_from and (advice := _advice_on_batch_norm(self.model, steps)):
             say(advice)
-        counts, recordings = self.loss.class_counts, self.backgrounds.recordings
-        constants = Constants.of(settings.seed, steps, counts, recordings)
+        constants = Constants.of(settings.seed, steps, counts, self.backgrounds.recordings)
         self.job = Job(constants, batches, schedules.build(settings.optimizer, steps))
         return _all_seen([inherited, self.backgrounds.seen, *context.seen])
 
@@ -209,7 +222,8 @@ class Classification(NetworkFitting):
             embeddings = self.backbone.embeddings(weights, features, len(self.dataset.examples))
             fed = self._scored = self.inputs.keep_array(embeddings, step_bytes)
             self._shortest = self._evaluator(of_embeddings=True)
-        return fed, Validation(self._validate, _merit, "accuracy", self._refit)
+        shown = "mean_ap" if self.dataset.multi_label else "accuracy"
+        return fed, Validation(self._validate, _merit, shown, self._refit)
 
     def _evaluate(
         self, evaluator: Evaluator, weights: Weights, *examples: Any, final: bool = False
@@ -232,8 +246,15 @@ class Classification(NetworkFitting):
     def _validate(self, weights: Weights) -> Metrics:
         rows, dataset = self._validation_rows, self.dataset
         found = self._on(weights, rows)
-        figures = classification_scores(dataset.labels[rows], found.predicted, dataset.classes)
-        shown = {name: figures[name] for name in ("accuracy", "macro_f1")}
+        labels, logits = dataset.labels[rows], found.logits
+        if dataset.multi_label:
+            figures = classification_scores(
+                labels, logits > 0, dataset.classes, np.nan_to_num(logits)
+            )
+        else:
+            figures = classification_scores(labels, found.predicted, dataset.classes)
+        names = ("accuracy", "macro_f1", "mean_ap")
+        shown = {name: figures[name] or 0.0 for name in names if name in figures}
         return {"loss": float(found.loss.mean()), **shown}
 
     def _refit(self, weights: Weights) -> Weights:

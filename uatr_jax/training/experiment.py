@@ -174,6 +174,7 @@ def _describe(kind: str, dataset: Dataset, split: splits.Split) -> dict[str, Any
         "example": dataset.example,
         "parts": split.sizes(),
         "classes": dataset.classes,
+        "multi_label": dataset.multi_label,
     }
 
 

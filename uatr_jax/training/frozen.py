@@ -25,7 +25,7 @@ from uatr_jax.models.classifier import Classifier
 from uatr_jax.ops import tuning
 from uatr_jax.process import hosts
 from uatr_jax.process.console import count, progress, say
-from uatr_jax.training import parallel, testing
+from uatr_jax.training import limits, parallel
 from uatr_jax.training.state import Weights
 from uatr_jax.training.together import NetworkFitting
 from uatr_jax.types import Outputs
@@ -130,7 +130,7 @@ class Backbone:
 def _pays(settings: Settings, split: Split, examples: int, view_count: int) -> bool:
     """By the examples that pass through the backbone. A short run sees only some of the views."""
     train, validation, test = (len(split.rows(part)) for part in ("train", "validation", "test"))
-    finally_scored = validation + test + min(train, testing.NOVELTY_SAMPLE)
+    finally_scored = validation + test + min(train, limits.NOVELTY_SAMPLE)
     without = settings.train.epochs * (train + validation)
     without += finally_scored * (view_count if settings.augment.average_views else 1)
     return view_count * examples <= MOST_EXTRA_WORK * without

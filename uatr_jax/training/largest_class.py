@@ -34,6 +34,8 @@ def _advice(settings: Settings, medium: str) -> str:
 
 def warning(validation: Mapping[str, Any], settings: Settings, medium: str) -> str | None:
     """None if these `classification_scores` are better in both accuracy and macro-F1."""
+    if validation["confusion"] is None:  # With several labels, no one class could be the answer.
+        return None
     classes, sizes = list(validation["per_class"]), np.sum(validation["confusion"], axis=1)
     labels = np.repeat(np.arange(len(classes)), sizes)
     largest = classification_scores(labels, np.full_like(labels, sizes.argmax()), classes)

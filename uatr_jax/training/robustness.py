@@ -2,7 +2,7 @@
 
 import dataclasses
 import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ _SHARED = weakref.WeakKeyDictionary()
 @dataclasses.dataclass(frozen=True)
 class Robustness:
     trained: Trained
+    decide: Callable[[np.ndarray], np.ndarray]
+    """From logits to the predicted classes."""
     deterministic: bool
 
     def _compute(self, read: Reader, rows: np.ndarray, frontend: FrontEnd | None) -> Features:
@@ -56,8 +58,11 @@ class Robustness:
         predicted = []
         for block in np.split(rows, range(BLOCK, len(rows), BLOCK)):
             features, places = self._features(alteration, read, block), np.arange(len(block))
-            any_labels = np.zeros(len(block), np.int32)  # Only the loss would read them.
-            predicted.append(self.trained.evaluate(features, places, any_labels).predicted)
+            # Only the loss would read the labels.
+            any_labels = np.zeros((len(block), *self.trained.dataset.labels.shape[1:]), np.int32)
+            predicted.append(
+                self.decide(self.trained.evaluate(features, places, any_labels).logits)
+            )
         return np.concatenate(predicted)
 
     def _scores(self, rows: np.ndarray, predicted: np.ndarray, *keys: str) -> dict[str, Any]:
@@ -80,12 +85,13 @@ class Robustness:
         numbers = rows_through_responses(rows)
         filtered = self._predict("responses", with_responses(read, rate), numbers.ravel())
         heard = {"as recorded": as_recorded}
-        heard.update(zip(RESPONSES, filtered.reshape(numbers.shape).T, strict=True))
+        by_response = filtered.reshape(*numbers.shape, *filtered.shape[1:]).swapaxes(0, 1)
+        heard.update(zip(RESPONSES, by_response, strict=True))
         return [
             {
                 "response": name,
                 **self._scores(rows, predicted, "examples"),
-                "changed": float(np.mean(predicted != as_recorded)),
+                "changed": float((predicted != as_recorded).reshape(len(rows), -1).any(1).mean()),
             }
             for name, predicted in heard.items()
         ]

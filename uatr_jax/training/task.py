@@ -57,4 +57,6 @@ class ClassificationTask(Task):
         return figures.of_classifier(run, result)
 
     def headline(self, test: Mapping[str, Any]) -> str:
+        if test["confusion"] is None and test["mean_ap"] is not None:
+            return "mean average precision {mean_ap:.3f}, macro-F1 {macro_f1:.3f}".format(**test)
         return "accuracy {accuracy:.3f}, macro-F1 {macro_f1:.3f}".format(**test)

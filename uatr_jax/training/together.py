@@ -71,7 +71,8 @@ class NetworkFitting(abc.ABC):
         """Runs that agree in this can share what was traced of their model."""
         recipe = self.settings.model_dump(include={"frontend", "augment", "model"})
         modes = (self.settings.train.frozen, self.settings.train.deterministic, self.precision)
-        return recipe, modes, self.dataset.input_shape, len(self.dataset.classes)
+        outputs = len(self.dataset.classes), self.dataset.multi_label
+        return recipe, modes, self.dataset.input_shape, outputs
 
     def step_key(self) -> Any:
         shared = self.settings.shared_by_a_stack()
