@@ -49,7 +49,7 @@ def _card(run: RunDir, settings: Settings, frontend: frontends.FrontEnd) -> Card
         simulated=manifest["simulated"],
         calibrated=run.is_calibrated(),
         band=band,
-        multi_label=run.finished().get("multi_label", False),
+        multi_label=run.finished()["multi_label"],
     )
 
 

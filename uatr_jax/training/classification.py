@@ -199,9 +199,8 @@ class Classification(NetworkFitting):
 
     def _scale(self) -> None:
         """A frozen network is shown the same pictures in every fold if they need no scaling."""
-        is_standardised = isinstance(self.frontend, frontends.Image) and self.frontend.standardise
-        is_standardised = is_standardised or self.frontend.scales_itself
-        if self.frontend.keeps_its_units or (self.settings.train.frozen and is_standardised):
+        frontend = self.frontend
+        if frontend.keeps_its_units or (self.settings.train.frozen and frontend.scales_itself):
             ones = np.ones(self.frontend.scaling_shape(self.dataset.input_shape), np.float32)
             self.model.rescale(0 * ones, ones)
         else:

@@ -51,7 +51,8 @@ def _leaks(stored: Record, manifest: Record) -> bool | None:
 
 
 def result(stored: Record, manifest: Record) -> dict[str, Any]:
-    return {"example": "clip", "near_twins": None, **stored, "leaks": _leaks(stored, manifest)}
+    implied = {"example": "clip", "near_twins": None, "multi_label": False}
+    return {**implied, **stored, "leaks": _leaks(stored, manifest)}
 
 
 def as_one_scene(test: Record) -> dict[str, str]:
