@@ -13,6 +13,7 @@ Points = Float[Array | np.ndarray, "n d"]
 QUANTILE, MARGIN = 0.99, 1.25
 # Of a raw waveform's spectrum.
 BANDS = 16
+SHIFTED_COPIES = 1024
 
 
 def _band_levels(waves: Float[Array, "b samples"]) -> Float[Array, "b bands"]:
@@ -79,3 +80,13 @@ def fit(train: np.ndarray, groups: np.ndarray, validation: np.ndarray) -> Neighb
     usual = [apart[np.isfinite(apart)], around._squared_distances(validation).min(1)]
     reach = max(np.quantile(np.sqrt(own.clip(0)), QUANTILE) for own in usual if len(own))
     return around._replace(limit=np.asarray(MARGIN * reach + 1e-3, np.float32))
+
+
+def with_shifted_copies(
+    train: np.ndarray, groups: np.ndarray, shifts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Adds copies of the examples, each moved by one of `shifts` and in its original's group."""
+    rng = np.random.default_rng(0)
+    originals = rng.integers(len(train), size=SHIFTED_COPIES)
+    copies = train[originals] + rng.choice(shifts, SHIFTED_COPIES)
+    return np.concatenate([train, copies]), np.concatenate([groups, groups[originals]])

@@ -1,7 +1,7 @@
 """Sound as a hydrophone with another frequency response would have recorded it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,38 @@ RESPONSES: dict[str, Response] = {
 }
 
 
+def random_response(seed: int, hertz: np.ndarray) -> np.ndarray:
+    """A tilt of up to 3 dB an octave, bends of a few dB, and a high-pass at up to 64 Hz."""
+    rng, orders = np.random.default_rng(seed), np.arange(1, 6)
+    octaves = np.log2(np.maximum(hertz, 8) / 8)
+    bends = np.cos(np.pi * np.outer(octaves / octaves.max(), orders))
+    decibels = rng.uniform(-3, 3) * octaves + bends @ rng.normal(0, 4 / orders)
+    return 10 ** (decibels / 20) * high_pass(2 ** rng.uniform(0, 6), hertz)
+
+
+def _hertz(sample_rate: int, samples: int) -> np.ndarray:
+    """Of each cosine in a clip's spectrum."""
+    return np.linspace(0, sample_rate / 2, samples, endpoint=False)
+
+
 @functools.lru_cache(1)
 def _gains(sample_rate: int, samples: int) -> np.ndarray:
-    hertz = np.linspace(0, sample_rate / 2, samples, endpoint=False)
+    hertz = _hertz(sample_rate, samples)
     return np.array([response(hertz) for response in RESPONSES.values()], np.float32)
+
+
+def _spectra(clips: np.ndarray) -> np.ndarray:
+    """Cosines mirror a clip at its ends, where an FFT would join them with a click."""
+    return scipy.fft.dct(clips, norm="ortho", workers=WORKERS)
+
+
+def _filtered(spectra: np.ndarray, gains: Iterable[np.ndarray]) -> np.ndarray:
+    """Each clip keeps its RMS level, so that only the shape of its spectrum changes."""
+    for spectrum, gain in zip(spectra, gains, strict=True):
+        before = np.linalg.norm(spectrum)
+        spectrum *= gain
+        spectrum *= before / (np.linalg.norm(spectrum) or 1)
+    return scipy.fft.idct(spectra, norm="ortho", overwrite_x=True, workers=WORKERS)
 
 
 def rows_through_responses(rows: np.ndarray) -> np.ndarray:
@@ -44,21 +72,24 @@ def rows_through_responses(rows: np.ndarray) -> np.ndarray:
 
 
 def with_responses(read: Reader, sample_rate: int) -> Reader:
-    """Each clip through each of `RESPONSES`, which share its reading and its spectrum.
-
-    A clip keeps its RMS level, so that only the shape of its spectrum changes.
-    """
+    """Each clip through each of `RESPONSES`, which share its reading and its spectrum."""
 
     def filtered(numbers: np.ndarray) -> np.ndarray:
         rows, responses = np.divmod(numbers, len(RESPONSES))
         distinct, places = np.unique(rows, return_inverse=True)
-        # Cosines mirror the clip at its ends, where an FFT would join them with a click.
-        recorded = scipy.fft.dct(read(distinct), norm="ortho", workers=WORKERS)
-        gains, spectra = _gains(sample_rate, recorded.shape[1]), recorded[places]
-        for spectrum, response in zip(spectra, responses, strict=True):
-            before = np.linalg.norm(spectrum)
-            spectrum *= gains[response]
-            spectrum *= before / (np.linalg.norm(spectrum) or 1)
-        return scipy.fft.idct(spectra, norm="ortho", overwrite_x=True, workers=WORKERS)
+        spectra = _spectra(read(distinct))[places]
+        gains = _gains(sample_rate, spectra.shape[1])
+        return _filtered(spectra, (gains[response] for response in responses))
+
+    return filtered
+
+
+def with_random_responses(read: Reader, sample_rate: int) -> Reader:
+    """Each clip through a response of its own, which its row decides."""
+
+    def filtered(rows: np.ndarray) -> np.ndarray:
+        spectra = _spectra(read(rows))
+        hertz = _hertz(sample_rate, spectra.shape[1])
+        return _filtered(spectra, (random_response(row, hertz) for row in rows))
 
     return filtered

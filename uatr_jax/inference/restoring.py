@@ -9,7 +9,7 @@ from flax import nnx
 from jax import Array
 
 from uatr_jax import frontends, losses, models
-from uatr_jax.confidence import novelty
+from uatr_jax.confidence import detail, novelty
 from uatr_jax.confidence.band import Band
 from uatr_jax.confidence.blank import is_blank
 from uatr_jax.confidence.calibration import Calibration
@@ -77,6 +77,7 @@ class Restored:
             "calibration": run.arrays("confidence", Calibration, "calibration"),
             "inputs": run.arrays("confidence", novelty.Neighbourhood, "inputs"),
             "embeddings": run.arrays("confidence", novelty.Neighbourhood, "embeddings"),
+            "detail": run.arrays("confidence", detail.Detail, "detail"),
         }
         self.arrays, self._structure = jax.tree.flatten(stored)
 
@@ -89,6 +90,8 @@ class Restored:
         summary = novelty.summarise(features, self._frontend.domain)
         strangeness = jnp.maximum(strangeness, stored["inputs"](summary))
         strangeness = jnp.maximum(strangeness, stored["embeddings"](embedding))
+        measured = detail.measure(features, self._frontend.domain)
+        strangeness = jnp.maximum(strangeness, stored["detail"](measured))
         return self._scoring.scores(logits, stored["calibration"]), strangeness, embedding
 
     def outputs(self, arrays: list[Any], inputs: Array) -> Outputs:

@@ -9,10 +9,10 @@ import numpy as np
 
 from uatr_jax.data.features import Features, spread_sample
 from uatr_jax.data.noise import Reader, with_noise
-from uatr_jax.data.responses import RESPONSES, rows_through_responses, with_responses
+from uatr_jax.data.responses import RESPONSES, rows_through_responses, with_random_responses, with_responses
 from uatr_jax.frontends import FrontEnd
 from uatr_jax.metrics import classification_scores
-from uatr_jax.training.evaluating import Trained
+from uatr_jax.training.evaluating import Evaluation, Trained
 
 # The features of altered examples are computed and scored this many at a time.
 BLOCK = 512
@@ -54,16 +54,21 @@ class Robustness:
             known.update(zip(new, computed, strict=True))
         return self._compute(lambda own: np.stack([known[row] for row in own]), rows, None)
 
+    def _evaluate(self, features: Features, examples: int) -> Evaluation[np.ndarray]:
+        # Only the loss would read the labels.
+        any_labels = np.zeros((examples, *self.trained.dataset.labels.shape[1:]), np.int32)
+        return self.trained.evaluate(features, np.arange(examples), any_labels)
+
     def _predict(self, alteration: Hashable, read: Reader, rows: np.ndarray) -> np.ndarray:
-        predicted = []
-        for block in np.split(rows, range(BLOCK, len(rows), BLOCK)):
-            features, places = self._features(alteration, read, block), np.arange(len(block))
-            # Only the loss would read the labels.
-            any_labels = np.zeros((len(block), *self.trained.dataset.labels.shape[1:]), np.int32)
-            predicted.append(
-                self.decide(self.trained.evaluate(features, places, any_labels).logits)
-            )
-        return np.concatenate(predicted)
+        blocks = np.split(rows, range(BLOCK, len(rows), BLOCK))
+        found = (self._evaluate(self._features(alteration, read, own), len(own)) for own in blocks)
+        return np.concatenate([self.decide(evaluation.logits) for evaluation in found])
+
+    def through_random_responses(self, rows: np.ndarray) -> tuple[Features, np.ndarray]:
+        """The features and embeddings of a few clips, each as another hydrophone would hear it."""
+        read, rate = self.trained.dataset.read, self.trained.frontend.reading["sample_rate"]
+        features = self._features("random responses", with_random_responses(read, rate), rows)
+        return features, self._evaluate(features, len(rows)).embedding
 
     def _scores(self, rows: np.ndarray, predicted: np.ndarray, *keys: str) -> dict[str, Any]:
         dataset = self.trained.dataset

@@ -17,7 +17,7 @@ from uatr_jax.process.console import say
 from uatr_jax.runs import RunDir
 from uatr_jax.training import largest_class, samples
 from uatr_jax.training.evaluating import Trained
-from uatr_jax.training.limits import Limits
+from uatr_jax.training.limits import Limits, holds_under, shifts_by_response
 from uatr_jax.training.robustness import Robustness
 
 SCORED_PARTS, SCORED_AT_ONCE = ("validation", "test"), 1024
@@ -61,10 +61,17 @@ def calibrate_and_test(
             return decided(_scores(scoring, logits, calibrated), multi_label=True)
         return logits.argmax(1)  # Scores may be rounded to a tie.
 
-    limits = Limits.fit(trained, found["validation"].embedding)
+    result: dict[str, Any] = {}
+    robustness, shifts = Robustness(trained, decide, settings.train.deterministic), {}
+    if trained.frontend.medium == "audio":
+        as_recorded = decide(found["validation"].logits)
+        result["responses"] = robustness.to_responses(rows["validation"], as_recorded)
+        result["accepts_other_responses"] = holds_under(result["responses"])
+        if result["accepts_other_responses"]:
+            shifts = shifts_by_response(robustness)
+    limits = Limits.fit(trained, found["validation"].embedding, shifts)
     run.write_arrays("confidence", {"calibration": calibrated} | limits.as_stored())
     run.write_arrays("samples", samples.of_test_part(trained, rows["test"], found["test"]))
-    result: dict[str, Any] = {}
     for part, own in rows.items():
         _, logits, embeddings = found[part]
         scores, predicted = _scores(scoring, logits, calibrated), decide(logits)
@@ -73,14 +80,9 @@ def calibrate_and_test(
         run.write_predictions(part, table, classes, scores)
         result[part] = classification_scores(labels[own], predicted, classes, scores)
         result[part]["unknown_share"] = float(unknown.mean())
-    medium = trained.frontend.medium
-    if warning := largest_class.warning(result["validation"], settings, medium):
+    if warning := largest_class.warning(result["validation"], settings, trained.frontend.medium):
         result["warning"] = warning
         say(warning)
-    robustness = Robustness(trained, decide, settings.train.deterministic)
     if snrs_db := settings.test.snr_db:
         result["noise"] = [robustness.in_noise(snr_db, rows) for snr_db in snrs_db]
-    if medium == "audio":
-        as_recorded = decide(found["validation"].logits)
-        result["responses"] = robustness.to_responses(rows["validation"], as_recorded)
     return result

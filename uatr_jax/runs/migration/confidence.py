@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uatr_jax import frontends
-from uatr_jax.confidence import band, calibration, novelty
+from uatr_jax.confidence import band, calibration, detail, novelty
 from uatr_jax.runs.reading import Arrays
 
 
@@ -23,6 +23,7 @@ def neutral(config: Mapping[str, Any], samples: Arrays) -> Arrays:
         "calibration": calibration.Calibration(),
         "inputs": boundless(novelty.summarise(samples["features"], "audio").shape[1]),  # type: ignore[arg-type]
         "embeddings": boundless(samples["embeddings"].shape[1]),
+        "detail": detail.Detail(),
         "band": band.Band(np.asarray(frontend.top_hz)),
     }
     return {
