@@ -9,7 +9,12 @@ import numpy as np
 
 from uatr_jax.data.features import Features, spread_sample
 from uatr_jax.data.noise import Reader, with_noise
-from uatr_jax.data.responses import RESPONSES, rows_through_responses, with_random_responses, with_responses
+from uatr_jax.data.responses import (
+    RESPONSES,
+    rows_through_responses,
+    with_random_responses,
+    with_responses,
+)
 from uatr_jax.frontends import FrontEnd
 from uatr_jax.metrics import classification_scores
 from uatr_jax.training.evaluating import Evaluation, Trained
