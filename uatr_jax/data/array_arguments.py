@@ -134,9 +134,9 @@ def _as_cells(labels: Any) -> Any:
         rows = [row if isinstance(row, list | tuple | set) else [row] for row in labels]
         are_names = all(isinstance(name, str) for row in rows for name in row)
         if are_names and any(len(row) != 1 for row in rows):
-            return [label_sets.joined(row) for row in rows]
+            return [tables.label_cell(row) for row in rows]
         if len({len(row) for row in rows}) > 1:
-            return [label_sets.joined(map(_name, row)) for row in rows]
+            return [tables.label_cell(map(_name, row)) for row in rows]
     matrix = np.asarray(_from_torch(labels), object if isinstance(labels, list | tuple) else None)
     if matrix.ndim != 2 or not np.isin(matrix, (0, 1)).all() or (matrix.sum(1) <= 1).all():
         return labels
@@ -150,7 +150,7 @@ def as_labels(labels: Any, rows: int) -> tuple[list[tuple[str, ...]], list[str]]
     for value in distinct:
         if isinstance(value, float) and not value.is_integer():
             raise UatrError(f"labels must be names or whole numbers, of classes (got {value:g}).")
-    sets = [label_sets.names_in(_name(value)) for value in distinct]
+    sets = [tuple(sorted(set(tables.label_names(_name(value))))) for value in distinct]
     named = [sets[place] if place >= 0 else () for place in places]
     if blank := [row for row, own in enumerate(named) if not own]:
         raise UatrError(

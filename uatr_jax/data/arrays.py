@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.config.data import ARRAYS, DataSettings, Medium
-from uatr_jax.data import array_arguments, array_scan, label_sets, summary
+from uatr_jax.data import array_arguments, array_scan, summary
 from uatr_jax.data.array_scan import Table
 from uatr_jax.data.dataset import Dataset, Rows
 from uatr_jax.duplicates import exact
@@ -19,6 +19,7 @@ from uatr_jax.duplicates.looks import MOST_IMAGES
 from uatr_jax.errors import UatrError
 from uatr_jax.io import audio, images
 from uatr_jax.io.files import fingerprint
+from uatr_jax.io.tables import LABEL_SEPARATOR, label_cell, label_names
 from uatr_jax.process.console import count
 
 # How many rows are read again, to notice an array that was changed in place.
@@ -63,7 +64,7 @@ class Arrays(Dataset):
         examples, left_out = self._chosen(data)
         places, read = examples.index.to_numpy(), _reader(table, data, medium, reading)
         cells = dict(zip(examples["source"], examples["label"], strict=True))
-        labels = [label_sets.names_in(cells.get(source, "")) for source in self.files.index]
+        labels = [tuple(label_names(cells.get(source, ""))) for source in self.files.index]
         present = {name for own in labels for name in own}
         classes = dict.fromkeys(map(data.class_of, self.classes))
         return dataclasses.replace(
@@ -82,10 +83,10 @@ class Arrays(Dataset):
     def _chosen(self, data: DataSettings) -> tuple[pd.DataFrame, list[str]]:
         """The examples that are to be used, and lines on the others."""
         cells = self.examples["label"]
-        labels = cells.map({cell: _renamed(cell, data) for cell in cells.unique()})
+        labels = cells.map({cell: data.cell_of(cell) or "" for cell in cells.unique()})
         dropped = {"ignored (data.ignore)": labels == ""}
         if data.multi_label is False:
-            has_several = labels.str.contains(label_sets.SEPARATOR)
+            has_several = labels.str.contains(LABEL_SEPARATOR)
             dropped["several labels (data.multi_label=False)"] = has_several
         if self.medium == "audio" and data.silence_db is not None:
             silent = self.examples["level_db"] <= audio.DIGITAL_SILENCE_DB
@@ -127,10 +128,6 @@ class Arrays(Dataset):
         return dataclasses.replace(self, fingerprint=own, summary=lines)
 
 
-def _renamed(cell: str, data: DataSettings) -> str:
-    return label_sets.joined(filter(None, map(data.class_of, label_sets.names_in(cell))))
-
-
 def _has_several(labels: Iterable[tuple[str, ...]]) -> bool:
     return any(len(own) > 1 for own in labels)
 
@@ -170,7 +167,7 @@ def _indexed(
 ) -> Arrays:
     """Checks and groups the rows. `files` has their `labels`, and the groups that were `given`."""
     digests, levels_db, inferred = array_scan.check(table)
-    medium, labels = medium or inferred, list(map(label_sets.joined, files["labels"]))
+    medium, labels = medium or inferred, list(map(label_cell, files["labels"]))
     given = files["given"].tolist()
     identified = list(map(bool, given))
     if medium == "audio":
