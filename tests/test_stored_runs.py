@@ -174,7 +174,7 @@ def test_it_is_read_with_every_key_that_a_run_has_today(audio_run):
     new = RunDir(audio_run)
     for old in map(RunDir, (STORED, ON_PIECES, RELEASED / "cnn_lstm")):
         assert old.manifest().keys() == new.manifest().keys()
-        assert new.result().keys() - old.result().keys() <= {"responses"}
+        assert new.result().keys() - old.result().keys() <= {"responses", "accepts_other_responses"}
         for section in ("data", "augment", "optimizer", "train", "test"):
             assert old.config()[section].keys() == new.config()[section].keys()
 

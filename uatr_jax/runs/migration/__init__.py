@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from uatr_jax.runs.migration import configs, records, weights
 from uatr_jax.runs.reading import Arrays, Reader, Rows, read_json, read_rows
 
@@ -62,6 +64,8 @@ class FormatOne(Reader):
             from uatr_jax.runs.migration.confidence import neutral
 
             return neutral(self.config(), super().arrays("samples"))
+        if name == "confidence":  # It may have no least detail, so that no sound is too plain.
+            return {"detail.least": np.zeros((), np.float32), **super().arrays(name)}
         if name == "scale" and not (self.path / "scale.npz").exists():
             from uatr_jax.runs.migration.scale import estimated
 
