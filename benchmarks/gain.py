@@ -35,7 +35,7 @@ def high_passed(sound: np.ndarray, rate: int) -> np.ndarray:
 CHANGES = {
     **{f"{gain:+} dB": functools.partial(amplified, gain) for gain in (0, -120, -20, 10, 20)},
     "peak-normalised": peak_normalised,
-    "-1 dB an octave": functools.partial(tilted, -1),
+    "+3 dB an octave": functools.partial(tilted, 3),
     "-3 dB an octave": functools.partial(tilted, -3),
     "20 Hz high-pass": high_passed,
 }

@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
     config.frontend.n_fft = except_for(config.frontend, 4096, "cqt")
     config.augment = dict(mask=0.15, mixup=0.4, channel_db=4.0, noise_snr_db=(-5.0, 30.0))
     # Another hydrophone, or another range, mostly tilts the spectrum.
-    config.augment.transforms = (dict(name="tilt", max_db_per_octave=4.0),)
+    config.augment.tilt_db = except_for(config.frontend, 4.0, "identity")
     config.model = dict(name="mobilenet_v3_small")
     config.loss = dict(name="cross_entropy")
     config.optimizer = dict(name="adamw", learning_rate=1.5e-3, weight_decay=0.05, warmup=0.1)
@@ -39,6 +39,7 @@ def get_sweeps() -> dict[str, Sweep]:
     ablation = [
         whole,
         Variant("from scratch", {"train.start_from": ""}),
+        Variant("no tilt", {"augment.tilt_db": None}),
         Variant(
             "no background or channel", {"augment.noise_snr_db": None, "augment.channel_db": 0.0}
         ),
@@ -53,6 +54,7 @@ def get_sweeps() -> dict[str, Sweep]:
     def papers(bahtnet: dict[str, object], mgfgnet: dict[str, object]) -> list[Variant]:
         return [
             whole,
+            Variant("clap_audio", recipe="configs/clap_audio.py"),
             Variant("BAHTNet", bahtnet, recipe="configs/bahtnet.py"),
             Variant("MGFGNet", mgfgnet, recipe="configs/mgfgnet.py"),
             Variant("CNN-LSTM", recipe="configs/cnn_lstm.py"),
@@ -61,7 +63,9 @@ def get_sweeps() -> dict[str, Sweep]:
     short: dict[str, object] = {"train.epochs": 25, "train.batch_size": 16}
     return {
         "ablation": Sweep("The recipe, one change at a time", ablation),
-        "papers": Sweep("The recipe beside the papers', on the same clips", papers({}, {})),
+        "papers": Sweep(
+            "The recipe beside CLAP and the papers', on the same clips", papers({}, {})
+        ),
         "papers_reduced": Sweep(
             "The same, with 25 epochs for the two large networks and MGFGNet at 96x128",
             papers(short, short | {"frontend.image_size": (128, 96)}),

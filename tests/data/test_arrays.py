@@ -188,7 +188,7 @@ def with_nan():
         (dict(inputs=noise(12, 3, 8, 8)), "channels first"),
         (dict(labels=["tug"] * 12), "every label is 'tug'"),
         (dict(labels=np.eye(2)[np.arange(12) % 2]), "one-hot"),
-        (dict(labels=[["tug"], ["tug", "ferry"]] * 6), "not several"),
+        (dict(labels=[[], ["tug", "ferry"]] * 6), "No label is given for 6 rows"),
         (dict(labels=noise(12)), "whole numbers"),
         (dict(labels=[*LABELS[1:], np.nan]), "No label is given for 1 row, such as 11"),
         (dict(sample_rate=16), "whole number of hertz"),

@@ -55,6 +55,8 @@ class AugmentSettings(Section):
     """SpecAugment: the most of a map's height, and of its width, that a blank stripe hides."""
     channel_db: NonNegativeFloat = 0.0
     """The deviation of a random gain, and of a smooth random response over frequency."""
+    tilt_db: Annotated[float, Field(gt=0, le=6)] | None = None
+    """The most decibels an octave by which a waveform's spectrum is tilted, either way."""
     noise_snr_db: tuple[float, float] | None = None
     """The range of levels at which a clip stands above a synthetic noise."""
     average_views: bool = False

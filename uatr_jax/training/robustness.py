@@ -21,7 +21,7 @@ from uatr_jax.training.evaluating import Evaluation, Trained
 
 # The features of altered examples are computed and scored this many at a time.
 BLOCK = 512
-RESPONSE_SAMPLE = 1024
+RESPONSE_SAMPLE = 256
 # If a dataset's features are as small as this, the altered ones are kept for a sweep's next runs.
 MOST_SHARED_BYTES = 50e6
 

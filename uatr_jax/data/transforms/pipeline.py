@@ -26,7 +26,7 @@ class _Bound:
     function: Transform
     options: Mapping[str, Any]
     salt: int | None
-    """None in the default list, whose transforms take the example's own key."""
+    """None for a transform that takes the example's own key, and salts it itself."""
 
     def __call__(self, key: Key[Array, ""], example: Array, *more: Array) -> Array:
         if self.salt is not None:
@@ -72,8 +72,8 @@ def _check_level_matters(frontend: FrontEnd, input_shape: tuple[int, ...]) -> No
 
 
 class Pipeline:
-    """Takes training inputs to features: the listed waveform transforms, the front end, the
-    transforms of `augment`'s other keys, and then the listed feature transforms.
+    """Takes training inputs to features: the listed waveform transforms, any tilt, the front end,
+    the transforms of `augment`'s other keys, and then the listed feature transforms.
 
     It holds no arrays and depends on no seed or split, so a compiled step may close over it.
     """
@@ -83,7 +83,8 @@ class Pipeline:
     ) -> None:
         self._frontend = frontend
         self._on_waveforms: list[_Bound] = []
-        self._on_features = [_bind(item, frontend) for item in plan.default_list(settings)]
+        by_keys = plan.default_list(settings)
+        self._on_features = [_bind(item, frontend) for item in by_keys if not plan.on_sound(item)]
         repeats = collections.Counter[str]()
         for item in settings.transforms:
             name, on_sound = item["name"], plan.on_sound(item)
@@ -95,6 +96,10 @@ class Pipeline:
             if name not in plan.TRANSFORMS.shipped:
                 shape = input_shape if on_sound else frontend.compact_shape(input_shape)
                 _check_own(transform, shape)
+        # A hydrophone hears the ship and any background alike, so its tilt comes last.
+        self._on_waveforms += [
+            _bind(item, frontend, salts.TILT) for item in by_keys if plan.on_sound(item)
+        ]
         if plan.gain_needs_the_front_end(settings):
             _check_level_matters(frontend, input_shape)
 

@@ -32,6 +32,8 @@ TRANSFORMS = Registry[Any](
 def default_list(settings: AugmentSettings) -> list[dict[str, Any]]:
     """The transforms that `augment`'s other keys stand for."""
     items: list[dict[str, Any]] = []
+    if settings.tilt_db:
+        items.append({"name": "tilt", "max_db_per_octave": settings.tilt_db})
     if settings.warps:
         items.append({"name": "warp", **settings.model_dump(include={"rotation", "crop", "flip"})})
     if settings.noise_snr_db:

@@ -13,6 +13,7 @@ Config = Mapping[str, Any]
 _UNUSED_EPSILON = 1e-8
 # What robust_sonar.py asks for now. Any other margin is the user's, and asks for another run.
 _RECIPES_MARGIN = 0.25
+_RECIPES_TILT_DB = 4.0  # Likewise, in robust_audio.py.
 _MEL_MAPS = ("fbank", "mfcc", "mfcc3d", "delta_mfcc", "delta2_mfcc")
 _VECTORS = ("fused_vector", "mel_vector", "mfcc_vector")
 _IGNORED = {
@@ -44,6 +45,10 @@ def _has_recipes_margin(config: Config) -> bool:
     return frontend.get("name") == "image" and frontend.get("margin") == _RECIPES_MARGIN
 
 
+def _has_recipes_tilt(config: Config) -> bool:
+    return _section(config, "augment").get("tilt_db") == _RECIPES_TILT_DB
+
+
 def _starts_from_a_run(train: Config) -> bool:
     origin = str(train.get("start_from", ""))
     published = (
@@ -71,6 +76,8 @@ def as_begun(config: Config, stored: Config, manifest: Config) -> dict[str, Any]
         config["frontend"] = _frontend(frontend, stored["frontend"])
     if _has_recipes_margin(config):
         config["frontend"] = frontend | {"margin": 0.0}
+    if _has_recipes_tilt(config):
+        config["augment"] = _section(config, "augment") | {"tilt_db": None}
     model = _section(config, "model")
     if model.get("name") == "mobilevit":
         config["model"] = {"gate_shortcut": False, **model}
@@ -83,16 +90,22 @@ def as_begun(config: Config, stored: Config, manifest: Config) -> dict[str, Any]
 
 
 def kept_defaults(config: Config, stored: Config) -> list[str]:
-    """Says so if `as_begun` gives `config` a margin or a level that it did not ask for."""
+    """Says so if `as_begun` gives `config` a margin, tilt or level that it did not ask for."""
+    notes = []
     if _has_recipes_margin(config):
-        return [
+        notes.append(
             "was begun before crops had a margin, and keeps frontend.margin=0. "
             "Train in another --workdir for crops that have one."
-        ]
-    if not _lacks_level(stored) or "absolute_level" in _section(config, "frontend"):
-        return []
-    return [
-        "was begun before clips were brought to one level. It keeps "
-        "frontend.absolute_level=True, so its scores can change with a recording's gain. "
-        "Train in another --workdir for scores that do not."
-    ]
+        )
+    if _lacks_level(stored) and "absolute_level" not in _section(config, "frontend"):
+        notes.append(
+            "was begun before clips were brought to one level. It keeps "
+            "frontend.absolute_level=True, so its scores can change with a recording's gain. "
+            "Train in another --workdir for scores that do not."
+        )
+    if _has_recipes_tilt(config):
+        notes.append(
+            "was begun before clips were tilted in training, and goes on without. "
+            "Train in another --workdir for a model that holds on other hydrophones."
+        )
+    return notes
