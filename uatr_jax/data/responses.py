@@ -33,12 +33,14 @@ RESPONSES: dict[str, Response] = {
 
 
 def random_response(seed: int, hertz: np.ndarray) -> np.ndarray:
-    """A tilt of up to 3 dB an octave, bends of a few dB, and a high-pass at up to 64 Hz."""
+    """A tilt of up to 3 dB an octave, bends of a few dB, and a roll-off at each end."""
     rng, orders = np.random.default_rng(seed), np.arange(1, 6)
     octaves = np.log2(np.maximum(hertz, 8) / 8)
     bends = np.cos(np.pi * np.outer(octaves / octaves.max(), orders))
     decibels = rng.uniform(-3, 3) * octaves + bends @ rng.normal(0, 4 / orders)
-    return 10 ** (decibels / 20) * high_pass(2 ** rng.uniform(0, 6), hertz)
+    lowest_hz, highest_hz = 2 ** rng.uniform(0, 6), hertz[-1] * 2 ** rng.uniform(-1, 2)
+    low_pass = 1 / np.hypot(1, (hertz / highest_hz) ** 4)
+    return 10 ** (decibels / 20) * high_pass(lowest_hz, hertz) * low_pass
 
 
 def _hertz(sample_rate: int, samples: int) -> np.ndarray:
