@@ -144,6 +144,13 @@ class Catalog:
         relabelled = (one.relabelled(new_label) for one in self.recordings)
         self.recordings = [one for one in relabelled if one]
 
+    def name_blanks(self, source: str, spans: Sequence[Span], default: str) -> list[Span]:
+        """Gives spans without a label the `default`, or else counts them as left out."""
+        if not default:
+            blanks = sum(not span.label for span in spans)
+            self.left_out["selections without a label (data.default_label)"] += [source] * blanks
+        return [span._replace(label=span.label or default) for span in spans]
+
     def choose_classes(self, data: DataSettings) -> None:
         """Applies `data.rename` and `data.ignore`."""
         labels = {label for one in self.recordings for label in one.labels}
@@ -159,6 +166,9 @@ class Catalog:
                 self.left_out[reason] += [one.source] * ignored
             self.relabel(cells.get)
         if not data.cell_of(data.background) or self.noun != "recording":
+            for one in self.recordings:
+                if one.is_timed and not one.labels:
+                    self.left_out["without a selection to use"].append(one.source)
             self.recordings = [one for one in self.recordings if one.annotation or one.labels]
 
     def name_groups(self, data: DataSettings) -> None:

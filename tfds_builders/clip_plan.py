@@ -93,7 +93,12 @@ class ClipPlan:
         places = self._with_slack(tight)
         if self._data.multi_label == "auto" and self._has_mixtures(places):
             separate = self._with_slack(loose)
-            return places if self._has_mixtures(separate) else separate
+            if not self._has_mixtures(separate):
+                self.notes.append(
+                    "Selections of different classes overlap only at their ends, which are taken "
+                    "for boundaries. data.multi_label=True gives those clips both labels"
+                )
+                return separate
         return places
 
     def _drop(self, reason: str, is_unusable: Callable[[Place], bool]) -> None:

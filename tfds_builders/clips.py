@@ -127,7 +127,8 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
             if span.start_s >= entry.facts.seconds:
                 raise UatrError(
                     f"{entry.recording.source} lasts {entry.facts.seconds:g} s, but is listed "
-                    f"from {span.start_s:g} s. Times must be seconds from the file's own start."
+                    f"from {span.start_s:g} s. Times must be seconds from the file's own start. "
+                    "A Raven table that spans files needs Begin File and File Offset."
                 )
 
     def places(self, entry: Entry) -> list[Place]:

@@ -1,14 +1,15 @@
-"""Your own recordings or images: class subfolders, box files, or a CSV file of path and label."""
+"""Your own recordings or images: class subfolders, annotations, or a CSV file of path and label."""
 
 from pathlib import Path
 
-from tfds_builders import coco, layouts, ultralytics, yolo
+from tfds_builders import annotated, coco, layouts, selection_tables, ultralytics, yolo
 from tfds_builders.box_files import annotated_images
 from tfds_builders.catalog import Catalog, Recording, require_files
 from tfds_builders.clips import AudioClips
 from tfds_builders.listing import read_listing
 from tfds_builders.pictures import ImageSet
 from uatr_jax.config import DataSettings
+from uatr_jax.config.data import NO_ANNOTATIONS
 from uatr_jax.errors import UatrError
 from uatr_jax.io.discovery import is_audio, is_image, walk
 from uatr_jax.io.tables import Spellings, group_key
@@ -17,9 +18,8 @@ from uatr_jax.io.tables import Spellings, group_key
 def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog:
     labels, sound = Spellings(), catalog.noun == "recording"
     wanted, suffix = (is_audio, "wav") if sound else (is_image, "png")
-    if not catalog.literal:
-        refuse = layouts.refuse_annotated_recordings if sound else layouts.refuse_annotated_images
-        refuse(root, found)
+    if not catalog.literal and not sound:
+        layouts.refuse_annotated_images(root, found)
     label_of = labels.of if catalog.literal else labels.of_cell
     grouped = any(len(file.parts) > 2 for file in found if wanted(file))
     catalog.unit = "subfolder" if grouped else catalog.unit
@@ -53,15 +53,62 @@ def _from_subfolders(root: Path, found: list[Path], catalog: Catalog) -> Catalog
     return require_files(catalog, expected)
 
 
+def _is_table(path: Path) -> bool:
+    return selection_tables.is_raven(path) or selection_tables.is_audacity(path)
+
+
+def _with_named_annotations(root: Path, data: DataSettings) -> Catalog:
+    named = Path(data.annotations).expanduser()
+    if not named.exists():
+        raise UatrError(f"data.annotations does not exist: {named.absolute()}")
+    index = annotated.index_of(root, list(walk(root)))
+    if named.is_file() and not _is_table(named):
+        catalog = Catalog(root, "recording")
+        return read_listing(named, catalog, data.label_column, data.default_label)
+    if not (tables := annotated.tables_in(named, index) if named.is_dir() else [named]):
+        raise UatrError(
+            f"data.annotations, {named}, holds no Raven selection table, and no Audacity labels "
+            f"that are named after a recording in {root}."
+        )
+    return annotated.read_annotated(index, tables, data, were_named=True)
+
+
+def _of_one_table(table: Path, data: DataSettings) -> Catalog:
+    """Its recordings lie below its folder, or beside a folder with a name such as `tables`."""
+    root = table.parent
+    index = annotated.index_of(root, list(walk(root)))
+    if not index.sources and annotated.holds_tables(root.resolve()):
+        root = root.resolve().parent
+        index = annotated.index_of(root, list(walk(root)))
+    return annotated.read_annotated(index, [table], data, were_named=True)
+
+
+def _of_folder(root: Path, data: DataSettings) -> Catalog:
+    found = list(walk(root))
+    if not data.literal and data.annotations != NO_ANNOTATIONS:
+        index = annotated.index_of(root, found)
+        tables = annotated.tables_among([root / file for file in found], index)
+        if not tables and not any("/" in source for source in index.sources):
+            sisters = filter(annotated.holds_tables, sorted(root.resolve().parent.iterdir()))
+            tables = [t for one in sisters if one.is_dir() for t in annotated.tables_in(one, index)]
+        if tables:
+            return annotated.read_annotated(index, tables, data, were_named=False)
+    return _from_subfolders(root, found, Catalog(root, "recording", literal=data.literal))
+
+
 class Folder(AudioClips):
-    DESCRIPTION = "Recordings in class subfolders, or listed in a CSV file."
+    DESCRIPTION = "Recordings in class subfolders, with selection tables, or listed in a CSV file."
 
     @classmethod
     def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
-        catalog = Catalog(root if root.is_dir() else root.parent, "recording", literal=data.literal)
+        if data.annotations not in ("", NO_ANNOTATIONS):
+            return _with_named_annotations(root, data)
         if root.is_dir():
-            return _from_subfolders(root, list(walk(root)), catalog)
-        return read_listing(root, catalog)
+            return _of_folder(root, data)
+        if _is_table(root) and not data.literal:
+            return _of_one_table(root, data)
+        catalog = Catalog(root.parent, "recording", literal=data.literal)
+        return read_listing(root, catalog, data.label_column, data.default_label)
 
 
 class ImageFolder(ImageSet):

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tfds_builders import selection_tables
 from tfds_builders.catalog import Catalog
 from uatr_jax.errors import UatrError
-from uatr_jax.io.discovery import is_audio, is_image
+from uatr_jax.io.discovery import is_image
 
 _PART = re.compile(
     r"(?:train(?:ing)?|val(?:id|idation)?|dev|eval|test(?:ing)?)(?:[-_ ]?(?:\d+|set|data))?",
@@ -20,7 +21,6 @@ _MASKS = re.compile(
 _MAYBE_MASKS, _IMAGES = {"mask", "label", "seg"}, {"image", "images", "img", "imgs", "jpegimages"}
 _MASK_FOLDERS = {"masks", "segmentationclass", "segmentationobject"}
 _MASK_ENDING = re.compile(r"[-_.](?:mask|gt|seg)$")
-_SELECTIONS = {"selections": "a Raven selection table", "labels": "a file of Audacity labels"}
 
 
 def is_part(folder: str) -> bool:
@@ -64,34 +64,18 @@ def refuse_labelme(path: Path) -> None:
         )
 
 
-def _selections_error(path: Path, kind: str) -> UatrError:
-    return UatrError(
-        f"{path} is {kind}, which cannot be read as labels. List the files in a CSV file of path "
-        "and label, and give that as data.path; or, to label whole files by their folders, move "
-        "the tables away."
-    )
-
-
-def refuse_as_table(path: Path) -> None:
+def refuse_as_table(path: Path, literal: bool) -> None:
     """For a `data.path` that is a file."""
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
         raise UatrError(
             f"{path} is not a CSV file of path and label. COCO's JSON and Ultralytics' YAML are "
             "read for images alone, with a config such as configs/sonar_mobilevit.py."
         )
-    with path.open("rb") as file:
-        if file.read(64).removeprefix(b"\xef\xbb\xbf").startswith(b"Selection\tView\t"):
-            raise _selections_error(path, _SELECTIONS["selections"])
-
-
-def refuse_annotated_recordings(root: Path, found: Sequence[Path]) -> None:
-    """A table's name starts with its recording's, as in `0301.Table.1.selections.txt`."""
-    stems = {file.stem.casefold() for file in found if is_audio(file)}
-    for file in found:
-        *parts, suffix = file.name.casefold().split(".")
-        names = {".".join(parts[:length]) for length in range(1, len(parts))}
-        if suffix == "txt" and names & stems and parts[-1] in _SELECTIONS:
-            raise _selections_error(root / file, _SELECTIONS[parts[-1]])
+    if not literal and selection_tables.is_raven(path):
+        raise UatrError(
+            f"{path} is a Raven selection table. Those are read for recordings alone, with a "
+            "config such as configs/robust_audio.py."
+        )
 
 
 def _masks(images: Sequence[Path]) -> list[Path]:

@@ -5,18 +5,15 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from tfds_builders import layouts
+from tfds_builders import columns, layouts
 from tfds_builders.catalog import Catalog, Recording, Span, require_files
+from tfds_builders.columns import GROUP, LABEL, MORE_GROUPS
 from uatr_jax.errors import UatrError
 from uatr_jax.io import tables
-from uatr_jax.io.tables import NO_GROUP, PATH, Spellings, group_key
-
-LABEL = ("label", "class")
-GROUP = ("group", "vessel", "vessel_id", "ship", "ship_id", "mmsi")
-MORE_GROUPS = ("group_id", "group_name", "vessel_name", "ship_name", "imo", "call_sign")
+from uatr_jax.io.tables import PATH
 
 
 def _in_seconds(*names: str) -> tuple[str, ...]:
@@ -33,58 +30,13 @@ TIMES = (START, END, OFFSET, DURATION)
 _BOX_HEADINGS = ("xmin", "x1", "xcenter", "bbox", "bboxx")
 _OTHER_UNITS = re.compile(r"(?:start|begin|onset)(?:time)?(?:ms|msec|min|samples?|frames?)")
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\w{1,3}[-/.]\d\d|\d{8}")
-_ROUNDED = re.compile(r"\d[.,]\d{1,5}e\+(?:0?[6-9]|1\d)", re.IGNORECASE)
 
 Rows = list[tuple[int, dict[str, str]]]
 
 
-def _plain_number(text: str) -> str:
-    """A spreadsheet or pandas may add thousands separators, or `.0`, to an identifier."""
-    if match := re.fullmatch(r"(\d+|\d{1,3}(?:[,. ']\d{3}){2,})(?:[.,]0+)?", tables.tidy(text)):
-        return re.sub(r"\D", "", match[1])
-    return text
-
-
-def _label_key(label: str) -> str:
-    return _plain_number(label).casefold().removesuffix(".")
-
-
-def _is_several(label: str, known: Collection[str]) -> bool:
-    if re.search(r"\||^[\[({].*,.*[\])}]$|^\d+( \d+)+$", label):
-        return True
-    parts = [_label_key(part.strip()) for part in re.split(r"[,+&/]", label)]
-    return len(parts) > 1 and all(part in known for part in parts)
-
-
-def _check_labels(table: Path, rows: Rows) -> None:
-    first_lines = {tables.tidy(row["label"]): line for line, row in reversed(rows)}
-    known = {_label_key(name) for label in first_lines for name in tables.label_names(label)}
-    for label, line in sorted(first_lines.items(), key=lambda item: item[1]):
-        if any(_is_several(name, known) for name in tables.label_names(label)):
-            names = re.findall(r"\w+", label)
-            raise UatrError(
-                f"{table}, line {line}: {label!r} reads as several labels. If it is, write "
-                f"{';'.join(names)!r}; if it is one class, name it {'_and_'.join(names)!r}."
-            )
-
-
-def _group_name(where: str, text: str) -> str:
-    if _ROUNDED.fullmatch(text):
-        raise UatrError(
-            f"{where}: a spreadsheet has rounded the group {text}, so vessels cannot be told "
-            "apart. Format that column as text, and save it again from the original."
-        )
-    return _plain_number(text)
-
-
 def _span(where: str, row: dict[str, str], label: str, decimal_mark: str | None) -> Span | None:
     def seconds(text: str) -> float:
-        if (value := tables.parse_seconds(text, decimal_mark)) is None:
-            raise UatrError(
-                f"{where}: {text!r} is not plainly a number of seconds from the file's start, "
-                "such as 12.5. If the column means something else, rename it."
-            )
-        return value
+        return columns.seconds(where, text, decimal_mark)
 
     start, end, offset, duration = (row.get(names[0], "") for names in TIMES)
     start, end = (start, end or offset) if START[0] in row else (offset, end)
@@ -110,16 +62,33 @@ def _idle_times(read: tables.Table) -> list[str]:
     return given if set(given) - set(idle) <= {DURATION[0]} else idle
 
 
-def _read(table: Path, catalog: Catalog) -> Rows:
+def _with_labels(table: Path, read: tables.Table, asked: str, timed: bool) -> tables.Table:
+    """Takes the labels from another column than `label`. With times, one that plainly has them."""
+    candidates = columns.could_be_labels(read.unused) if timed else ()
+    heading = columns.label_heading(table, list(read.unused), candidates, asked)
+    if not heading and not timed:
+        raise UatrError(
+            f"{table} needs a header row with the columns 'path' and 'label'. If the labels have "
+            "another heading, give it as data.label_column."
+        )
+    cells = read.unused.pop(heading) if heading else [""] * len(read.rows)
+    rows = zip(read.rows, cells, strict=True)
+    return read._replace(rows=[(line, row | {"label": cell}) for (line, row), cell in rows])
+
+
+def _read(table: Path, catalog: Catalog, label_column: str) -> Rows:
     """The rows. The catalog is told of the columns that count for nothing."""
     sound = catalog.noun == "recording"
-    groups = GROUP if sound else (*GROUP, "scene")
+    groups: Sequence[str] = GROUP if sound else (*GROUP, "scene")
     if catalog.literal:
         return tables.read_table(table, [PATH, LABEL], [groups])
     times = TIMES if sound else ()
-    read = tables.open_table(table, [PATH, LABEL], [groups + MORE_GROUPS, *times])
+    groups = columns.group_headings([*groups, *MORE_GROUPS], label_column)
+    read = tables.open_table(table, [PATH], [groups, *times, *([] if label_column else [LABEL])])
     idle = _idle_times(read)
     timed = any(names[0] in read.headings.keys() - idle for names in TIMES)
+    if "label" not in read.headings:
+        read = _with_labels(table, read, label_column, timed)
     for heading in read.unused:
         key = tables.heading_key(heading)
         if sound and not timed and _OTHER_UNITS.fullmatch(key):
@@ -164,32 +133,30 @@ def _joined(table: Path, rows: Sequence[tuple[int, Recording]]) -> Recording:
     )
 
 
-def read_listing(table: Path, catalog: Catalog) -> Catalog:
-    """Adds the files that `table` lists to `catalog`."""
-    layouts.refuse_as_table(table)
-    rows, literal = _read(table, catalog), catalog.literal
-    labels, vessels = (
-        (Spellings(), Spellings()) if literal else (Spellings(_label_key), Spellings(group_key))
-    )
-    if not literal:
-        _check_labels(table, rows)
-    mark = tables.decimal_mark(row.get(names[0], "") for _, row in rows for names in TIMES)
+def read_listing(
+    table: Path, catalog: Catalog, label_column: str = "", default_label: str = ""
+) -> Catalog:
+    """Adds the files that `table` lists, by their paths from its root, to `catalog`."""
+    layouts.refuse_as_table(table, catalog.literal)
+    rows, names = _read(table, catalog, label_column), columns.Names(catalog.literal)
+    mark = tables.decimal_mark(row.get(time[0], "") for _, row in rows for time in TIMES)
     by_source = collections.defaultdict(list)
     for line, row in rows:
         where = f"{table}, line {line}"
-        label = labels.of(row["label"]) if literal else labels.of_cell(row["label"])
+        label = names.label(where, row["label"])
         span = _span(where, row, label, mark)
         if not row["path"] or not (label or span):
             raise UatrError(f"{where}: the {'label' if row['path'] else 'path'} is blank.")
-        source = as_on_disk(table.parent, row["path"])
-        if not label:
-            catalog.left_out["selections without a label"].append(source)
-        group = row.get("group", "") if literal else _group_name(where, row.get("group", ""))
-        groups = () if group.casefold() in NO_GROUP else (vessels.of(group),)
+        source, groups = (
+            as_on_disk(catalog.root, row["path"]),
+            names.groups(where, row.get("group", "")),
+        )
+        spans = tuple(catalog.name_blanks(source, [span], default_label)) if span else ()
         catalog.unit = "group" if groups else catalog.unit
         identified = bool(groups) or "group" not in row
-        recording = Recording(source, label, groups, identified, spans=(span,) if span else ())
+        recording = Recording(source, label, groups, identified, spans=spans)
         by_source[source].append((line, recording))
+    names.check_labels()
     # Sorted, so that reordering the rows changes neither the cache nor the split.
     catalog.recordings = [_joined(table, by_source[source]) for source in sorted(by_source)]
     return require_files(catalog, f"rows under the header of {table.name}.")

@@ -129,12 +129,6 @@ def test_loose_files_are_of_unknown_vessels_once_others_have_subfolders(tmp_path
     assert [one.source for one in catalog.recordings if one.identified] == ["tug/raven/c.wav"]
 
 
-@pytest.mark.parametrize("name", ["0301.Table.1.selections.txt", "0301.wav.labels.txt"])
-def test_selection_tables_are_not_passed_over_for_the_folders_names(tmp_path, name):
-    with pytest.raises(UatrError, match=r"(Raven|Audacity) .*cannot be read as labels"):
-        in_folders(tmp_path, "site1/0301.wav", "site2/0302.wav", f"tables/{name}")
-
-
 def test_flags_are_summarised(tmp_path):
     catalog = Catalog(tmp_path, "recording", flagged={"a.wav": ["it is cut off"], "b.wav": []})
     assert catalog.describe_left_out() == ["Flagged (1): a.wav (it is cut off)"]
@@ -143,7 +137,7 @@ def test_flags_are_summarised(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.txt", "Selection\tView\tChannel\n", "a Raven selection table"),
+        ("a.txt", "Selection\tView\tBegin Time (s)\n", "a Raven selection table"),
         ("a.json", '{"shapes": [], "imagePath": ""}', "holds LabelMe annotations"),
         ("a.csv", "filename,class,xmin,ymin,xmax,ymax\n", "has boxes"),
     ],

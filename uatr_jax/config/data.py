@@ -40,11 +40,13 @@ class SeabedSettings(Section):
 DEFAULT_DATASET = "simulated"
 ARRAYS = "arrays"
 """The `data.name` of a run on `Dataset.from_arrays`."""
+NO_ANNOTATIONS = "none"
 # The keys of `data` that divide the examples and do not change them.
 SPLIT_KEYS = {"split", "split_seed", "fractions", "folds", "fold", "train_share", "train_per_class"}
 SHORTEST_CLIP_S, LONGEST_CLIP_S = 0.1, 60
 
 Medium = Literal["audio", "image", "features"]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 ClassName = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
 
@@ -62,9 +64,17 @@ def _pattern(text: str) -> str:
 
 class DataSettings(Section):
     name: str = DEFAULT_DATASET
-    title: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
+    title: Name = ""
     """What reports call the dataset, if not by its name."""
     path: Text = ""
+    annotations: Text = ""
+    """The recordings' tables, if they lie apart from them; or `none`, to pass tables over."""
+    label_column: Name = ""
+    """The heading of the labels in a CSV file or a Raven table, if it is not plain."""
+    default_label: Name = ""
+    """The class of the selections that have no label, which are otherwise left out."""
+    skip_unreviewed: bool = False
+    """Leaves out the recordings whose tables are still as a scan wrote them."""
     download: bool | Literal["earlier"] = False
     """Without a path. `earlier` takes what was downloaded before, and fetches nothing."""
     split: Text = "group"
@@ -86,7 +96,7 @@ class DataSettings(Section):
     """Classes to leave out, under their old names or their new ones."""
     multi_label: bool | Literal["auto"] = "auto"
     """Whether an example may have several classes. With False, those that do are left out."""
-    background: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
+    background: Name = ""
     """The class of the time in an annotated recording that has no selection."""
     background_ratio: PositiveFloat = 3.0
     """The most clips of background, for each clip of the selections."""
@@ -149,6 +159,8 @@ class DataSettings(Section):
             )
         if self.name == ARRAYS and self.group_pattern:
             raise ValueError("group_pattern is for files. Give Dataset.from_arrays its groups.")
+        if self.annotations and self.name != "folder":
+            raise ValueError("annotations label your own recordings, so they need name=folder.")
         needed = {"cnn_lstm": "shipsear", "shared_dates": "deepship"}.get(self.selection, self.name)
         if self.name != needed:
             raise ValueError(f"selection={self.selection} needs name={needed}.")

@@ -10,6 +10,10 @@ from uatr_jax.io.tables import label_names
 from uatr_jax.process.console import count
 
 
+def _classes(dataset: Dataset) -> str:
+    return "1 class" if len(dataset.classes) == 1 else f"{len(dataset.classes)} classes"
+
+
 def _by_class(dataset: Dataset, rows: pd.DataFrame) -> Iterable[tuple[str, pd.DataFrame]]:
     """An example with several labels counts towards each."""
     if dataset.multi_label:
@@ -41,7 +45,7 @@ def of_clips(dataset: Dataset, clip_s: float) -> list[str]:
 
     examples, rates = dataset.examples, sorted(set(dataset.used_files["sample_rate"]))
     return [
-        f"{len(dataset.classes)} classes: {amounts(examples)}",
+        f"{_classes(dataset)}: {amounts(examples)}",
         *(f"{label}: {amounts(rows)}" for label, rows in _by_class(dataset, examples)),
         *of_mixtures(dataset),
         f"Recorded at {', '.join(map(str, rates))} Hz; "
@@ -64,9 +68,8 @@ def of_images(dataset: Dataset) -> list[str]:
 
     largest = examples.groupby("group")["source"].nunique().max()
     empty = targets[targets["label"].isna()]
-    classes = "1 class" if len(dataset.classes) == 1 else f"{len(dataset.classes)} classes"
     return [
-        f"{classes}: {amounts(targets)}",
+        f"{_classes(dataset)}: {amounts(targets)}",
         *(f"{label}: {amounts(rows)}" for label, rows in _by_class(dataset, targets)),
         *of_mixtures(dataset),
         *([f"Empty scenes: {amounts(empty)}"] if len(empty) else []),

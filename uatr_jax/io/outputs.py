@@ -47,7 +47,10 @@ class OutputFolder:
         """Whether `path` holds anything but what was written there."""
         if self._overwrite or not path.is_file() or not path.stat().st_size:
             return False
-        return _digest(path) not in self._written[self._name(path)]
+        return not self.is_as_written(path)
+
+    def is_as_written(self, path: Path) -> bool:
+        return _digest(path) in self._written[self._name(path)]
 
     def knows(self, path: Path) -> bool:
         return bool(self._written[self._name(path)])

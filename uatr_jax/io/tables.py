@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from uatr_jax.errors import UatrError
 from uatr_jax.io.files import refuse_placeholder, write_text
@@ -18,6 +18,7 @@ NO_GROUP = {"", "-", "?", "#n/a", "n.a.", "n/a", "na", "nan", "none", "null", "u
 LABEL_SEPARATOR = ";"
 _DELIMITERS = ",;\t|"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_OPEN_QUOTE = re.compile(r'(?:^|\t)"(?:[^"\t]|"")*+\t')
 _WORKBOOKS = (".numbers", ".ods", ".xls", ".xlsx")
 # Text that a spreadsheet would run as a formula, with any apostrophes already before it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -90,7 +91,11 @@ def _decode(path: Path) -> tuple[str, str]:
 
 
 def _rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    # Raven and Audacity quote nothing, so a note that opens a quotation must not swallow rows.
+    is_unquoted = delimiter == "\t" and _OPEN_QUOTE.search(text)
+    lines = io.StringIO(text, newline="")
+    quoting: Any = csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
     try:
         rows = [(reader.line_num, [_cell(cell) for cell in row]) for row in reader]
     except csv.Error as error:
@@ -108,8 +113,8 @@ class Table(NamedTuple):
     """With their line numbers."""
     headings: dict[str, str]
     """Of the columns that were asked for and found, as the file has them."""
-    unused: list[str]
-    """The other headings."""
+    unused: dict[str, list[str]]
+    """The cells of the other columns, under their headings."""
     encoding: str
 
 
@@ -132,7 +137,11 @@ def open_table(
                 return Table(
                     [(line, _record(path, line, row, header, columns)) for line, row in body],
                     {name: cells[at] for name, at in columns.items()},
-                    [cell for at, cell in enumerate(cells) if cell and at not in columns.values()],
+                    {
+                        heading: [row[at] if at < len(row) else "" for _, row in body]
+                        for at, heading in enumerate(cells)
+                        if heading and at not in columns.values()
+                    },
                     encoding,
                 )
     wanted = " and ".join(repr(names[0]) for names in required)

@@ -21,6 +21,7 @@ DEFAULT_PARENT = Path("runs")
 # Fingerprints guard the data themselves.
 _INCIDENTAL = (
     "data.path",
+    "data.annotations",
     "data.title",
     "data.download",
     "data.skip_unreadable",
@@ -89,5 +90,6 @@ def folder_prefix(config: Mapping[str, Any]) -> str:
 def default_workdir(config: Mapping[str, Any]) -> Path:
     """The same command comes back to the same folder, and any other gets its own."""
     chosen = _decisive(config, with_defaults=False)
-    tag = files.fingerprint([chosen, config["data"]["path"]])
+    annotations = [str(path) for path in [config["data"].get("annotations")] if path]
+    tag = files.fingerprint([chosen, config["data"]["path"], *annotations])
     return DEFAULT_PARENT / f"{folder_prefix(config)}{tag[:6]}"
