@@ -10,10 +10,9 @@ from uatr_jax.frontends.base import AudioFrontEnd, FrontEnd
 from uatr_jax.frontends.mel import MelBank
 from uatr_jax.frontends.narrowband import DEMON, LOFAR
 from uatr_jax.frontends.spectrograms import CQT, MelSpectrogram, Spectrogram
-from uatr_jax.frontends.vectors import MELS, MFCCS, Vector
+from uatr_jax.frontends.vectors import Vector
 
 FREQUENCY, TIME, COEFFICIENT = "Frequency (Hz)", "Time (s)", "Coefficient"
-_VECTOR_SIZES = {"mel": MELS, "MFCC": MFCCS, "chroma": 12, "contrast": 6, "tonnetz": 6}
 
 
 class Axis(NamedTuple):
@@ -85,12 +84,8 @@ def of_vector(frontend: FrontEnd | None, values: int) -> Axis:
     """The one axis of a vector, or the first of a sequence."""
     if isinstance(frontend, AudioFrontEnd) and frontend.domain == "waveform":
         return Axis(TIME, np.arange(values) / frontend.sample_rate)
-    if isinstance(frontend, Vector) and values == sum(
-        map(_VECTOR_SIZES.__getitem__, frontend.parts)
-    ):
-        if frontend.parts == ("mel",):
-            return Axis(FREQUENCY, _mel_centres(frontend._bank))
-        starts = np.cumsum([0, *map(_VECTOR_SIZES.get, frontend.parts)])
-        parts = [f"{name} {start}" for name, start in zip(frontend.parts, starts, strict=False)]
-        return Axis.counting(", ".join(parts) if len(parts) > 1 else COEFFICIENT, values)
-    return Axis.counting("Position", values)
+    if not isinstance(frontend, Vector):
+        return Axis.counting("Position", values)
+    if frontend.parts == ("mel",) and values == frontend._bank.bands:
+        return Axis(FREQUENCY, _mel_centres(frontend._bank))
+    return Axis.counting(f"Position ({', '.join(frontend.parts)})", values)

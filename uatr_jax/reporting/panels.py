@@ -77,7 +77,9 @@ class Panel:
             picture = spread_sample(colours, MOST_POINTS)[None]
         else:
             grey = self.picture.mean(-1, keepdims=True)
-            picture = (colours[::-1] if self.scales else colours) * (0.45 + 0.55 * grey)
+            # A map's first row is at its bottom, and an image needs more contrast to be made out.
+            rising, darkest = (colours[::-1], 0.6) if self.scales else (colours, 0.3)
+            picture = rising * (darkest + (1 - darkest) * grey)
         return dataclasses.replace(self, picture=picture, title="Saliency")
 
 

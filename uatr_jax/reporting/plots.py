@@ -30,7 +30,9 @@ def with_legend(names: Sequence[str], height: float = 1.9) -> tuple[Figure, Axes
     """
     labels = [shortened(name, LEGEND_WIDTH - KEY_WIDTH) for name in names]
     columns = max(LEGEND_WIDTH // (max(map(len, labels), default=0) + KEY_WIDTH), 1)
-    below = 0.46 + 0.15 * -(-len(labels) // columns)
+    if sum(len(label) + KEY_WIDTH for label in labels) <= LEGEND_WIDTH:
+        columns = max(len(labels), 1)
+    below = 0.42 + 0.15 * -(-len(labels) // columns)
     tall = below + height + 0.08
     figure = Figure((COLUMN, tall), layout="none")  # type: ignore[arg-type]
     axes = figure.add_axes((0.16, below / tall, 0.81, height / tall))

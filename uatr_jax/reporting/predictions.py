@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import signal
 
 from uatr_jax.io import audio
-from uatr_jax.reporting.style import style
+from uatr_jax.reporting.style import shortened, style
 
 COLUMNS, FRAME = 1500, 2048
-# More lines than this cannot be told apart by colour.
 MOST_CLASSES = 10
+# In inches.
+SPECTROGRAM_HEIGHT, LANE_HEIGHT = 3.2, 0.4
 
 
 def _spectrogram(path: Path, rate: int, channel: int | None) -> tuple[np.ndarray, float]:
@@ -41,28 +43,37 @@ def draw_timeline(
     classes: Sequence[str],
     unknown_label: str,
 ) -> None:
-    """The spectrogram over the top classes' scores. `spans` are the windows' starts and ends."""
+    """The spectrogram over the top classes' scores. `spans` are the windows' starts and ends.
+
+    Each class has a lane of its own, so that two that are heard at once do not hide each other.
+    """
     levels, seconds = _spectrogram(recording, rate, channel)
     edges = np.concatenate([spans[:1, 0], (spans[1:, 0] + spans[:-1, 1]) / 2, spans[-1:, 1]])
     shown = np.sort(np.argsort(-scores.max(0))[:MOST_CLASSES])
     with style():
-        figure = Figure((11, 5.5))
-        above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
+        heights = SPECTROGRAM_HEIGHT, LANE_HEIGHT * len(shown)
+        figure = Figure((10, sum(heights) + 1))
+        above, below = figure.subplots(2, sharex=True, height_ratios=heights)
         low, high = np.percentile(levels, [5, 99.9])
         extent = (0, seconds, 0, rate / 2)
         above.imshow(
             levels, "magma", aspect="auto", origin="lower", extent=extent, vmin=low, vmax=high
         )
-        above.set(title=recording.name, ylabel="Hz")
-        marks = [
-            below.step(edges, np.append(own, own[-1]), where="post")[0] for own in scores.T[shown]
-        ]
-        marks.append(
-            below.fill_between(
-                edges, np.append(unknown, unknown[-1]) * 1.0, step="post", color="0.88", linewidth=0
-            )
-        )
-        below.set(xlabel="seconds", ylabel="score", ylim=(-0.02, 1.02), xlim=(0, seconds))
-        names = [*(classes[index] for index in shown), unknown_label]
-        figure.legend(marks, names, loc="outside lower center", ncols=6, frameon=False)
-        figure.savefig(target, format="png", dpi=120)
+        above.set(title=recording.name, ylabel="Frequency (Hz)")
+        floors = 1.2 * np.arange(len(shown))[::-1]
+        top = floors[0] + 1.1
+
+        def fill(floor: float, values: np.ndarray, colour: str) -> Any:
+            tops = floor + np.append(values, values[-1])
+            return below.fill_between(edges, floor, tops, step="post", color=colour, linewidth=0)
+
+        grey = fill(0, top * unknown, "0.85")
+        for lane, (floor, own) in enumerate(zip(floors, scores.T[shown], strict=True)):
+            fill(floor, own, f"C{lane}")
+        below.hlines(floors, 0, seconds, "0.5", linewidth=0.5)
+        half = below.hlines(floors + 0.5, 0, seconds, "black", ":", linewidth=0.6)
+        below.set_yticks(floors + 0.5, [shortened(classes[index], 24) for index in shown])
+        below.set(xlabel="Time (s)", ylim=(0, top), xlim=(0, seconds))
+        names = ["a score of 0.5, in a lane from 0 to 1", unknown_label]
+        figure.legend([half, grey], names, loc="outside lower center", ncols=2)
+        figure.savefig(target, format="png", dpi=130)

@@ -15,6 +15,19 @@ from matplotlib.figure import Figure
 COLUMN, PAGE = 3.45, 7.1
 # Type of a size for print is small on a screen.
 _PIXELS_AN_INCH = 130
+# Petroff's (2021), which readers with colour blindness can tell apart.
+_COLOURS = [
+    "#3f90da",
+    "#ffa90e",
+    "#bd1f01",
+    "#94a4a2",
+    "#832db6",
+    "#a96b59",
+    "#e76300",
+    "#b9ac70",
+    "#717581",
+    "#92dadd",
+]
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("uatr_jax.reporting", "."),
@@ -36,6 +49,7 @@ def style() -> Iterator[None]:
         "legend.fontsize": 7,
         "legend.frameon": False,
         "lines.linewidth": 1.2,
+        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLOURS),
         "figure.constrained_layout.use": True,
         "axes.spines.top": False,
         "axes.spines.right": False,
