@@ -256,7 +256,7 @@ def test_real_runs_report_what_their_results_say(audio_run, detector_run, tmp_pa
         )
     assert audio["latency_ms"] > 0
     assert (tmp_path / "scores-2.png").stat().st_size > 1000
-    assert audio["mean_ap"] == pytest.approx(results[0].get("mean_ap", 1), abs=1e-3)
+    assert audio["mean_ap"] == pytest.approx(results[0]["mean_ap"], abs=1e-3)
     for name in ("curves", "confusion", "roc", "precision-recall", "features"):
         pdf = (tmp_path / f"{name}-1.pdf").read_bytes()
         assert b"/FontFile2" in pdf

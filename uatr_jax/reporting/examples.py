@@ -9,8 +9,8 @@ import soundfile
 import soxr
 
 from uatr_jax import frontends
-from uatr_jax.data import label_sets
 from uatr_jax.errors import UatrError
+from uatr_jax.io.tables import label_names
 from uatr_jax.reporting.panels import Painter, Panel
 from uatr_jax.reporting.style import data_uri
 from uatr_jax.runs import Errors, RunDir, Samples
@@ -40,7 +40,7 @@ class Mistake(NamedTuple):
 
 
 def _listed(cell: str, multi_label: bool) -> str:
-    return (cell.replace(label_sets.SEPARATOR, " and ") or "nothing") if multi_label else cell
+    return (" and ".join(label_names(cell)) or "nothing") if multi_label else cell
 
 
 class Examples:
