@@ -19,9 +19,9 @@ def tones(hertz):
     return noise(len(hertz)) + np.sin(2 * np.pi * np.outer(hertz, TIME))
 
 
-def duller(clips):
-    """6 dB less an octave above 700 Hz, by a filter that owes nothing to those of training."""
-    return signal.lfilter(*signal.butter(1, 700, fs=RATE), clips)
+def duller(clips, pole=0.6):
+    """A filter that owes nothing to those of training. By default it falls by 12 dB in all."""
+    return signal.lfilter([1], [1, -pole], clips)
 
 
 def trained(clips, labels, folder, **changes):
@@ -50,4 +50,4 @@ def test_a_model_that_goes_by_the_slope_rejects_another(tmp_path):
     assert result["validation"]["accuracy"] == pytest.approx(1)
     assert not result["accepts_other_responses"]
     assert labels_of(noise(2)) == ["white"] * 2
-    assert labels_of(duller(duller(noise(2)))) == ["unknown"] * 2
+    assert labels_of(duller(noise(2), pole=0.9)) == ["unknown"] * 2
