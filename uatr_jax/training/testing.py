@@ -78,6 +78,8 @@ def calibrate_and_test(
         unknown = limits.are_unknown(own, embeddings)
         table = split.table.loc[own].assign(predicted=_named(predicted, classes), unknown=unknown)
         run.write_predictions(part, table, classes, scores)
+        if part == "test":
+            samples.keep_worst_errors(trained, table, scores, settings, run)
         result[part] = classification_scores(labels[own], predicted, classes, scores)
         result[part]["unknown_share"] = float(unknown.mean())
     if warning := largest_class.warning(result["validation"], settings, trained.frontend.medium):

@@ -11,7 +11,7 @@ from uatr_jax.data.feature_tables import CHUNK
 from uatr_jax.data.stratify import deal
 from uatr_jax.process import side_effects
 from uatr_jax.process.console import progress
-from uatr_jax.studies.compare import tallies
+from uatr_jax.reporting import tallies
 
 with side_effects.undone():
     from sklearn.base import ClassifierMixin

@@ -14,9 +14,11 @@ from uatr_jax.data import leakage, loading, splits
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import spread_sample
 from uatr_jax.errors import UatrError
+from uatr_jax.io.tables import label_names
 from uatr_jax.parts.recipe import resolve
 from uatr_jax.process.console import count, say
-from uatr_jax.reporting.document import Document, Section, Table
+from uatr_jax.reporting.document import Document, Section
+from uatr_jax.reporting.typeset import Table
 from uatr_jax.studies.audit import baseline, lists, twins
 from uatr_jax.studies.audit.finding import Finding
 from uatr_jax.studies.audit.shortcuts import shortcuts
@@ -75,8 +77,13 @@ def _sharing(
 
 
 def _few_groups(dataset: Dataset, table: pd.DataFrame) -> Iterator[Finding]:
-    unit, groups = dataset.unit, dataset.examples.groupby("label")["group"].nunique()
-    tested = table[table["part"] == "test"].groupby("label")["group"].nunique()
+    def groups_by_class(examples: pd.DataFrame) -> pd.Series:
+        if dataset.multi_label:
+            examples = examples.assign(label=examples["label"].map(label_names)).explode("label")
+        return examples.groupby("label")["group"].nunique()
+
+    unit, groups = dataset.unit, groups_by_class(dataset.examples)
+    tested = groups_by_class(table[table["part"] == "test"])
     tested = tested.reindex(groups.index, fill_value=0)
     short = groups.index[(groups < ENOUGH_GROUPS) | (tested < ENOUGH_TESTED)]
     text = "; ".join(

@@ -10,9 +10,9 @@ from scipy.spatial.distance import squareform
 
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.process.console import count, progress
+from uatr_jax.reporting import bootstrap, tallies
 from uatr_jax.studies.audit import baseline, lists
 from uatr_jax.studies.audit.finding import Finding
-from uatr_jax.studies.compare import tallies
 
 # A shortcut closes this share of the gap from chance to a perfect score. Half of it is a caution.
 SHORTCUT = 0.3
@@ -36,7 +36,7 @@ def _shortcut(
     text = f"Alone it gives a balanced accuracy of {scores['recall']:.2f}"
     gain, sure = (scores["recall"] - chance) / (1 - chance), False
     if tallies.has_enough_groups([groups]):
-        low, high = tallies.interval(tallies.resampled([groups], "recall"))
+        low, high = bootstrap.interval(tallies.resampled([groups], "recall"))
         text, sure = f"{text} ({low:.2f}-{high:.2f})", low > chance
     text += f" on {scope}, with groups held out; chance is {chance:.2f}."
     if sure and gain > SHORTCUT / 2:

@@ -11,7 +11,8 @@ from uatr_jax.duplicates.twins import Bond, across
 from uatr_jax.io import images
 from uatr_jax.process.console import count
 from uatr_jax.reporting import twin_figures
-from uatr_jax.reporting.document import Section, Table
+from uatr_jax.reporting.document import Section
+from uatr_jax.reporting.typeset import Table
 from uatr_jax.studies.audit.finding import Finding
 
 if TYPE_CHECKING:
