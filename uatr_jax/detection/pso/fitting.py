@@ -123,7 +123,9 @@ def fit_scores(
     mean, std = traits.mean(0), traits.std(0) + 1e-3
     # An average box that is right and one that is wrong, in case the real ones are all alike.
     scaled = np.vstack([(traits - mean) / std, np.zeros((2, len(mean)))])
-    model = LogisticRegression(C=0.3, max_iter=1000).fit(scaled, [*hits, False, True])
+    # The same fit as with `C=0.3`. scikit-learn 1.10 renames that argument, and 1.9 lacks the new.
+    weights = np.full(len(scaled), 0.3)
+    model = LogisticRegression(max_iter=1000).fit(scaled, [*hits, False, True], weights)
     slope = model.coef_[0] / std
     detector = PsoDetector(
         canny, position, np.append(slope, model.intercept_ - slope @ mean), 0.0, most_boxes
