@@ -16,6 +16,7 @@ from uatr_jax.data.splits import Split
 from uatr_jax.detection import scale as scales
 from uatr_jax.detection.boxes import Detector, share_inside, within
 from uatr_jax.detection.scale import Scale, Windows
+from uatr_jax.detection.scenes import true_boxes
 from uatr_jax.detection.search import Scene, Searcher, read_window, texture_of
 from uatr_jax.detection.settings import SceneSettings
 from uatr_jax.errors import UatrError
@@ -50,11 +51,8 @@ class Targets(NamedTuple):
 
 def targets_of(table: pd.DataFrame, classes: Sequence[str]) -> list[Targets]:
     """Those of each image, in its pixels."""
-    numbers = pd.Index(classes)
-    return [
-        Targets(np.reshape(boxes, (-1, 4)), numbers.get_indexer(labels), np.reshape(hard, (-1, 4)))
-        for boxes, labels, hard in table[["boxes", "box_labels", "difficult"]].to_numpy()
-    ]
+    numbers = map(pd.Index(classes).get_indexer, table["box_labels"])
+    return list(map(Targets, true_boxes(table), numbers, true_boxes(table, "difficult")))
 
 
 class Example(NamedTuple):

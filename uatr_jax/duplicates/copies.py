@@ -18,6 +18,11 @@ LARGEST_SHARE, LARGEST_BOUNDS = 0.1, (12, 400)
 Views = Callable[[np.ndarray], list[np.ndarray]]
 
 
+def largest_groups(class_sizes: np.ndarray) -> np.ndarray:
+    """For each image, how large its group may grow, given the size of its class."""
+    return np.clip(LARGEST_SHARE * class_sizes, *LARGEST_BOUNDS)
+
+
 def _without_background(signatures: np.ndarray, views: Views) -> np.ndarray:
     """Takes out what a crowd's members share, in any of its `views`."""
     scaled = flips.unit(signatures)
@@ -87,7 +92,7 @@ def group_copies(
         rings: from `turns.signature`, one for each image. Without them no turned copy is sought.
         search: what finds the pairs among `signatures`.
     """
-    largest = np.clip(LARGEST_SHARE * class_sizes, *LARGEST_BOUNDS)
+    largest = largest_groups(class_sizes)
     pairs, crowds = _search_crowds_again(search, flips.views, signatures, owners, largest)
     twins = _flipped_twins(pairs, owners, owners)
     if rings is not None:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from jaxtyping import Int
 
-from uatr_jax.duplicates.copies import LARGEST_BOUNDS, LARGEST_SHARE, SAME
+from uatr_jax.duplicates.copies import SAME, largest_groups
 from uatr_jax.duplicates.twins import Bond, Kind, as_twins, join
 
 
@@ -24,4 +24,4 @@ def join_named(
     twins = twins.copy()
     twins["bond"][correlations > SAME] = Bond.FIRM
     links = np.concatenate([as_twins(fellows, 1, Kind.COPY, Bond.FIRM), twins])
-    return join(links, np.clip(LARGEST_SHARE * class_sizes, *LARGEST_BOUNDS))
+    return join(links, largest_groups(class_sizes))
