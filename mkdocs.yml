@@ -60,6 +60,7 @@ nav:
       - Configs: configs.md
       - Runs: runs.md
       - Sweeps and audits: sweeps.md
+      - Reports: reports.md
       - Extending: extending.md
       - Accelerators: accelerators.md
   - Using a model:
