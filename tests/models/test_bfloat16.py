@@ -24,6 +24,7 @@ from uatr_jax.models.classifier import Classifier
 from uatr_jax.models.layers import ConvNorm, TransformerLayer, gelu
 from uatr_jax.ops import attention, conv, cpu, platform, precision, reference
 from uatr_jax.ops.geometry import Geometry
+from uatr_jax.ops.shifted_windows import ShiftedWindows
 
 ROUNDING = 2.0**-8
 """The most that rounding to bfloat16 moves a number, as a share of it."""
@@ -124,6 +125,17 @@ def test_attention_is_within_a_few_roundings_of_the_plain_one(batch, queries, ke
     ours = in_bfloat16(functools.partial(attention.attend, heads))
     assert_close(quick_jit(ours)(*parts), reference.attend(heads, *parts), 3 * ROUNDING)
     assert "rounded_forward" in kernels_in(ours, *parts)
+
+
+@needs_bfloat16
+def test_attention_in_windows_is_within_a_few_roundings_of_the_plain_one():
+    windows = ShiftedWindows((9, 14), 7, True)
+    parts = noise(2, *windows.padded, 3 * 2 * 25), noise(2, 49, 49)
+    ours = in_bfloat16(functools.partial(attention.attend_in_windows, windows))
+    assert_close(
+        quick_jit(ours)(*parts), reference.attend_in_windows(windows, *parts), 3 * ROUNDING
+    )
+    assert "window_attention.rounded_forward" in kernels_in(ours, *parts)
 
 
 @needs_bfloat16

@@ -26,6 +26,7 @@ from uatr_jax.ops.attention import attend
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.op import Op
 from uatr_jax.ops.reference import Norm
+from uatr_jax.ops.shifted_windows import ShiftedWindows
 from uatr_jax.training import bundling
 
 RNGS = nnx.Rngs(0)
@@ -92,6 +93,7 @@ def entry(name):
         pooled_conv,
         pooled_stem,
         simam,
+        window_attention,
     )
 
     kernels, relu = cpu.kernels("conv"), Norm("relu")
@@ -124,6 +126,10 @@ def entry(name):
         "layer_norm": (functools.partial(layer_norm.normalise, 1e-5), [(5, 8), (8,), (8,)]),
         "attend": (functools.partial(attention.attend, 2), [(2, 5, 8), (2, 7, 8), (2, 7, 8)]),
         "attend_to_self": (functools.partial(attention.attend_to_self, 2), [(2, 5, 24)]),
+        "attend_in_windows": (
+            functools.partial(window_attention.attend, ShiftedWindows((4, 6), 2, True)),
+            [(2, 4, 6, 24), (2, 4, 4)],
+        ),
         "max_pool": (functools.partial(pool.max_pool, square), [image]),
         "lstm": (functools.partial(lstm.last_output, True), [(2, 3, 64), (16, 64)]),
         "pooled_conv": (
@@ -159,6 +165,7 @@ def slips(shape):
         "layer_norm",
         "attend",
         "attend_to_self",
+        "attend_in_windows",
         "max_pool",
         "lstm",
         "pooled_conv",

@@ -27,10 +27,11 @@ from uatr_jax import accelerate
 from uatr_jax.models import cnn_lstm
 from uatr_jax.models.layers import ConvNorm, gelu
 from uatr_jax.ops import conv, cpu, norm, platform, pool, reference
-from uatr_jax.ops.attention import attend, simam
+from uatr_jax.ops.attention import attend, attend_in_windows, simam
 from uatr_jax.ops.batch_norm import ACTIVATIONS
 from uatr_jax.ops.geometry import Geometry
 from uatr_jax.ops.reference import Norm
+from uatr_jax.ops.shifted_windows import ShiftedWindows
 from uatr_jax.training import bundling
 
 pytestmark = needs_kernels
@@ -172,6 +173,16 @@ def test_attention_and_its_gradients_equal_the_plain_ones(batch, queries, keys, 
         for n, tokens in enumerate((queries, keys, keys))
     )
     assert_as_portable(functools.partial(attend, heads), *parts)
+
+
+@pytest.mark.parametrize(
+    ("windows", "heads", "depth"),
+    [(ShiftedWindows((16, 24), 8, True), 4, 24), (ShiftedWindows((5, 17), 7, True), 3, 5)],
+)
+def test_attention_in_windows_equals_the_plain_one(windows, heads, depth):
+    joined = 2 * noise(3, *windows.padded, 3 * heads * depth)
+    bias = noise(heads, *windows.offsets().shape)
+    assert_as_portable(functools.partial(attend_in_windows, windows), joined, bias)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The log-mel spectrogram that CLAP's fused model was trained on."""
 
 import dataclasses
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,10 +9,10 @@ from jaxtyping import Array, Float
 
 from uatr_jax.errors import UatrError
 from uatr_jax.frontends.base import AudioFrontEnd, SampleRate
-from uatr_jax.frontends.mel import MelBank, frame_power, mel_power
-from uatr_jax.ops.signal import frames
+from uatr_jax.frontends.mel import MelBank, mel_frames, mel_power
 
 RATE, N_FFT, HOP, SECONDS = 48_000, 1024, 480, 10
+FRAMES = 1 + SECONDS * RATE // HOP
 BANK = MelBank(RATE, N_FFT, bands=64, fmin=50.0, fmax=14_000.0, htk=True)
 # A clip's level, -40 dB of full scale. Ship noise then has about -10 dB in a band, well within
 # CLAP's training sound (-27 dB, give or take 33, by its first layer), and 60 dB above rounding.
@@ -71,7 +72,19 @@ class CLAPMel(AudioFrontEnd):
 
 
 def _filled_mel_power(wave: Float[Array, " samples"]) -> Float[Array, "64 1001"]:
-    filled = jnp.tile(wave, SECONDS * RATE // len(wave))
-    filled = jnp.pad(filled, (0, SECONDS * RATE - len(filled)))
+    repeated = jnp.tile(wave, SECONDS * RATE // len(wave))
+    filled = jnp.pad(repeated, (0, SECONDS * RATE - len(repeated)))
     mirrored = jnp.pad(filled, N_FFT // 2, mode="reflect")
-    return mel_power(frame_power(frames(mirrored, N_FFT, HOP, 0, 1001)), BANK)
+
+    def frames(start: int, stop: int) -> Float[Array, "64 count"]:
+        samples = mirrored[start * HOP : (stop - 1) * HOP + N_FFT]
+        return mel_frames(samples, BANK, HOP, 0, stop - start)
+
+    # If the clip is a whole number of hops, the frames that lie within its repeats repeat too.
+    period, rest = divmod(len(wave), HOP)
+    first, stop = math.ceil(N_FFT / 2 / HOP), (len(repeated) - N_FFT // 2) // HOP + 1
+    if rest or stop <= first + period:
+        return frames(0, FRAMES)
+    same = np.r_[:first, first + np.arange(stop - first) % period]
+    start = jnp.take(frames(0, first + period), same, axis=1, mode="clip")
+    return jnp.hstack([start, frames(stop, FRAMES)])

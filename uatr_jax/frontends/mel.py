@@ -19,7 +19,7 @@ DELTA_WIDTH = 9
 FRAMES_AT_ONCE = 16
 
 
-def frame_power(framed: Float[Array, "frames n_fft"]) -> Float[Array, "frames f"]:
+def _power(framed: Float[Array, "frames n_fft"]) -> Float[Array, "frames f"]:
     spectrum = jnp.fft.rfft(framed * np.hanning(framed.shape[1] + 1)[:-1].astype(np.float32))
     return spectrum.real**2 + spectrum.imag**2
 
@@ -27,7 +27,7 @@ def frame_power(framed: Float[Array, "frames n_fft"]) -> Float[Array, "frames f"
 def power_spectrum(
     wave: Float[Array, " samples"], n_fft: int, hop: int
 ) -> Float[Array, "frames f"]:
-    return frame_power(frames(wave, n_fft, hop, n_fft // 2, 1 + len(wave) // hop))
+    return _power(frames(wave, n_fft, hop, n_fft // 2, 1 + len(wave) // hop))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,15 +80,21 @@ def mel_power(power: Float[Array, "frames f"], bank: MelBank) -> Map:
 
 
 def mel_spectrogram(wave: Float[Array, " samples"], bank: MelBank, hop: int) -> Map:
-    """On CPU a few frames at a time, so that their spectra never leave the cache."""
-    n_fft, count = bank.n_fft, 1 + len(wave) // hop
+    return mel_frames(wave, bank, hop, bank.n_fft // 2, 1 + len(wave) // hop)
+
+
+def mel_frames(
+    wave: Float[Array, " samples"], bank: MelBank, hop: int, lead: int, count: int
+) -> Map:
+    """The bands of `ops.signal.frames`. On CPU a few at a time, which then stay in the cache."""
+    n_fft = bank.n_fft
     if not tuning.current().clip_by_clip:
-        return mel_power(power_spectrum(wave, n_fft, hop), bank)
+        return mel_power(_power(frames(wave, n_fft, hop, lead, count)), bank)
     span = (FRAMES_AT_ONCE - 1) * hop + n_fft
-    spans = frames(wave, span, FRAMES_AT_ONCE * hop, n_fft // 2, -(-count // FRAMES_AT_ONCE))
+    spans = frames(wave, span, FRAMES_AT_ONCE * hop, lead, -(-count // FRAMES_AT_ONCE))
 
     def of_span(span: Array) -> Array:
-        power = frame_power(frames(span, n_fft, hop, 0, FRAMES_AT_ONCE))
+        power = _power(frames(span, n_fft, hop, 0, FRAMES_AT_ONCE))
         return mel_power(power, bank).T
 
     return jax.lax.map(of_span, spans).reshape(-1, bank.bands)[:count].T

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from uatr_jax.ops import cpu, platform, reference
+from uatr_jax.ops.shifted_windows import ShiftedWindows
 
 Tokens = Float[Array, "b tokens width"]
 Heads = Float[Array, "b heads tokens d"]
@@ -18,9 +19,9 @@ FEW_WEIGHTS = 10_000
 MOST_WEIGHTS = 100_000_000
 
 
-def _by_head(query: Heads, key: Heads, value: Heads, bias: Array | None) -> Heads:
-    if bias is not None or query.shape[2] * key.shape[2] < FEW_WEIGHTS:
-        return reference.attend_by_head(query, key, value, bias)
+def _by_head(query: Heads, key: Heads, value: Heads) -> Heads:
+    if query.shape[2] * key.shape[2] < FEW_WEIGHTS:
+        return reference.attend_by_head(query, key, value)
     # The weights are the largest arrays of a network, and quick to compute again.
     forgetful = jax.checkpoint(reference.attend_by_head)
     heads = tuple(jax.lax.collapse(part, 0, 2) for part in (query, key, value))
@@ -34,24 +35,30 @@ def _by_head(query: Heads, key: Heads, value: Heads, bias: Array | None) -> Head
     return in_turns.reshape(query.shape)
 
 
-def attend(
-    heads: int, query: Tokens, key: Tokens, value: Tokens, bias: Array | None = None
-) -> Tokens:
-    """`bias`, of shape `[b, heads, queries, keys]`, is added to the logits."""
-    if bias is None and cpu.usable(query):
+def attend(heads: int, query: Tokens, key: Tokens, value: Tokens) -> Tokens:
+    if cpu.usable(query):
         return cpu.kernels("attention").attend(heads, query, key, value)
     query, key, value = (reference.split_heads(heads, part) for part in (query, key, value))
-    return reference.join_heads(_by_head(query, key, value, bias))
+    return reference.join_heads(_by_head(query, key, value))
 
 
-def attend_to_self(
-    heads: int, joined: Float[Array, "b tokens thrice"], bias: Array | None = None
-) -> Tokens:
+def attend_to_self(heads: int, joined: Float[Array, "b tokens thrice"]) -> Tokens:
     """`attend`, with the queries, keys and values side by side on the last axis."""
-    if bias is None and cpu.usable(joined) and cpu.rounds_products():
+    if cpu.usable(joined) and cpu.rounds_products():
         return cpu.kernels("attention").attend_to_self(heads, joined)
     query, key, value = jnp.split(joined, 3, axis=-1)
-    return attend(heads, query, key, value, bias)
+    return attend(heads, query, key, value)
+
+
+def attend_in_windows(
+    windows: ShiftedWindows,
+    joined: Float[Array, "b h w thrice"],
+    bias: Float[Array, "heads queries keys"],
+) -> Float[Array, "b h w width"]:
+    """`attend_to_self` within each window of a padded map, with `bias` added to the logits."""
+    if cpu.usable(joined, bias):
+        return cpu.kernels("window_attention").attend(windows, joined, bias)
+    return reference.attend_in_windows(windows, joined, bias)
 
 
 def simam(x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:

@@ -129,8 +129,8 @@ def _product(chain: Chain) -> Replacement | None:
     # With more axes of outputs, a bias for the last would not be one for each column.
     one_axis = chain.head.invars[1].aval.ndim == count + 1  # type: ignore[attr-defined]
     bias = chain.extend(patterns.bias) if one_axis else None
-    # Beside products in bfloat16, a pass over memory for the bias or a shortcut is worth saving.
-    joins_all = bias is not None and platform.name() == "cpu" and cpu.rounds_products()
+    # XLA cannot fuse a bias or a shortcut into a kernel, and would pass over memory for them.
+    joins_all = bias is not None and platform.name() == "cpu" and bool(cpu.signature())
     plus = chain.extend(patterns.shortcut) if joins_all else None
     activation = None if bias is None else chain.extend(patterns.activation)
 

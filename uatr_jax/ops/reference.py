@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from uatr_jax.ops.geometry import Geometry
+from uatr_jax.ops.shifted_windows import APART, ShiftedWindows
 
 # The only layout that XLA hands to its fast CPU kernel from inside a loop.
 LAYOUT = ("NHWC", "HWIO", "NHWC")
@@ -143,6 +144,16 @@ def attend(heads: int, query: Array, key: Array, value: Array) -> Array:
 def attend_to_self(heads: int, joined: Array) -> Array:
     """The queries, keys and values lie side by side on the last axis."""
     return attend(heads, *jnp.split(joined, 3, axis=-1))
+
+
+def attend_in_windows(windows: ShiftedWindows, joined: Array, bias: Array) -> Array:
+    """`joined` is a padded map. `bias`, of shape `[heads, queries, keys]`, adds to the logits."""
+    parts = jnp.split(windows.split(joined), 3, axis=-1)
+    query, key, value = (split_heads(len(bias), part) for part in parts)
+    regions = windows.regions()
+    apart = np.float32(APART) * (regions[:, None, :, None] != regions[:, None, None, :])
+    mixed = attend_by_head(query, key, value, jnp.tile(bias + apart, (len(joined), 1, 1, 1)))
+    return windows.join(join_heads(mixed))
 
 
 def simam(x: Array) -> Array:

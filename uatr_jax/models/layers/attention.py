@@ -30,8 +30,8 @@ class TransformerLayer(nnx.Module):
         self.narrow = Dense(hidden, width, rngs=rngs)
         self.heads, self.activation = heads, activation
 
-    def mix(self, x: Float[Array, "b tokens width"], bias: Array | None = None) -> Array:
-        return self.project(attend_to_self(self.heads, self.qkv(x), bias))
+    def mix(self, x: Float[Array, "b tokens width"]) -> Array:
+        return self.project(attend_to_self(self.heads, self.qkv(x)))
 
     def __call__(self, x: Float[Array, "b *tokens width"]) -> Float[Array, "b *tokens width"]:
         x = x + self.mix(self.attention_norm(x))

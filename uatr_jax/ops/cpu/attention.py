@@ -43,7 +43,7 @@ from uatr_jax.ops.cpu.simd import (
 from uatr_jax.ops.op import Op
 
 # So a bundle holds a block's weights for two keys.
-_QUERIES = BUNDLE // 2
+QUERIES = BUNDLE // 2
 # Far enough above the smallest float that no product of such a weight is slow.
 _LEAST_EXPONENT = -60.0
 TASKS, TASK_MULTIPLY_ADDS = 32, 1_000_000
@@ -63,7 +63,7 @@ class Plan(NamedTuple):
     """Whether the one operand has the queries, keys and values side by side."""
 
 
-_FIELDS = len(Plan._fields)
+FIELDS = len(Plan._fields)
 
 
 @kernel
@@ -71,16 +71,16 @@ def _copy(source: Any, rows: int, depth: int, gain: float, target: Any) -> None:
     """Each matrix is a pointer and a stride."""
     for row in range(rows):
         for lane in range(0, depth, LANES):
-            prefetch(source[0], (row + _QUERIES) * source[1] + lane)
+            prefetch(source[0], (row + QUERIES) * source[1] + lane)
             value = load_some(source[0], row * source[1] + lane, depth - lane)
             store_some(target[0], row * target[1] + lane, depth - lane, value * gain)
 
 
 @kernel
-def _exponentiate(plan: Plan, weights: Pointer) -> Vector:
+def exponentiate(plan: Plan, weights: Pointer) -> Vector:
     """The softmax in base 2, but for a factor for each query, which it gives."""
-    end = plan.keys * _QUERIES
-    for lane in range(0, _QUERIES, LANES):  # An odd number of keys leaves half a bundle.
+    end = plan.keys * QUERIES
+    for lane in range(0, QUERIES, LANES):  # An odd number of keys leaves half a bundle.
         store(weights, end + lane, splat(-np.inf))
     largest = load_bundle(weights, 0)
     for place in range(BUNDLE, end, BUNDLE):
@@ -97,7 +97,7 @@ def _exponentiate(plan: Plan, weights: Pointer) -> Vector:
 
 
 @functools.cache
-def _products(multiply: Any) -> tuple[Any, Any]:
+def products_by(multiply: Any) -> tuple[Any, Any]:
     """The two steps that multiply. Their `terms` are pairs if those of `multiply` are."""
 
     @kernel
@@ -105,22 +105,21 @@ def _products(multiply: Any) -> tuple[Any, Any]:
         plan: Plan, terms: int, keys: Any, queries: Any, count: int, turned: Pointer, out: Pointer
     ) -> None:
         """`out[key, query]`, by way of the queries turned to `[depth, query]`."""
-        transpose(queries[0], queries[1], count, terms, turned, _QUERIES)
+        transpose(queries[0], queries[1], count, terms, turned, QUERIES)
         left = keys[0], keys[1], 1
-        multiply(left, plan.keys, terms, (turned, _QUERIES), (out, _QUERIES), _QUERIES, False)
+        multiply(left, plan.keys, terms, (turned, QUERIES), (out, QUERIES), QUERIES, False)
 
     @kernel
     def by_query(
-        plan: Plan, terms: int, weights: Pointer, values: Any, count: int, scratch: Any, out: Any
+        plan: Plan, terms: int, weights: Pointer, values: Any, count: int, scratch: Any
     ) -> None:
-        """Writes each query's weighted sum of `values`, times its factor."""
+        """Leaves each query's weighted sum of `values`, times its factor, in `upright`."""
         factor, turned, upright = scratch
         left, span = (values[0], 1, values[1]), values[1]
-        multiply(left, plan.depth, terms, (weights, _QUERIES), (turned, _QUERIES), count, False)
-        for place in range(0, plan.depth * _QUERIES, BUNDLE):
+        multiply(left, plan.depth, terms, (weights, QUERIES), (turned, QUERIES), count, False)
+        for place in range(0, plan.depth * QUERIES, BUNDLE):
             store(turned, place, load_bundle(turned, place) * factor)
-        transpose(turned, _QUERIES, plan.depth, count, upright, span)
-        _copy((upright, span), count, plan.depth, 1.0, out)
+        transpose(turned, QUERIES, plan.depth, count, upright, span)
 
     return dots, by_query
 
@@ -145,7 +144,7 @@ def _given(frame: Pointer, plan: Plan, number: int, head: int, first: int) -> tu
 
 
 @kernel
-def _room(rows: int, columns: int) -> tuple[Pointer, int]:
+def room(rows: int, columns: int) -> tuple[Pointer, int]:
     """A matrix of zeros, with more than enough rows for whole tiles."""
     span = rounded_up(columns, LANES)
     start = allocate((rows + ROWS) * span)
@@ -163,22 +162,22 @@ def _copy_head(frame: Pointer, plan: Plan, head: int, keys: Any, values: Any) ->
 
 
 @kernel
-def _pair_each_row(matrix: Any, rows: int, columns: int) -> None:
+def pair_each_row(matrix: Any, rows: int, columns: int) -> None:
     for row in range(rows):
         pair_along(at(matrix[0], row * matrix[1]), columns, at(matrix[0], row * matrix[1]))
 
 
 def _forward(rounding: bool) -> Any:
     """Factors are rounded where they lie in scratch memory."""
-    dots, by_query = _products(product_of_pairs if rounding else product)
+    dots, by_query = products_by(product_of_pairs if rounding else product)
 
     def forward(frame: Pointer, task: int) -> None:
         if task < 0:
             return
-        plan = Plan(*widened(plan_start(frame), _FIELDS))
-        keys, values = _room(plan.keys, plan.depth), _room(plan.keys, plan.depth)
-        weights, turned = _room(plan.keys, _QUERIES)[0], _room(plan.depth, _QUERIES)[0]
-        block = _room(_QUERIES, plan.depth)
+        plan = Plan(*widened(plan_start(frame), FIELDS))
+        keys, values = room(plan.keys, plan.depth), room(plan.keys, plan.depth)
+        weights, turned = room(plan.keys, QUERIES)[0], room(plan.depth, QUERIES)[0]
+        block = room(QUERIES, plan.depth)
         share, part = divmod(task, plan.parts)
         low = share * plan.heads_per_task
         by_depth = pairs_in(plan.depth) if rounding else plan.depth
@@ -186,33 +185,34 @@ def _forward(rounding: bool) -> Any:
         for head in range(low, min(low + plan.heads_per_task, plan.all_heads)):
             _copy_head(frame, plan, head, keys, values)
             if rounding:
-                _pair_each_row(keys, plan.keys, plan.depth)
+                pair_each_row(keys, plan.keys, plan.depth)
                 pair_rows(values, plan.keys, plan.depth, values)
-            for first in range(part * _QUERIES, plan.queries, plan.parts * _QUERIES):
-                count = min(_QUERIES, plan.queries - first)
+            for first in range(part * QUERIES, plan.queries, plan.parts * QUERIES):
+                count = min(QUERIES, plan.queries - first)
                 _copy(_given(frame, plan, 0, head, first), count, plan.depth, 1.0, block)
                 if rounding:
-                    _pair_each_row(block, count, plan.depth)
+                    pair_each_row(block, count, plan.depth)
                 dots(plan, by_depth, keys, block, count, turned, weights)
-                scratch = _exponentiate(plan, weights), turned, block[0]
+                scratch = exponentiate(plan, weights), turned, block[0]
                 if rounding:
-                    pair_rows((weights, _QUERIES), plan.keys, _QUERIES, (weights, _QUERIES))
+                    pair_rows((weights, QUERIES), plan.keys, QUERIES, (weights, QUERIES))
                 out = _tokens(plan, result(frame, 0), head, plan.queries, first)
-                by_query(plan, by_key, weights, values, count, scratch, out)
-        for room in keys[0], values[0], weights, turned, block[0]:
-            release(room)
+                by_query(plan, by_key, weights, values, count, scratch)
+                _copy(block, count, plan.depth, 1.0, out)
+        for own in keys[0], values[0], weights, turned, block[0]:
+            release(own)
 
     return forward
 
 
 forward, rounded_forward = exact_and_rounded(_forward)
-_dots, _by_query = _products(product)
+_dots, _by_query = products_by(product)
 
 
 @kernel
 def _pull_back(plan: Plan, weights: Pointer, pulled: Pointer) -> None:
     """Turns logits into weights, and the weights' gradient into the logits'."""
-    factor, end = _exponentiate(plan, weights), plan.keys * _QUERIES
+    factor, end = exponentiate(plan, weights), plan.keys * QUERIES
     mean = 0.0 * factor
     for place in range(0, end, BUNDLE):
         weight = load_bundle(weights, place) * factor
@@ -227,37 +227,38 @@ def backward(frame: Pointer, task: int) -> None:
     """Computes the weights again."""
     if task < 0:
         return
-    plan = Plan(*widened(plan_start(frame), _FIELDS))
-    keys, values = _room(plan.keys, plan.depth), _room(plan.keys, plan.depth)
-    dkeys, dvalues = _room(plan.keys, plan.depth), _room(plan.keys, plan.depth)
-    weights, pulled = _room(plan.keys, _QUERIES)[0], _room(plan.keys, _QUERIES)[0]
-    queries, dy = _room(_QUERIES, plan.depth), _room(_QUERIES, plan.depth)
-    turned, low = _room(plan.depth, _QUERIES)[0], task * plan.heads_per_task
+    plan = Plan(*widened(plan_start(frame), FIELDS))
+    keys, values = room(plan.keys, plan.depth), room(plan.keys, plan.depth)
+    dkeys, dvalues = room(plan.keys, plan.depth), room(plan.keys, plan.depth)
+    weights, pulled = room(plan.keys, QUERIES)[0], room(plan.keys, QUERIES)[0]
+    queries, dy = room(QUERIES, plan.depth), room(QUERIES, plan.depth)
+    turned, low = room(plan.depth, QUERIES)[0], task * plan.heads_per_task
     for head in range(low, min(low + plan.heads_per_task, plan.all_heads)):
         _copy_head(frame, plan, head, keys, values)
-        for first in range(0, plan.queries, _QUERIES):
-            count = min(_QUERIES, plan.queries - first)
+        for first in range(0, plan.queries, QUERIES):
+            count = min(QUERIES, plan.queries - first)
             for number, block in (0, queries), (3, dy):
                 given = _tokens(plan, operand(frame, number), head, plan.queries, first)
                 _copy(given, count, plan.depth, 1.0, block)
             _dots(plan, plan.depth, keys, queries, count, turned, weights)
             _dots(plan, plan.depth, values, dy, count, turned, pulled)
             _pull_back(plan, weights, pulled)
-            product((pulled, _QUERIES, 1), plan.keys, count, queries, dkeys, plan.depth, first > 0)
-            product((weights, _QUERIES, 1), plan.keys, count, dy, dvalues, plan.depth, first > 0)
+            product((pulled, QUERIES, 1), plan.keys, count, queries, dkeys, plan.depth, first > 0)
+            product((weights, QUERIES, 1), plan.keys, count, dy, dvalues, plan.depth, first > 0)
             out = _tokens(plan, result(frame, 0), head, plan.queries, first)
             scratch = splat(1 / LOG2_E), turned, dy[0]
-            _by_query(plan, plan.keys, pulled, keys, count, scratch, out)
+            _by_query(plan, plan.keys, pulled, keys, count, scratch)
+            _copy(dy, count, plan.depth, 1.0, out)
         for number, gradient, gain in (1, dkeys, plan.depth**-0.5), (2, dvalues, 1.0):
             out = _tokens(plan, result(frame, number), head, plan.keys, 0)
             _copy(gradient, plan.keys, plan.depth, gain, out)
-    for room in keys, values, dkeys, dvalues, queries, dy:
-        release(room[0])
+    for own in keys, values, dkeys, dvalues, queries, dy:
+        release(own[0])
     for start in weights, pulled, turned:
         release(start)
 
 
-def _plan(heads: int, shape: tuple[int, ...], keys: int) -> tuple[int, Plan]:
+def plan_for(heads: int, shape: tuple[int, ...], keys: int) -> tuple[int, Plan]:
     """`shape` is that of the queries."""
     batch, queries, width = shape
     tasks = int(np.clip(math.prod(shape) * keys // TASK_MULTIPLY_ADDS, 1, TASKS))
@@ -277,7 +278,7 @@ def _fits(heads: int, query: Array, key: Array, value: Array) -> bool:
 
 
 def _launch_forward(heads: int, shape: tuple[int, ...], operands: list[Array]) -> Array:
-    shares, plan = _plan(heads, shape, operands[-1].shape[1])
+    shares, plan = plan_for(heads, shape, operands[-1].shape[1])
     plan = plan._replace(joined=len(operands) == 1)
     name = "attention.rounded_forward" if rounds_products() else "attention.forward"
     return launch(name, shares * plan.parts, plan, operands, [shape])[0]
@@ -285,7 +286,7 @@ def _launch_forward(heads: int, shape: tuple[int, ...], operands: list[Array]) -
 
 def _gradients(heads: int, parts: Any, _: Any, dy: Array) -> list[Array]:
     shapes = [part.shape for part in parts]
-    tasks, plan = _plan(heads, shapes[0], shapes[1][1])
+    tasks, plan = plan_for(heads, shapes[0], shapes[1][1])
     return launch("attention.backward", tasks, plan, [*parts, dy], shapes)
 
 

@@ -49,6 +49,8 @@ KERNELS = (
     "conv_loops.rounded_weight_gradient",
     "narrow_loops.rounded_convolve",
     "attention.rounded_forward",
+    "window_attention.forward",
+    "window_attention.rounded_forward",
 )
 _addresses = np.zeros(len(KERNELS), np.int64)
 # The handler sets this, and runs nothing, if XLA's structures are not as `ffi` describes them.
