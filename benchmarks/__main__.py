@@ -28,6 +28,7 @@ _BY_MODULE = {
     "detector": ("swarm", "detector", "near_copies"),
     "swaths": ("swath",),
     "prediction": ("predict", "predict_memory"),
+    "embedding": ("clap", "clap_memory"),
     "gradients": ("gradients",),
     "epochs": ("stacked",),
     "feeding": ("feeding",),
@@ -55,6 +56,9 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--compiled-sizes", type=int, default=2, help="at how many of those to try torch.compile"
     )
+    embedding = parser.add_argument_group("clap and clap_memory")
+    embedding.add_argument("--recording-minutes", type=int, default=60, help="fewer is quicker")
+    embedding.add_argument("--rounds", type=int, default=3, help="how often each command is timed")
     parser.add_argument("--json", type=cli.path, help="also write the rows here, as they come")
     apart = parser.add_argument_group("accelerator and compiling")
     apart.add_argument("--networks", nargs="+", choices=NETWORKS, help="default: all four")

@@ -34,3 +34,12 @@ def write_noise(
         path.parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(path, rng.integers(-3000, 3000, seconds * rate, np.int16), rate, subtype)
     return root
+
+
+def write_recording(path: Path, seconds: int, rate: int) -> Path:
+    """A minute of noise, over and over."""
+    minute = np.random.default_rng(0).integers(-3000, 3000, min(seconds, 60) * rate, np.int16)
+    with soundfile.SoundFile(path, "w", rate, 1, "PCM_16", format="RF64") as file:
+        for _ in range(max(seconds // 60, 1)):
+            file.write(minute)
+    return path

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import soundfile
 import torch
 
 import uatr_jax
 from benchmarks import onnx_peer, usual_pipeline
+from benchmarks.audio import write_recording
 from benchmarks.measure import OURS, OURS_IN_BFLOAT16, Row, process, race_processes
 from benchmarks.twins.bahtnet import BAHTNet
 from benchmarks.twins.weights import as_torch
@@ -27,15 +27,6 @@ RECORDINGS = {
     "11 min at 96 kHz": (660, 96_000, None),
     "12 s at 32 kHz": (12, 32_000, None),
 }
-
-
-def _record(path: Path, seconds: int, rate: int) -> Path:
-    """A minute of noise, over and over."""
-    minute = np.random.default_rng(0).integers(-3000, 3000, min(seconds, 60) * rate, np.int16)
-    with soundfile.SoundFile(path, "w", rate, 1, "PCM_16", format="RF64") as file:
-        for _ in range(max(seconds // 60, 1)):
-            file.write(minute)
-    return path
 
 
 def _train(scratch: Path) -> RunDir:
@@ -77,10 +68,10 @@ def predict(options: argparse.Namespace) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         run = _train(scratch := Path(folder))
         _save_for_peers(run, scratch)
-        short = _record(scratch / "short.wav", 12, 32_000)
+        short = write_recording(scratch / "short.wav", 12, 32_000)
         yield Row("Predict, 12 s at 32 kHz", "a run's first use", _predict(run, short)[0], "s")
         for name, (seconds, rate, least) in list(RECORDINGS.items())[: 2 * options.sizes - 1]:
-            work, recording = f"Predict, {name}", _record(scratch / "a.wav", seconds, rate)
+            work, recording = f"Predict, {name}", write_recording(scratch / "a.wav", seconds, rate)
             commands = {}
             if precision.fastest() != precision.choose("auto"):
                 rounded = functools.partial(_predict, run, recording, "--precision=bfloat16")
@@ -100,11 +91,13 @@ def predict_memory(_: argparse.Namespace) -> Iterator[Row]:
     """Takes 14 GB of TMPDIR."""
     with tempfile.TemporaryDirectory() as folder:
         run = _train(scratch := Path(folder))
-        _predict(run, _record(scratch / "a.wav", 12, 32_000))
+        _predict(run, write_recording(scratch / "a.wav", 12, 32_000))
         for rate in (32_000, 192_000):
             peaks = []
             for hours in (1, 10):
-                seconds, peak = _predict(run, _record(scratch / "a.wav", 3600 * hours, rate))
+                seconds, peak = _predict(
+                    run, write_recording(scratch / "a.wav", 3600 * hours, rate)
+                )
                 work = f"Predict, {hours} h at {rate // 1000} kHz"
                 yield Row(work, "peak memory", peak, f"GB ({seconds:.0f} s)", at_most=2)
                 peaks.append(peak)
