@@ -122,7 +122,7 @@ def test_a_part_is_told_by_its_base_class_or_its_arguments(thing, noun):
         ("mine", nnx.Dropout, "A network is built as"),
         ("mine", type("Mine", (objectives.Objective,), {"__init__": lambda self: None}), "context"),
         ("sgd", descent, "'sgd' is taken"),
-        (descent, "mine", "takes a name, and then the part"),
+        (descent, "mine", "takes a name, and then the component"),
     ],
 )
 def test_what_cannot_be_registered_is_explained(name, thing, message):

@@ -1,20 +1,10 @@
-"""The examples that show how to build and accelerate a network."""
+"""The manual's example of a network of one's own."""
 
-import doctest
 import re
 from pathlib import Path
 
-import pytest
-
 import uatr_jax
 from tests.models.checks import outputs_for
-
-
-@pytest.mark.parametrize("function", [uatr_jax.accelerate, uatr_jax.build_network])
-def test_a_docstrings_example_gives_what_it_shows(function):
-    [example] = doctest.DocTestFinder().find(function, globs={})
-    outcome = doctest.DocTestRunner().run(example)
-    assert outcome.attempted and not outcome.failed
 
 
 def test_the_manuals_own_network_builds_from_its_config(tmp_path):

@@ -20,7 +20,7 @@ from uatr_jax.frontends.spectrograms import (
 )
 from uatr_jax.frontends.vectors import FusedVector, MelVector, MFCCVector
 
-__all__ = ["FRONTENDS", "AudioFrontEnd", "FrontEnd", "build"]
+__all__ = ["FRONTENDS", "AudioFrontEnd", "FrontEnd", "Image", "build"]
 
 FRONTENDS = Registry[FrontEnd](
     "frontend",
@@ -46,10 +46,21 @@ FRONTENDS = Registry[FrontEnd](
 
 
 def build(name: str, **options: Any) -> FrontEnd:
-    """The front end of this name, with its `frontend.*` options.
+    """Builds a front end, to compute features outside a run.
+
+    Args:
+        name: any `frontend.name`, such as `"fbank"`.
+        **options: its `frontend.*` keys. Unlike in a config, `absolute_level` is True unless it is
+            given, so the features are in librosa's units.
+
+    Returns:
+        A jittable function from `[batch, samples]` or `[batch, height, width, 3]` to features.
 
     Example:
-        >>> features = uatr_jax.frontends.build("fbank", sample_rate=16_000)(waveforms)
+        >>> fbank = uatr_jax.frontends.build("fbank", sample_rate=16_000, n_bins=40)
+        >>> waveforms = np.random.default_rng(0).normal(size=(2, 16_000))
+        >>> fbank(waveforms).shape  # Clips, mel bands, frames and channels.
+        (2, 40, 32, 1)
     """
     built = FRONTENDS.bind(name, **options)()
     return built.chosen() if isinstance(built, Identity) else built

@@ -18,12 +18,25 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Image(FrontEnd):
-    """`[height, width, 3]` from 0 to 1, resized when it was read, to what a network takes.
+    """The front end for images: `[height, width, 3]` from 0 to 1, to what a network takes.
 
-    A sonar's palette and gain say more about its maker than its target: `grey` drops the one, and
-    `standardise` gives each image a mean of 0 and a deviation of 1. `band_pass` is a blur less a
-    wider one, in pixels. It drops the shading by which a network would remember each image.
-    `margin` is the share of a box's width, and of its height, that its crop takes in on each side.
+    For an image front end of your own, subclass it and replace `transform`.
+
+    Args:
+        image_size: the `(height, width)` to which each image is resized when it is read.
+        keep_aspect: whether it is padded to that size instead of stretched.
+        margin: the share of a box's width, and of its height, that its crop takes in on each side.
+        grey: whether to drop the palette, which says more about a sonar's maker than its target.
+        band_pass: the widths, in pixels, of two blurs whose difference is kept. That drops the
+            shading by which a network would remember each image.
+        standardise: whether each image is given a mean of 0 and a deviation of 1, which drops the
+            sonar's gain.
+
+    Example:
+        >>> frontend = uatr_jax.frontends.Image(image_size=(32, 32), grey=True, standardise=True)
+        >>> features = frontend(np.random.default_rng(0).random((2, 32, 32, 3)))
+        >>> features.shape, round(float(features[0].std()), 2)
+        ((2, 32, 32, 1), 1.0)
     """
 
     image_size: Size = (224, 224)

@@ -70,7 +70,7 @@ class CLAP(Network):
         )
         self.hidden = Dense(self.width << len(self.depths) - 1, self.embedding_width, rngs=rngs)
         self.project = Dense(self.embedding_width, self.embedding_width, rngs=rngs)
-        self.head = StandardisingHead(self.embedding_width, num_classes, rngs)
+        self.head = StandardisingHead(self.embedding_width, num_classes, rngs=rngs)
 
     def _as_square(self, x: Float[Array, "b bands frames 1"]) -> Float[Array, "b side side 1"]:
         batch, bands, _, _ = x.shape

@@ -21,7 +21,7 @@ FLOAT16_REACH = 256
 
 
 class Scaling(nnx.Variable):
-    """A statistic of the training part's features: stored with the weights, never trained."""
+    """A statistic of the training set's features: stored with the weights, never trained."""
 
 
 def compute_in(network: Network, precision: str) -> None:

@@ -16,10 +16,27 @@ class Frozen(nnx.Variable):
 
 
 class Network(nnx.Module):
-    """A classifier, built as `Network(input_shape, num_classes, **options, rngs=rngs)`.
+    """The base of classifiers, which are built as `Network(input_shape, num_classes, rngs=rngs)`.
 
-    Keyword-only arguments become the config's `model.*` keys, checked against their annotations.
-    The attribute `head` is what starts afresh when the rest comes from another run.
+    A subclass's other keyword-only arguments become the config's `model.*` keys, checked against
+    their annotations. Its attribute `head` is what `train.frozen` trains, and what starts afresh
+    when the rest is pretrained.
+
+    Example:
+        >>> from flax import nnx
+        >>> from uatr_jax.models import Network, Outputs
+        >>> class MeanSpectrum(Network):
+        ...     def __init__(self, input_shape, num_classes, *, width: int = 16, rngs):
+        ...         self.hidden = nnx.Linear(input_shape[0], width, rngs=rngs)
+        ...         self.head = nnx.Linear(width, num_classes, rngs=rngs)
+        ...
+        ...     def __call__(self, x, keys=None):
+        ...         embedding = nnx.relu(self.hidden(x.mean((2, 3))))
+        ...         return Outputs(self.head(embedding), embedding)
+        >>> uatr_jax.register("mean_spectrum", MeanSpectrum)
+        >>> network = uatr_jax.build_network("mean_spectrum", (32, 48, 1), 4, width=8)
+        >>> network(np.zeros((2, 32, 48, 1), np.float32)).embedding.shape
+        (2, 8)
     """
 
     input_rank: ClassVar[int | None] = 3
@@ -29,6 +46,15 @@ class Network(nnx.Module):
     frozen = False
 
     def __call__(self, x: Float[Array, "b *shape"], keys: Keys = None) -> Outputs:
+        """Classifies a batch.
+
+        Args:
+            x: the front end's features, scaled, with the channels last.
+            keys: a random key for each example in training, and None in evaluation.
+
+        Returns:
+            The logits, and the embeddings from which the head computed them.
+        """
         raise NotImplementedError
 
     def freeze(self) -> None:
@@ -53,11 +79,19 @@ class Network(nnx.Module):
                 layer.use_running_average = True
 
     def penalty(self) -> Float[Array, ""] | float:
-        """A regulariser, added to the mean loss of each batch."""
+        """Override this to regularise the network's weights.
+
+        Returns:
+            A number that is added to the mean loss of each batch. By default it is 0.
+        """
         return 0.0
 
     def refit(self, embeddings: Float[Array, "n width"]) -> None:
-        """Adapts to the embeddings of training examples, at the points in `train.refit_at`."""
+        """Override this to change the network in place, at the points in `train.refit_at`.
+
+        Args:
+            embeddings: those of a sample of the training set.
+        """
 
 
 def as_network(kind: type[nnx.Module]) -> type[Network]:

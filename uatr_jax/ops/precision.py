@@ -21,7 +21,16 @@ def native(device: Any) -> str:
 
 
 def fastest() -> str:
-    """The fastest type on this device. Unlike `auto`, it is bfloat16 on a CPU that has that."""
+    """Names the fastest number type on this device.
+
+    Returns:
+        A value for `train.precision`. Unlike `auto`, it is bfloat16 on a CPU that has that type.
+
+    Example:
+        >>> from uatr_jax.ops import precision
+        >>> precision.fastest() in ("float32", "bfloat16", "float16")
+        True
+    """
     return "bfloat16" if cpu.signature() == cpu.WITH_BFLOAT16 else choose("auto")
 
 

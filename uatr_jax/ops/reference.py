@@ -34,6 +34,19 @@ class Norm:
 
 @jax.jit  # As the activations in `jax.nn` are, so that it is one equation of a trace.
 def exact_gelu(x: Array) -> Array:
+    """The GELU activation without the tanh approximation, which the fast path joins to a layer.
+
+    Args:
+        x: an array of any shape.
+
+    Returns:
+        Each value times the standard normal distribution at that value.
+
+    Example:
+        >>> from uatr_jax.models.layers import gelu
+        >>> round(float(gelu(1.0)), 4)
+        0.8413
+    """
     return jax.nn.gelu(x, approximate=False)
 
 

@@ -19,9 +19,9 @@ MODEL_REGISTRIES: tuple[Registry[Any], ...] = (frontends.FRONTENDS, models.NETWO
 
 
 def register(name: str, thing: Any) -> None:
-    """Lets configs name a part of your own, for the rest of the process.
+    """Lets configs name a component of your own, for the rest of the process.
 
-    The part's keyword-only arguments become config keys, checked against their annotations.
+    Its keyword-only arguments become config keys, checked against their annotations.
 
     Args:
         name: what a config calls it, as in `optimizer.name`.
@@ -29,13 +29,17 @@ def register(name: str, thing: Any) -> None:
             an Optax optimiser or schedule. Its base class or its arguments tell which.
 
     Example:
+        >>> import optax
         >>> def sign_descent(learning_rate, *, decay: float = 0.9):
         ...     return optax.chain(optax.ema(decay), optax.sign_sgd(learning_rate))
         >>> uatr_jax.register("sign_descent", sign_descent)
+        >>> config = uatr_jax.load_config("configs/bahtnet.py")
         >>> config.optimizer = dict(name="sign_descent", decay=0.8)
     """
     if not isinstance(name, str) or not name:
-        raise UatrError(f"register takes a name, and then the part (got {name!r} as the name).")
+        raise UatrError(
+            f"register takes a name, and then the component (got {name!r} as the name)."
+        )
     kind = kind_of(thing)
     kind.registry.add(name, kind.adapted(thing), written=thing)
 

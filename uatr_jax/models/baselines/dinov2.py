@@ -21,7 +21,7 @@ class DINOv2(ViT):
 
     def __init__(self, input_shape: tuple[int, ...], num_classes: int, *, rngs: nnx.Rngs) -> None:
         super().__init__(input_shape, num_classes, size="small", patch=PATCH, rngs=rngs)
-        self.head = StandardisingHead(2 * WIDTHS["small"], num_classes, rngs)
+        self.head = StandardisingHead(2 * WIDTHS["small"], num_classes, rngs=rngs)
 
     def pool(self, x: Float[Array, "b tokens width"]) -> Float[Array, "b twice"]:
         x = self.norm(x)

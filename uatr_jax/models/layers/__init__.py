@@ -1,4 +1,26 @@
-"""Blocks that the networks share, all made of Flax's own layers. Tensors are channels last."""
+"""Blocks that the networks share, all made of Flax's own layers. Tensors are channels last.
+
+- `Dense`, `Conv` and `LayerNorm` take the arguments of `nnx.Linear`, `nnx.Conv` and
+  `nnx.LayerNorm`, and have PyTorch's initial values. `Conv` has no bias unless it is asked for one.
+- `BatchNorm(channels)` has running statistics that suit short runs.
+- `ConvNorm(inputs, outputs, kernel, stride=1, dilation=1, groups=1, activation=None)` is a square
+  convolution and BatchNorm. `ConvReLU` and `ConvSiLU` have their activation set.
+- `ResidualBlock(inputs, outputs, stride)` is ResNet's block, `InvertedResidual` is MobileNetV2's,
+  and `SqueezeExcite(channels, hidden)` is a gate for it.
+- `TransformerLayer(width, heads, hidden, activation)` takes `[batch, tokens, width]`.
+- `KAN(widths)` and `StandardisingHead(width, classes)` are heads.
+- `average_pool(x, size)`, `tile_max(x, size)`, `stem_pool(x)` and `patches(x, size)` shrink a map.
+- `dropout(x, rate, keys, salt)` takes a network's `keys`, and another `salt` at each use.
+
+Every layer also takes `rngs`.
+
+Example:
+    >>> from flax import nnx
+    >>> from uatr_jax.models import layers
+    >>> block = layers.ConvReLU(1, 8, 3, stride=2, rngs=nnx.Rngs(0))
+    >>> block(np.ones((2, 32, 48, 1), np.float32)).shape
+    (2, 16, 24, 8)
+"""
 
 from uatr_jax.models.layers.attention import TransformerLayer
 from uatr_jax.models.layers.conv_norm import ConvNorm, ConvReLU, ConvSiLU

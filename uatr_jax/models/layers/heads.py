@@ -8,7 +8,9 @@ from uatr_jax.models.layers.standard import BatchNorm, Dense
 
 
 class StandardisingHead(nnx.Module):
-    def __init__(self, width: int, classes: int, rngs: nnx.Rngs) -> None:
+    """A linear layer after BatchNorm, so that one learning rate suits embeddings of any scale."""
+
+    def __init__(self, width: int, classes: int, *, rngs: nnx.Rngs) -> None:
         self.norm = BatchNorm(width, rngs=rngs)
         self.dense = Dense(width, classes, kernel_init=uniform(1e-3), rngs=rngs)
 

@@ -50,10 +50,18 @@ def instruction_set() -> str:
 
 @functools.cache
 def signature() -> str:
-    """The instruction set that the kernels run with, or nothing if the layers use plain JAX.
+    """Names the instruction set that the CPU kernels run with.
 
     The first call reads the switch and tests the kernels. A traced program is right only for one
     signature, so a cache of such programs must have it in its key.
+
+    Returns:
+        `"avx512bf16"`, `"avx512f"` or `"avx2"`, or `""` if the layers use plain JAX.
+
+    Example:
+        >>> from uatr_jax import ops
+        >>> ops.signature() in ("avx512bf16", "avx512f", "avx2", "")
+        True
     """
     _allowed()  # A mistyped value is an error, and no reason to fall back.
     try:
