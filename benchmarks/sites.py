@@ -1,4 +1,4 @@
-"""Trains on simulated ships at simulated sites, and scores new ships, new sites and other sounds."""
+"""Trains on simulated ships at simulated sites, and scores new sites and other sounds."""
 
 import argparse
 import dataclasses
