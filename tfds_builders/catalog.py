@@ -18,29 +18,51 @@ Boxes = tuple[tuple[float, ...], ...]
 
 
 class Span(NamedTuple):
-    """A labelled stretch of a recording."""
+    """A labelled stretch of a recording.
+
+    Args:
+        start_s: seconds from the start of the file.
+        end_s: likewise, or None for one clip, whatever its length.
+        label: a class, or several as `ferry;tug`. A blank one is neither example nor background.
+
+    Example:
+        >>> from tfds_builders import Recording, Span
+        >>> Recording("0301.wav", "", spans=(Span(12, 95, "tug"), Span(200, 260, "ferry"))).labels
+        ('tug', 'ferry')
+    """
 
     start_s: float
     end_s: float | None
-    """None for one clip, whatever its length."""
     label: str
-    """Blank for a stretch that is neither an example nor background."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Annotation:
+    """The boxes on one image.
+
+    Args:
+        labels: the class of each box.
+        boxes: each as `xmin, ymin, xmax, ymax`, in pixels unless `relative`.
+        size: the width and height that the boxes were drawn on, where stated.
+        relative: whether the boxes are shares of the image's sides.
+        difficult: further boxes, which count neither as targets nor as background.
+        outlined: whether boxes were fitted around polygons or turned boxes, so may overhang.
+        difficult_labels: those of the `difficult` boxes, so that they can go with their class.
+
+    Example:
+        >>> from tfds_builders import Annotation, Recording
+        >>> wreck = Annotation(("ship",), ((40, 25, 130, 90),))
+        >>> Recording("line12.png", "", annotation=wreck).labels
+        ('ship',)
+    """
+
     labels: tuple[str, ...]
     boxes: Boxes
     size: tuple[float, float] | None = None
-    """The width and height that the boxes were drawn on, where stated."""
     relative: bool = False
-    """Whether the boxes are shares of the image's sides, rather than pixels."""
     difficult: Boxes = ()
-    """Further boxes, which count neither as targets nor as background."""
     outlined: bool = False
-    """Whether boxes were fitted around polygons or turned boxes, whose corners may overhang."""
     difficult_labels: tuple[str, ...] = ()
-    """Those of the `difficult` boxes, where known, so that they can go with their class."""
 
     def relabelled(self, new_label: Callable[[str], str | None]) -> "Annotation":
         """Without the boxes that have no new label."""
@@ -60,23 +82,32 @@ class Annotation:
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
-    """One file of sound, or one image."""
+    """One file of sound, or one image.
+
+    Args:
+        source: its path from the catalog's root.
+        label: its class, or several as `ferry;tug`. It may be blank if it has spans or boxes.
+        groups: every vessel that it may be. Recordings that share one stay together.
+        identified: False if its vessel is unknown, so that `groups` is only the best guess.
+        annotation: an image's boxes, whose labels stand in place of `label`.
+        date: YYYYMMDD, where the dataset tells it.
+        spans: if any, the only stretches to use. Their labels stand in place of `label`.
+        ties: names that it shares with the other files of one recording, which stay together.
+
+    Example:
+        >>> from tfds_builders import Recording
+        >>> Recording("tug_raven_0301.wav", "tug", groups="raven").groups
+        ('raven',)
+    """
 
     source: str
-    """Its path from the catalog's root."""
     label: str
     groups: tuple[str, ...] = ()
-    """Every vessel that it may be; recordings that share one stay together."""
     identified: bool = True
-    """False where its vessel is unknown, so that `groups` is only the best that can be done."""
     annotation: Annotation | None = None
-    """An image's boxes, whose labels stand in place of `label`."""
     date: str = ""
-    """YYYYMMDD, where the dataset tells it."""
     spans: tuple[Span, ...] = ()
-    """If any, the only stretches to use. Their labels stand in place of `label`."""
     ties: tuple[str, ...] = ()
-    """Names that it shares with the other files of one recording, which stay together."""
 
     def __post_init__(self) -> None:
         """Takes a path, a number or one group's name, as a user's own builder may give them."""
@@ -114,9 +145,26 @@ class Recording:
 
 @dataclasses.dataclass
 class Catalog:
+    """The files of a dataset, as a builder lists them before any is read.
+
+    Args:
+        root: the folder from which each recording's `source` starts.
+        unit: what a group is, such as "vessel".
+        noun: what a file is, which the builder sets.
+        recordings: the files, with their labels and groups.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from tfds_builders import Catalog, Recording
+        >>> catalog = Catalog(Path("harbour"), unit="vessel")
+        >>> catalog.recordings.append(Recording("0301.wav", "tug", groups=["raven"]))
+        >>> catalog.left_out["too windy"].append("0302.wav")
+        >>> catalog.describe_left_out()
+        ['Left out, too windy (1): 0302.wav']
+    """
+
     root: Path
     unit: str
-    """What a group is, such as "vessel"."""
     noun: str = "recording"
     recordings: list[Recording] = dataclasses.field(default_factory=list)
     left_out: dict[str, list[str]] = dataclasses.field(

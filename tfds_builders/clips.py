@@ -24,14 +24,41 @@ from uatr_jax.io import audio
 
 
 class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
-    """Back-to-back clips of each recording. `Deepship(path="...")` takes any `data.*` key."""
+    """A TFDS builder that cuts recordings into clips. A subclass lists the recordings.
+
+    Args:
+        sample_rate: in hertz, of the clips.
+        data_dir: where they are stored; by default, in the cache.
+        **data: any of a config's `data.*` keys, such as `path` and `clip_s`.
+
+    Example:
+        >>> from tfds_builders import AudioClips, Catalog, Recording
+        >>> class ByFolder(AudioClips):
+        ...     @classmethod
+        ...     def list_recordings(cls, root, data):
+        ...         names = [path.relative_to(root) for path in sorted(root.rglob("a.wav"))]
+        ...         found = [Recording(name, name.parts[0], name.parent) for name in names]
+        ...         return Catalog(root, "vessel", recordings=found)
+        >>> builder = ByFolder(path=recordings, clip_s=0.5, sample_rate=8000)
+        >>> builder.download_and_prepare()
+        >>> builder.classes, builder.as_data_source("clips")[0]["audio"].shape
+        (['high', 'low'], (4000,))
+    """
 
     medium = "audio"
     example = "clip"
 
     @classmethod
     def list_recordings(cls, root: Path, data: DataSettings) -> Catalog:
-        """What a subclass provides: the recordings under `root`, with their labels and groups."""
+        """What a subclass provides.
+
+        Args:
+            root: `data.path`, unpacked if it is an archive.
+            data: the config's `data` section. Classes are renamed and ignored afterwards.
+
+        Returns:
+            The recordings under `root`, with their labels and groups.
+        """
         raise UatrError(f"{cls.__name__} must define list_recordings(cls, root, data).")
 
     def _list(self, data: DataSettings) -> Catalog:

@@ -19,6 +19,7 @@ _NO_LABEL = re.compile(
     r"(?:note|comment|remark|description)s?|annotator|analyst|observer|reviewer|software|detector|"
     r"confidence|certainty|quality|score|site|station|location"
 )
+_MEASURE = re.compile(r"[\d\W]+(?:e[-+]?\d+)?|-?inf(?:inity)?", re.IGNORECASE)
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}e\+(?:0?[6-9]|1\d)", re.IGNORECASE)
 
 
@@ -47,18 +48,22 @@ class Names:
         self._literal = literal
         self._labels = Spellings() if literal else Spellings(_label_key)
         self._vessels = Spellings() if literal else Spellings(group_key)
+        self._cells: dict[str, str] = {}
         self._first_seen: dict[str, str] = {}
 
     def label(self, where: str, cell: str) -> str:
         if self._literal:
             return self._labels.of(cell)
-        label = self._labels.of_cell(cell)
-        for name in tables.label_names(label):
-            self._first_seen.setdefault(name, where)
-        return label
+        if cell not in self._cells:
+            self._cells[cell] = self._labels.of_cell(cell)
+            for name in tables.label_names(self._cells[cell]):
+                self._first_seen.setdefault(name, where)
+        return self._cells[cell]
 
     def groups(self, where: str, cell: str) -> tuple[str, ...]:
         """The vessel that a cell names, if any."""
+        if not cell:
+            return ()
         if not self._literal and _ROUNDED.fullmatch(cell):
             raise UatrError(
                 f"{where}: a spreadsheet has rounded the group {cell}, so vessels cannot be told "
@@ -90,8 +95,9 @@ def could_be_labels(columns: Mapping[str, Sequence[str]]) -> set[str]:
     def holds_labels(key: str, cells: Sequence[str]) -> bool:
         if _PLAIN_LABEL.fullmatch(key):
             return any(cells)
-        words = (cell for cell in cells if re.search(r"[^\W\d_eE]|^[eE]", cell))
-        return not _NO_LABEL.fullmatch(key) and any(w.casefold() not in NO_GROUP for w in words)
+        given = [cell for cell in cells if cell.casefold() not in NO_GROUP]
+        words = sum(not _MEASURE.fullmatch(cell) for cell in given)
+        return not _NO_LABEL.fullmatch(key) and 2 * words > len(given)
 
     return {
         key

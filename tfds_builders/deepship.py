@@ -123,6 +123,26 @@ def _keep_shared_dates(catalog: Catalog) -> None:
 
 
 class Deepship(AudioClips):
+    """DeepShip's recordings as clips, grouped by the ships in its metafiles.
+
+    Args:
+        path: its folder or archive, in either layout. A partial copy will do.
+        **options: those of `AudioClips`, such as `download=True` for the public sample.
+
+    Example:
+        With noise in place of a recording:
+
+        >>> import os, soundfile
+        >>> from tfds_builders import Deepship
+        >>> os.makedirs("DeepShip/Tanker")
+        >>> noise = np.random.default_rng(0).uniform(-1, 1, 10 * 8000)
+        >>> soundfile.write("DeepShip/Tanker/9.wav", noise, 8000)
+        >>> builder = Deepship(path="DeepShip", clip_s=5)
+        >>> builder.download_and_prepare()
+        >>> builder.classes, len(builder.as_data_source("clips"))
+        (['Tanker'], 2)
+    """
+
     DESCRIPTION = "DeepShip: cargo ships, passenger ships, tankers and tugs, grouped by ship."
     CITATION = (
         "Irfan, M., Zheng, J., Ali, S., Iqbal, M., Masood, Z. and Hamid, U. DeepShip: An "

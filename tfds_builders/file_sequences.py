@@ -54,7 +54,7 @@ class PlacedTable:
 
     def _locate(self, selections: Sequence[Selection]) -> Located:
         named = sorted({one.file for one in selections} - {""})
-        names = {Path(typed).name for one in selections for typed in (one.file, one.end_file)}
+        names = {Path(typed).name for typed in {*named, *(one.end_file for one in selections)}}
         self._is_sequence = len(names - {""}) > 1 or len(named) > 1
         sources = {typed: self._find(typed) for typed in named}
         for typed in named[:1]:  # Raven names a table after the first of its files.

@@ -97,6 +97,20 @@ def _of_folder(root: Path, data: DataSettings) -> Catalog:
 
 
 class Folder(AudioClips):
+    """Your own recordings, as `data.name=folder` reads them.
+
+    Args:
+        path: class subfolders, recordings with Raven or Audacity tables, one table, or a CSV file.
+        **options: those of `AudioClips`.
+
+    Example:
+        >>> from tfds_builders import Folder
+        >>> builder = Folder(path=recordings, clip_s=0.5, sample_rate=8000)
+        >>> builder.download_and_prepare()
+        >>> sorted(builder.as_data_source("clips")[0])
+        ['audio', 'group', 'label', 'source', 'start_sample']
+    """
+
     DESCRIPTION = "Recordings in class subfolders, with selection tables, or listed in a CSV file."
 
     @classmethod
@@ -112,6 +126,18 @@ class Folder(AudioClips):
 
 
 class ImageFolder(ImageSet):
+    """Your own images, as `data.name=folder` reads them.
+
+    Args:
+        path: class subfolders, images with Pascal VOC, YOLO or COCO boxes, or a CSV file.
+        **options: those of `ImageSet`.
+
+    Example:
+        >>> from tfds_builders import ImageFolder
+        >>> ImageFolder(path=scenes, image_size=(32, 32)).classes
+        ['aircraft', 'mine', 'wreck']
+    """
+
     DESCRIPTION = "Images with box files, in class subfolders, or listed in a CSV file."
 
     @classmethod

@@ -15,6 +15,7 @@ from tfds_builders.catalog import Catalog, Recording
 from tfds_builders.inventory import Entry, Inspected, Inventory
 from tfds_builders.prepared import Prepared
 from uatr_jax.config import DataSettings
+from uatr_jax.config.data import NO_ANNOTATIONS
 from uatr_jax.duplicates import flips, looks, named, turns, twins
 from uatr_jax.duplicates.looks import MOST_IMAGES
 from uatr_jax.duplicates.search import ImageSearch, class_sizes
@@ -41,20 +42,43 @@ def _inspect(path: Path, recording: Recording, literal: bool) -> Inspected:
 
 
 class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
-    """A crop for each box, or with `scenes=True` each whole image with its boxes.
+    """A TFDS builder of 16-bit RGB crops or scenes. A subclass lists the images.
 
-    Images are 16-bit RGB at `image_size` (height, width). Where a set has crops of its own beside
-    its scenes, `from_scenes=True` cuts them from the scenes. Other options are `data.*` keys.
+    Args:
+        image_size: the height and width to which they are resized.
+        keep_aspect: whether a crop is padded to that shape, rather than stretched.
+        margin: the surroundings that a crop takes in, as a share of its box.
+        scenes: whether an example is a whole image with its boxes, rather than one box's crop.
+        from_scenes: where a set has crops of its own, whether to cut them from its scenes instead.
+        data_dir: where they are stored; by default, in the cache.
+        **data: any of a config's `data.*` keys, such as `path`.
+
+    Example:
+        >>> from tfds_builders import Catalog, ImageSet, Recording
+        >>> class Survey(ImageSet):
+        ...     @classmethod
+        ...     def list_images(cls, root, scenes):
+        ...         found = [Recording(path.name, "seabed") for path in sorted(root.glob("*.png"))]
+        ...         return Catalog(root, "scene", recordings=found[:3])
+        >>> builder = Survey(path=scenes, image_size=(32, 32))
+        >>> builder.download_and_prepare()
+        >>> builder.as_data_source("crops")[0]["image"].shape
+        (32, 32, 3)
     """
 
     medium = "image"
 
     @classmethod
     def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
-        """What a subclass provides: the images under `root`, with their labels or boxes.
+        """What a subclass provides.
 
-        `scenes` says whether boxes on whole images are wanted. A subclass that reads
-        nothing between the lines may leave out `literal`, which is `data.literal`.
+        Args:
+            root: `data.path`, unpacked if it is an archive.
+            scenes: whether boxes on whole images are wanted.
+            literal: `data.literal`. A subclass that repairs nothing may leave this argument out.
+
+        Returns:
+            The images under `root`, with their labels or boxes.
         """
         raise UatrError(f"{cls.__name__} must define list_images(cls, root, scenes).")
 
@@ -75,6 +99,8 @@ class ImageSet(Prepared, skip_registration=True):  # type: ignore[call-arg]
         **data: Any,
     ) -> None:
         settings = self._settings(data)
+        if settings.annotations not in ("", NO_ANNOTATIONS):
+            raise UatrError("data.annotations is for recordings. For images, give data.path alone.")
         self.image_size, self.scenes = image_size, scenes
         self.keep_aspect = keep_aspect and not scenes
         self.margin = margin

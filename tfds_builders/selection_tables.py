@@ -5,6 +5,7 @@ commas and one without rows, gives a selection once for each view, and drops the
 which file a selection is in. The tests compare with it where it can read a file.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Collection
@@ -35,8 +36,11 @@ _RAVEN_HEADER = re.compile(
 )
 # Two times and a label, or else two times as Audacity rounds them. A third number is no label.
 _AUDACITY_ROW = re.compile(
-    rb"\W*\d[\d.,]*\t(?:[\d.,]+\t(?!-?\d+[.,]\d)|\d+[.,]\d{6}$)", re.MULTILINE
+    rb"^\W*\d[\d.,eE+-]*\t(?:\d[\d.,eE+-]*\t(?!-?\d+[.,]\d)|\d+[.,]\d{6}$)", re.MULTILINE
 )
+# What pandas, R and spreadsheets save in place of a blank.
+_BLANKS = {"NA", "N/A", "#N/A", "NaN", "nan"}
+_NAMES_FILES = re.compile(rb"^[^\d\n]*(?:begin.?time|\t(?:path|source|file))", re.I | re.M)
 _TIME = re.compile(r"-?[.,]?\d")
 _DECLARED = re.compile(r".[._ -](?:selections?|labels?)(?:\.table)?\.txt$", re.IGNORECASE)
 
@@ -70,8 +74,9 @@ def is_raven(path: Path) -> bool:
 
 
 def is_audacity(path: Path) -> bool:
-    """Whether it begins as a file of labels does."""
-    return path.suffix.lower() == ".txt" and bool(_AUDACITY_ROW.match(_opening(path)))
+    """Whether it has rows of two times and a label, and no header that names them."""
+    opening = _opening(path).replace(b'"', b"") if path.suffix.lower() == ".txt" else b""
+    return bool(_AUDACITY_ROW.search(opening)) and not _NAMES_FILES.search(opening)
 
 
 def is_blank(path: Path) -> bool:
@@ -148,7 +153,7 @@ class RavenTable:
         return Selection(
             line,
             *_times(where, start_s, end_s),
-            label=label,
+            label="" if label in _BLANKS else label,
             group=row.get("group", ""),
             file=_file(row.get("begin_path", ""), row.get("begin_file", "")),
             offset_s=seconds(_OFFSET) if row.get(_OFFSET) else None,
@@ -157,6 +162,7 @@ class RavenTable:
         )
 
 
+@functools.lru_cache(maxsize=256)
 def _file(path: str, name: str) -> str:
     """The path tells namesakes apart, unless only the name has been kept up to date."""
     path, name = (tables.path_key(text) if text else "" for text in (path, name))

@@ -107,6 +107,20 @@ class SimulatedSonar(ImageFolder):
 
 
 class Simulated(AudioClips):
+    """Clips of a simulated fleet, which need no files.
+
+    Args:
+        fleet: its `vessels` for each class, `passes` for each vessel, `seconds` and `seed`.
+        **options: those of `AudioClips`.
+
+    Example:
+        >>> from tfds_builders import Simulated
+        >>> builder = Simulated(fleet={"vessels": 1, "passes": 1, "seconds": 2}, clip_s=1)
+        >>> builder.download_and_prepare()
+        >>> builder.classes, len(builder.as_data_source("clips"))
+        (['cargo', 'passenger', 'tanker', 'tug'], 8)
+    """
+
     DESCRIPTION = "Simulated noise of cargo ships, passenger ships, tankers and tugs."
 
     @classmethod

@@ -16,6 +16,22 @@ from uatr_jax.io.tables import Spellings, class_key
 
 
 class Sctd(ImageSet):
+    """SCTD's side-scan images, as crops or scenes, grouped with their copies.
+
+    Args:
+        path: its folder or archive, with Pascal VOC files.
+        **options: those of `ImageSet`, such as `scenes=True`, or `download=True` for version 1.0.
+
+    Example:
+        With simulated scenes in place of the set:
+
+        >>> from tfds_builders import Sctd
+        >>> builder = Sctd(path=scenes, image_size=(32, 32), scenes=True)
+        >>> builder.download_and_prepare()
+        >>> sorted(builder.as_data_source("scenes")[0])
+        ['group', 'image', 'objects', 'source']
+    """
+
     DESCRIPTION = "SCTD: side-scan images of wrecks, aircraft and drowned people, with boxes."
     CITATION = (
         "Zhang, P., Tang, J., Zhong, H., Ning, M., Liu, D. and Wu, K. Self-trained target "

@@ -12,7 +12,7 @@ from tests.support import RATE, write_noise
 from tfds_builders import Folder, Span
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
-from uatr_jax.data import loading
+from uatr_jax.data import loading, splits
 from uatr_jax.inference import events
 from uatr_jax.io.outputs import RECORD, OutputFolder
 
@@ -157,6 +157,10 @@ def test_files_that_a_selection_crosses_stay_together_and_their_neighbours_do_no
     for options in {}, {"group_pattern": "^."}:
         groups = load(table, **options).files["group"]
         assert groups["a.wav"] == groups["b.wav"] and groups.nunique() == 3
+    data = load(table, rename={"ferry": "tug"})
+    for seed in range(5):
+        parts = splits.make(data, DataSettings(split="recording", split_seed=seed)).table
+        assert parts["part"][parts["source"] < "c"].nunique() == 1
     assert spans(table)["d.wav"] == [Span(6, 7, "tug")]
     write_raven(table, [(20, 24, "tug", "c.wav"), (24.1, 26, "tug", "d.wav")], "Begin File")
     assert load(table).files["group"].nunique() == 1

@@ -19,6 +19,7 @@ from uatr_jax.config import DataSettings
 from uatr_jax.data import summary
 from uatr_jax.data.dataset import NAMED_COLUMNS, Dataset, Rows
 from uatr_jax.data.seen import Seen
+from uatr_jax.duplicates.groups import join_groups
 from uatr_jax.errors import UatrError, bullets, unknown_choice
 from uatr_jax.io import images
 from uatr_jax.io.audio import DIGITAL_SILENCE_DB, CheckedRecording
@@ -219,6 +220,12 @@ def _clips(builder: AudioClips, silence_db: float | None) -> pd.DataFrame:
         for entry, levels in zip(builder.entries, builder.levels_db, strict=True)
         for place, level_db in zip(builder.places(entry), levels, strict=True)
     )
+    recordings = [entry.recording for entry in builder.entries]
+    if any(one.ties for one in recordings):  # Then one recording is several files.
+        digests = [entry.facts.digest for entry in builder.entries]
+        joined = join_groups([(one.source, *one.ties) for one in recordings], digests)
+        sources = [one.source for one in recordings]
+        clips["recording"] = clips["source"].map(dict(zip(sources, joined, strict=True)))
     if silence_db is None:
         return clips
     sounding = clips["level_db"].where(clips["level_db"] > DIGITAL_SILENCE_DB)

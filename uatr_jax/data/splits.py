@@ -103,7 +103,10 @@ def _noun(dataset: Dataset, data: DataSettings) -> str:
 
 
 def _draw_parts(dataset: Dataset, data: DataSettings) -> np.ndarray:
-    units = dataset.examples.groupby(KEYS[data.split], sort=True).ngroup().to_numpy()
+    # Only a dataset in which a selection crosses files has that column.
+    is_joined = data.split == "recording" and "recording" in dataset.examples
+    keys = ["recording"] if is_joined else KEYS[data.split]
+    units = dataset.examples.groupby(keys, sort=True).ngroup().to_numpy()
     counts = np.zeros((units.max() + 1, len(dataset.classes)), int)
     np.add.at(counts, units, dataset.class_counts)
     noun = _noun(dataset, data)

@@ -1,6 +1,7 @@
 """CSV files as people and spreadsheets save them, and as spreadsheets should open them."""
 
 import csv
+import functools
 import io
 import re
 import unicodedata
@@ -18,6 +19,8 @@ NO_GROUP = {"", "-", "?", "#n/a", "n.a.", "n/a", "na", "nan", "none", "null", "u
 LABEL_SEPARATOR = ";"
 _DELIMITERS = ",;\t|"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"(\d{1,3}([.,])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)")
+_PLAIN = re.compile(r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d\d?)?")
 _OPEN_QUOTE = re.compile(r'(?:^|\t)"(?:[^"\t]|"")*+\t')
 _WORKBOOKS = (".numbers", ".ods", ".xls", ".xlsx")
 # Text that a spreadsheet would run as a formula, with any apostrophes already before it.
@@ -46,12 +49,16 @@ def label_cell(names: Iterable[str]) -> str:
 
 
 def _bare_number(text: str) -> str:
+    if not text.strip("0123456789.,"):  # As nearly all are, in a table of many thousands.
+        return text
     return re.sub(r"[ ']|(?:s|secs?|seconds)$", "", tidy(text))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The one that a table's numbers plainly use. `1,250` and `1.250` do not show it."""
-    numbers = (number for number in map(_bare_number, cells) if not _THOUSANDS.fullmatch(number))
+    numbers = (
+        number for number in map(_bare_number, set(cells)) if not _THOUSANDS.fullmatch(number)
+    )
     marks = {mark for number in numbers for mark in re.findall("[.,]", number)[-1:]}
     return marks.pop() if len(marks) == 1 else None
 
@@ -64,10 +71,9 @@ def parse_seconds(text: str, mark: str | None = None) -> float | None:
             return None
         if thousands[1] != (mark or "."):
             number = number.replace(thousands[1], "")
-    elif grouped := re.fullmatch(r"(\d{1,3}([.,])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)", number):
+    elif grouped := _GROUPED.fullmatch(number):
         number = f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}"
-    plain = re.fullmatch(r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d\d?)?", number)
-    return float(number.replace(",", ".")) if plain else None
+    return float(number.replace(",", ".")) if _PLAIN.fullmatch(number) else None
 
 
 def _cell(text: str) -> str:
@@ -75,6 +81,7 @@ def _cell(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
+@functools.lru_cache(maxsize=1024)
 def heading_key(heading: str) -> str:
     """Equal for the ways of heading one column, such as `start_s`, `Start (s)` and `StartS`."""
     return re.sub(r"[\W_]", "", tidy(heading).casefold())
@@ -127,7 +134,8 @@ def open_table(
     """
     refuse_placeholder(path, "a table")
     text, encoding = _decode(path)
-    for delimiter in _DELIMITERS:
+    first_line = text.partition("\n")[0]
+    for delimiter in sorted(_DELIMITERS, key=lambda mark: mark not in first_line):
         rows = _rows(path, text, delimiter)
         for position, (_, cells) in enumerate(rows[:20]):
             header = list(map(heading_key, cells))
