@@ -151,7 +151,8 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
 
     def _check_spans(self, entry: Entry) -> None:
         for span in entry.recording.spans:
-            if span.start_s >= entry.facts.seconds:
+            spare_s = 0.001 if span.end_s == span.start_s else 0  # A point may mark the very end.
+            if span.start_s >= entry.facts.seconds + spare_s:
                 raise UatrError(
                     f"{entry.recording.source} lasts {entry.facts.seconds:g} s, but is listed "
                     f"from {span.start_s:g} s. Times must be seconds from the file's own start. "

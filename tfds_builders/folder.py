@@ -140,6 +140,14 @@ class ImageFolder(ImageSet):
 
     DESCRIPTION = "Images with box files, in class subfolders, or listed in a CSV file."
 
+    def _list(self, data: DataSettings) -> Catalog:
+        if not data.label_column:
+            return super()._list(data)
+        if (table := self.locate(data)).is_dir():
+            raise UatrError("For images, data.label_column needs a CSV file as data.path.")
+        catalog = Catalog(table.parent, "scene", "image", literal=data.literal)
+        return read_listing(table, catalog, data.label_column)
+
     @classmethod
     def list_images(cls, root: Path, scenes: bool, literal: bool = False) -> Catalog:
         catalog = Catalog(root if root.is_dir() else root.parent, "scene", "image", literal=literal)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import RATE, texture, write_image, write_noise
-from tfds_builders import Folder
+from tfds_builders import Folder, ImageFolder
 from uatr_jax import UatrError
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading, splits, stored
@@ -75,3 +75,5 @@ def test_images_may_have_several_labels_too(tmp_path):
     for choice, expected in ("auto", [[1, 0], [0, 1], [1, 1]]), (False, [0, 1]):
         settings = DataSettings(name="folder", path=tmp_path, multi_label=choice)
         assert loading.load(settings, "image", image_size=(16, 16)).labels.tolist() == expected
+    (table := tmp_path / "list.csv").write_text("path,Seen\nrock/a.png,rock;weed\n")
+    assert ImageFolder(path=table, label_column="seen").classes == ["rock", "weed"]

@@ -93,7 +93,8 @@ def _decode(path: Path) -> tuple[str, str]:
 
     if path.suffix.lower() in _WORKBOOKS:
         raise UatrError(f"{path} is a spreadsheet's own file. Save it as CSV.")
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
+    # It would warn that an empty file cannot be decoded.
+    decoded = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
     return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
 
 
