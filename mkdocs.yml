@@ -53,8 +53,10 @@ nav:
   - How to:
       - howto_table.md
       - howto_idea.md
+      - howto_scan.md
   - Data:
       - Datasets: datasets.md
+      - Annotated recordings: annotations.md
       - Splits: splits.md
   - Training:
       - Configs: configs.md
