@@ -42,6 +42,7 @@ plugins:
               returns_multiple_items: false
               returns_named_value: false
               warn_missing_types: false
+              warn_unknown_params: false # Griffe misses inherited arguments, and those of a NamedTuple.
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
@@ -57,6 +58,7 @@ nav:
   - Data:
       - Datasets: datasets.md
       - Annotated recordings: annotations.md
+      - Images: images.md
       - Splits: splits.md
   - Training:
       - Configs: configs.md
