@@ -1,5 +1,6 @@
 """CLAP's audio tower (Wu et al. 2023), which is the HTS-AT transformer (Chen et al. 2022)."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from uatr_jax.models.layers import Dense, StandardisingHead
 from uatr_jax.models.layers.initialisers import ones, zeros
 from uatr_jax.models.network import Network
 from uatr_jax.models.weights import Tensors
+from uatr_jax.ops.batching import within_cache
 from uatr_jax.types import Keys, Outputs
 
 # The spectrogram is cut into this many stretches of time, which are stacked into a square.
@@ -32,6 +34,12 @@ def _stretched(x: Float[Array, "b frames bands"], length: int) -> Float[Array, "
         for tap, share in zip(taps, shares, strict=True)
     )
     return sum(terms, start=jnp.zeros((), x.dtype))
+
+
+def _through(layers: Iterable[nnx.Module], x: Array) -> Array:
+    for layer in layers:
+        x = layer(x)
+    return x
 
 
 class BandScaling(nnx.Module):
@@ -79,9 +87,10 @@ class CLAP(Network):
         return folds.reshape(batch, FOLDS * bands, -1, 1)
 
     def __call__(self, x: Float[Array, "b bands frames 1"], keys: Keys = None) -> Outputs:
-        x = self._as_square(x)
-        for layer in self.layers:
-            x = layer(x)
+        # The first two stages have two thirds of the activations, and few of the weights.
+        early = 2 + sum(self.depths[:2])
+        x = within_cache(lambda x: _through(self.layers[:early], self._as_square(x)), x)
+        x = _through(self.layers[early:], x)
         full = self.project.kernel.dtype
         projected = self.project(nnx.relu(self.hidden(x.mean((1, 2), full)))).astype(full)
         embedding = projected / jnp.sqrt(jnp.square(projected).sum(1, keepdims=True) + 1e-24)
