@@ -130,8 +130,7 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         def inspect_and_cut(entry: Entry) -> Iterator[Example]:
             # A faulty file stays unknown to the inventory, which tries it again and reports it.
             with contextlib.suppress(FileError), inventory.inspecting(entry) as blocks:
-                sound = audio.resampled(blocks, entry.facts.sample_rate, self.sample_rate)
-                yield from self._cut(entry, sound)
+                yield from self._cut(entry, blocks)
 
         if self._draft.claim(self._bytes_needed()):
             written = self._write(self._draft.folder, root, inspect_and_cut)
@@ -184,20 +183,26 @@ class AudioClips(Prepared, skip_registration=True):  # type: ignore[call-arg]
         return np.array([len(self.places(entry)) for entry in self.entries]), 4 * self.clip_samples
 
     def _examples(self, entry: Entry, path: Path) -> Iterator[Example]:
-        literal = self.catalog.literal
-        with audio.open_sound(path, self.sample_rate, self.channel, literal=literal) as sound:
+        rate, literal = entry.facts.sample_rate, self.catalog.literal
+        with audio.open_sound(path, rate, self.channel, literal=literal) as sound:
             yield from self._cut(entry, sound.blocks)
 
     def _cut(self, entry: Entry, blocks: Iterator[audio.Samples]) -> Iterator[Example]:
+        """`blocks` are at the file's own rate."""
         places, rate = self.places(entry), self.sample_rate
         starts = [round(place.start_s * rate) for place in places]
         lengths = [
             audio.samples_in(place.length_s, rate) if place.length_s else self.clip_samples
             for place in places
         ]
-        clips = audio.filled_windows_at(blocks, self.clip_samples, starts, lengths)
-        for clip, start, place in zip(clips, starts, places, strict=False):
-            yield {"audio": clip, "label": self._stored_labels[place.label], "start_sample": start}
+        file_rate, clip = entry.facts.sample_rate, self.clip_samples
+        if entry.recording.is_timed:
+            sound, firsts = audio.resampled_near(blocks, file_rate, rate, starts, clip)
+        else:
+            sound, firsts = audio.resampled(blocks, file_rate, rate), starts
+        clips = audio.filled_windows_at(sound, clip, firsts, lengths)
+        for wave, start, place in zip(clips, starts, places, strict=False):
+            yield {"audio": wave, "label": self._stored_labels[place.label], "start_sample": start}
 
     def _note(self, example: Example) -> float:
         return round(10 * math.log10(np.square(example["audio"]).mean() + 1e-20), 2)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import soundfile
+import soxr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -261,3 +262,20 @@ def test_a_csv_file_of_times_may_lie_apart_and_head_its_labels_as_it_likes(tmp_p
     touch(tmp_path, "data/a.wav")
     table = write_text(tmp_path / "list.csv", "file,start,end,Species\na.wav,1,2,tug\n")
     assert spans(tmp_path / "data", annotations=table) == {"a.wav": [TUG]}
+
+
+@pytest.mark.parametrize(("file_rate", "rate"), [(2000, 8000), (11_025, 4000)])
+def test_skipping_unselected_time_gives_the_clips_of_resampling_it_all(tmp_path, file_rate, rate):
+    sound, _ = soundfile.read(write_noise(tmp_path / "a.wav", 40.3, file_rate), dtype="float32")
+    write_audacity(tmp_path / "a.txt", [(7.25, 9, "tug"), (23.1, 23.2, "seal"), (39.8, 41, "tug")])
+    data = loading.load(
+        DataSettings(name="folder", path=tmp_path, clip_s=0.5), "audio", sample_rate=rate
+    )
+    whole = soxr.resample(sound, file_rate, rate)
+    starts = (data.examples["start_s"] * rate).round().astype(int)
+    expected = np.stack([whole[start : start + rate // 2] for start in starts])
+    expected -= expected.mean(1, keepdims=True)
+    assert len(expected) == 5
+    # The resampler rings at the file's end, where soxr alone has left the DC offset in.
+    np.testing.assert_allclose(data.read(range(4)), expected[:4], atol=1e-5)
+    np.testing.assert_allclose(data.read([4])[0], expected[4], atol=2e-3)

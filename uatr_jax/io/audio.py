@@ -195,6 +195,36 @@ def resampled(blocks: Iterator[Samples], rate: int, target: int) -> Iterator[Sam
     yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
+def _in_seconds(blocks: Iterable[Samples], rate: int, kept: np.ndarray) -> Iterator[Samples]:
+    """The seconds of a sound for which `kept` is true, one after another."""
+    first = 0
+    for block in blocks:
+        seconds = range(first // rate, min((first + len(block) - 1) // rate + 1, len(kept)))
+        bounds = [
+            (max(at * rate - first, 0), (at + 1) * rate - first) for at in seconds if kept[at]
+        ]
+        if bounds:
+            yield np.concatenate([block[start:stop] for start, stop in bounds])
+        if (first := first + len(block)) >= len(kept) * rate:
+            return
+
+
+def resampled_near(
+    blocks: Iterable[Samples], rate: int, target: int, starts: Sequence[int], length: int
+) -> tuple[Iterator[Samples], list[int]]:
+    """Resamples only the sound around windows that lie far apart, and gives their starts in that.
+
+    Whole seconds are dropped, so the samples fall where they did, and the seams lie a second away.
+    """
+    kept = np.zeros((max(starts) + length) // target + 2, bool)
+    kept[0] = True  # The DC offset is taken from it.
+    for start in starts:
+        kept[max(start // target - 1, 0) : (start + length) // target + 2] = True
+    dropped = np.cumsum(~kept).tolist()
+    moved = [start - dropped[start // target] * target for start in starts]
+    return resampled(_in_seconds(blocks, rate, kept), rate, target), moved
+
+
 def samples_in(seconds: float, sample_rate: int) -> int:
     """Rounded as the resampler rounds a file's length."""
     return int(seconds * sample_rate + 0.5 + 1e-6)
