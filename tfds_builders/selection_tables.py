@@ -63,7 +63,7 @@ class Selection(NamedTuple):
 
 def _opening(path: Path) -> bytes:
     """Enough to tell a file's kind by, with the ASCII in UTF-16 made plain."""
-    if path.suffix.lower() not in _SUFFIXES:
+    if path.suffix.lower() not in _SUFFIXES or not path.is_file():
         return b""
     with path.open("rb") as file:
         return file.read(8192).replace(b"\0", b"").replace(b"\r", b"\n")
@@ -80,7 +80,8 @@ def is_audacity(path: Path) -> bool:
 
 
 def is_blank(path: Path) -> bool:
-    return path.suffix.lower() == ".txt" and not re.search(rb"\w", _opening(path))
+    is_text = path.suffix.lower() == ".txt" and path.is_file()
+    return is_text and not re.search(rb"\w", _opening(path))
 
 
 def is_declared(path: Path) -> bool:

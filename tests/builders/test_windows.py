@@ -1,4 +1,4 @@
-"""Where clips lie in a recording with selections, against a second-by-second account of it."""
+"""Where clips lie in a recording with selections, and which labels they get."""
 
 import numpy as np
 import pytest
