@@ -15,11 +15,11 @@ from uatr_jax.io import files, tables
 from uatr_jax.io.outputs import OutputFolder
 from uatr_jax.process.console import say
 from uatr_jax.reporting.style import TEMPLATES, style
-from uatr_jax.reporting.typeset import Table, markdown
+from uatr_jax.reporting.typeset import Table, latex, markdown
 
 _LATEX_PREAMBLE = """% Needs \\usepackage{booktabs,graphicx}.
 % Names in a script other than Latin also need XeLaTeX or LuaLaTeX, and a font that has it."""
-PNG_DPI = 300
+PNG_DPI = 200
 
 
 @dataclasses.dataclass
@@ -32,6 +32,8 @@ class Section:
     """Of the figures that have one."""
     name: str = ""
     """Begins the LaTeX labels of its tables."""
+    provenance: str = ""
+    """Its data and their faults, in a few words."""
 
 
 @dataclasses.dataclass(repr=False)
@@ -64,13 +66,15 @@ class Document:
         return template.render(document=self)
 
     def _latex_tables(self) -> Iterator[str]:
-        """Each caption stands alone, so that no table is copied without its warnings."""
+        """A section's first caption has all its notes. No table goes without its provenance."""
         for number, section in enumerate(self.sections, 1):
             words = [*re.findall("[a-z0-9]+", section.name.lower()), str(number)]
-            for table in section.tables:
-                if table.name:
-                    caption = " ".join([f"{section.title}.", table.caption, *section.notes])
-                    yield table.latex(caption, "tab:" + "-".join([*words, table.name]))
+            if labelled := [table for table in section.tables if table.name]:
+                yield "% " + latex(section.title)
+            for table in labelled:
+                notes = section.notes if table is labelled[0] else [section.provenance]
+                caption = " ".join(filter(None, [table.caption, table.legend, *notes]))
+                yield table.latex(caption, "tab:" + "-".join([*words, table.name]))
 
     def _texts(self) -> dict[str, str]:
         numbers = pd.DataFrame(self.rows, dtype=object)

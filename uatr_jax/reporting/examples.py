@@ -9,6 +9,7 @@ import soundfile
 import soxr
 
 from uatr_jax import frontends
+from uatr_jax.config.data import ARRAYS
 from uatr_jax.errors import UatrError
 from uatr_jax.io.tables import label_names
 from uatr_jax.reporting.panels import Painter, Panel
@@ -46,10 +47,11 @@ def _listed(cell: str, multi_label: bool) -> str:
 class Examples:
     def __init__(self, run: RunDir, result: Mapping[str, Any]) -> None:
         self._run, self._result, manifest = run, result, run.manifest()
-        self._samples, settings = run.arrays("samples", Samples), run.config()["frontend"]
-        self._sample_rate = settings.get("sample_rate")
+        self._samples, config = run.arrays("samples", Samples), run.config()
+        self._is_of_arrays = config["data"]["name"] == ARRAYS
+        self._sample_rate = config["frontend"].get("sample_rate")
         try:
-            frontend = frontends.build(**settings)
+            frontend = frontends.build(**config["frontend"])
         except UatrError:  # The user's own, in a process that lacks it.
             frontend = None
         self._painter = Painter(
@@ -76,7 +78,9 @@ class Examples:
             for cells in (errors.labels, errors.predicted)
         )
         place, start = str(errors.sources[index]), errors.starts_s[index]
-        if self._result["example"] == "clip":
+        if self._is_of_arrays:
+            place = f"row {place}"
+        elif self._sample_rate:
             place += f", from {start:.10g} s"
         elif start:
             place += f", box {start:g}"

@@ -59,6 +59,7 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
             x[samples.embedding_labels == label],
             y[samples.embedding_labels == label],
             s=8,
+            color=f"C{label}",
             marker="o^sD"[label // 10 % 4],
         )
         for label in present

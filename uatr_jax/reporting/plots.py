@@ -42,13 +42,18 @@ def with_legend(names: Sequence[str], height: float = 1.9) -> tuple[Figure, Axes
 
 def bands(curves: Mapping[str, Repeats], across: str, up: str, **limits: Any) -> Figure:
     """Each one's mean, in a band of a standard deviation on either side if it has repeats."""
-    drawable = [(name, own) for name, own in curves.items() if own.notna().any(axis=None)]
-    shown = dict(drawable[:MOST_LINES])
-    figure, axes, legend = with_legend(list(shown))
-    for index, own in enumerate(shown.values()):
+    drawable = [
+        (index, name, own)
+        for index, (name, own) in enumerate(curves.items())
+        if own.notna().any(axis=None)
+    ]
+    shown = drawable[:MOST_LINES]
+    figure, axes, legend = with_legend([name for _, name, _ in shown])
+    for index, _, own in shown:  # One that is missing keeps its colour from the others.
         ordered, colour = own.sort_index(axis=1), f"C{index}"
         mean, marker = ordered.mean(), "." if ordered.shape[1] < 30 else ""
-        axes.plot(mean.index, mean, color=colour, linestyle=("-", "--")[index // 10], marker=marker)
+        dashes = "--" if index // 10 % 2 else "-"
+        axes.plot(mean.index, mean, color=colour, linestyle=dashes, marker=marker)
         if len(own) > 1:
             # Scores have bounds, which a band should not cross.
             spread, least, most = ordered.std(), ordered.min(axis=None), ordered.max(axis=None)
@@ -56,7 +61,9 @@ def bands(curves: Mapping[str, Repeats], across: str, up: str, **limits: Any) ->
             axes.fill_between(mean.index, low, high, color=colour, alpha=0.18, linewidth=0)
     axes.set(xlabel=across, ylabel=up, **limits)
     if across in ("Epoch", "Iteration"):
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(
+            MaxNLocator(6, steps=(1, 2, 5, 10), integer=True, min_n_ticks=1)
+        )
     if shown:
         figure.legend(handles=list(axes.lines), **legend)
     return figure

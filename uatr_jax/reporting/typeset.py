@@ -32,12 +32,11 @@ _LATEX = str.maketrans(
         "[": "{[}",
         "]": "{]}",
         "*": "{*}",
-        "\n": " ",
     }
 )
 _SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 # In characters of small type: what a heading is wrapped to, and what a column and a page hold.
-HEADING_WIDTH, COLUMN_WIDTH, PAGE_WIDTH = 14, 62, 125
+HEADING_WIDTH, COLUMN_WIDTH, PAGE_WIDTH = 12, 62, 125
 
 
 def markdown(text: str) -> str:
@@ -47,7 +46,7 @@ def markdown(text: str) -> str:
 
 
 def latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+    return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX))
 
 
 class Number(NamedTuple):
@@ -72,7 +71,8 @@ def _markdown_cell(cell: Cell) -> str:
 def _latex_cell(cell: Cell) -> str:
     if isinstance(cell, str):
         return latex(cell)
-    return cell.marked(lambda text: latex(text).replace("-", "$-$"), r"\textbf{%s}")
+    signs = _LATEX | {ord("-"): "$-$"}
+    return cell.marked(lambda text: text.translate(signs), r"\textbf{%s}")
 
 
 def _wrapped(heading: str, cells: Sequence[Cell]) -> list[str]:
@@ -95,6 +95,8 @@ class Table:
     name: str = ""
     """Ends its LaTeX label. A table without one is left out of the LaTeX."""
     caption: str = ""
+    legend: str = ""
+    """What its marks mean, for where it stands apart from its document's preface."""
 
     def markdown(self) -> str:
         rows = [list(map(_markdown_cell, row)) for row in (self.header, *self.rows)]
@@ -108,7 +110,7 @@ class Table:
         sides = "l" + "lr"[self.numeric] * (len(columns) - 1)
         kind = "table" if sum(width_of(*own) for own in columns) <= COLUMN_WIDTH else "table*"
         headings = [
-            rf"\shortstack[{side}]{{" + r"\\".join(map(latex, _wrapped(*own))) + "}"
+            rf"\shortstack[{side}]{{" + r"\strut\\".join(map(latex, _wrapped(*own))) + r"\strut}"
             for side, own in zip(sides, columns, strict=True)
         ]
         return "\n".join(
@@ -116,7 +118,7 @@ class Table:
                 rf"\begin{{{kind}}}\centering",
                 rf"\caption{{{latex(caption)}}}",
                 rf"\label{{{label}}}",
-                r"\footnotesize\setlength{\tabcolsep}{4pt}",
+                r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
                 _SHRUNK_TO_FIT,
                 rf"\begin{{tabular}}{{{sides}}}",
                 r"\toprule",

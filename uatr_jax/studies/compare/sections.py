@@ -15,18 +15,34 @@ from uatr_jax.studies.compare.rows import Row, in_noise, unlike_paper
 from uatr_jax.studies.compare.tables import tables
 
 
-def _notes(variants: Sequence[Variant]) -> Iterator[str]:
-    run = variants[0].first
-    data, result = run.data, run.result
-    if result["simulated"]:
-        yield "SIMULATED data: these figures say nothing about real targets."
+def _data(variants: Sequence[Variant]) -> str:
+    data = variants[0].first.data
     how = f"{data.folds} folds" if data.folds else ":".join(f"{100 * s:g}" for s in data.fractions)
-    scored = pd.concat(one.scored for one in variants[0].runs)
-    examples = count(len(scored.drop_duplicates(["source", "start_s"])), result["example"])
     split = f"by {data.split} ({how})" if data.split in KEYS else f"as in {Path(data.split).name}"
     name = title_of(variants) + f" ({data.selection})" * (data.selection != "all")
+    return f"Data: {name}, split {split}."
+
+
+def _provenance(variants: Sequence[Variant]) -> str:
+    leaks = leakage_of([run for variant in variants for run in variant.runs])["leaks"]
+    faults = {
+        "The data are SIMULATED.": variants[0].first.result["simulated"],
+        "The split is LEAKING.": leaks,
+        "Leakage is unverified.": leaks is None,
+        "Some folds are missing.": any(variant.lacks_folds for variant in variants),
+    }
+    return " ".join([_data(variants), *(text for text, holds in faults.items() if holds)])
+
+
+def _notes(variants: Sequence[Variant]) -> Iterator[str]:
+    run = variants[0].first
+    if run.result["simulated"]:
+        yield "SIMULATED data: these figures say nothing about real targets."
+    scored = pd.concat(one.scored for one in variants[0].runs)
+    examples = count(len(scored.drop_duplicates(["source", "start_s"])), run.result["example"])
     groups = count(scored["group"].nunique(), "group")
-    yield f"{name}, split {split}. The {run.part} sets hold {examples} of {groups}."
+    sets = "sets hold" if len(variants[0].runs) > 1 else "set holds"
+    yield f"{_data(variants)} The {run.part} {sets} {examples} of {groups}."
     leakage = leakage_of([one for variant in variants for one in variant.runs])
     if leakage["leaks"]:
         yield "LEAKING: the split cuts through groups, so these figures flatter every variant."
@@ -69,4 +85,5 @@ def section(variants: Sequence[Variant], rows: list[Row]) -> Section:
         figures={name: figure for name, figure, _ in drawn},
         captions={name: caption for name, _, caption in drawn},
         name=first.place.get("sweep") or title_of(variants),
+        provenance=_provenance(variants),
     )

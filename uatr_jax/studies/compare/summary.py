@@ -19,7 +19,8 @@ from uatr_jax.studies.compare.sections import section
 METHOD = (
     "A score is the mean over draws of the split, with the folds of a draw pooled; ± is the "
     "standard deviation of single runs. Brackets hold 95% intervals, from resampling groups and "
-    "draws, and are left out where there are too few groups."
+    "draws, and are left out where there are too few groups. A change is from the first row, on "
+    "the same examples. The best value in a column is in bold."
 )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from uatr_jax.reporting.typeset import PAGE_WIDTH, Cell, Number, Table, width_of
@@ -12,12 +13,14 @@ from uatr_jax.studies.compare.rows import Row, column
 # More than this is left to be shrunk, so that some figures stand beside every name.
 WIDEST_NAME = 40
 
+Best = Literal["highest", "lowest"] | None
+
 
 class Column(NamedTuple):
     heading: str
     key: str
     form: str = ".3f"
-    best: Literal["highest", "lowest"] | None = "highest"
+    best: Best = "highest"
     with_interval: bool = True
 
     def _number(self, row: Row, key: str) -> str:
@@ -27,9 +30,8 @@ class Column(NamedTuple):
         spread, low, high = (
             self._number(row, column(self.key, statistic)) for statistic in ("sd", "low", "high")
         )
-        return f" ± {spread}" * bool(spread) + f" [{low}, {high}]" * bool(
-            low and self.with_interval
-        )
+        after = f" ± {spread}" if spread else ""
+        return f"{after} [{low}, {high}]" if low and self.with_interval else after
 
     def cells(self, rows: Sequence[Row]) -> list[Cell]:
         """Values that read the same are equally good, and none is best if all do."""
@@ -47,7 +49,7 @@ def _change(heading: str, key: str) -> Column:
     return Column(f"{heading}, change from first row", column(key, "difference"), "+.3f", None)
 
 
-def _caption(what: str, columns: Sequence[Column], rows: Sequence[Row]) -> str:
+def _legend(columns: Sequence[Column], rows: Sequence[Row]) -> str:
     """Explains only the marks that the table has."""
     numbers = [cell for own in columns for cell in own.cells(rows) if isinstance(cell, Number)]
     marks = {
@@ -58,7 +60,16 @@ def _caption(what: str, columns: Sequence[Column], rows: Sequence[Row]) -> str:
         ),
         "The best value is in bold.": any(one.is_best for one in numbers),
     }
-    return " ".join([what, *(text for text, is_used in marks.items() if is_used)])
+    return " ".join(text for text, is_used in marks.items() if is_used)
+
+
+def _pages(widths: Sequence[int], room: int) -> list[np.ndarray]:
+    """The columns' places, shared evenly among as few tables as have room for them."""
+    for count in range(1, len(widths) + 1):
+        pages = np.array_split(np.arange(len(widths)), count)
+        if count == len(widths) or all(np.take(widths, page).sum() <= room for page in pages):
+            return pages
+    return []
 
 
 def _tables(
@@ -66,22 +77,17 @@ def _tables(
 ) -> Iterator[Table]:
     """Empty columns are left out, and those that a page has no room for go on in another table."""
     names = [row["variant"] for row in rows]
+    filled = [own for own in columns if any(own.cells(rows))]
+    widths = [width_of(own.heading, own.cells(rows)) for own in filled]
     room = PAGE_WIDTH - min(width_of("Variant", names), WIDEST_NAME)
-    pages: list[list[Column]] = []
-    left = 0
-    for own in columns:
-        if any(cells := own.cells(rows)):
-            if (width := width_of(own.heading, cells)) > left:
-                pages.append([])
-                left = room
-            pages[-1].append(own)
-            left -= width
-    for number, page in enumerate(pages, 1):
+    for number, places in enumerate(_pages(widths, room), 1):
+        page = [filled[place] for place in places]
         yield Table(
             ["Variant", *(own.heading for own in page)],
             list(zip(names, *(own.cells(rows) for own in page), strict=True)),
             name=name if number == 1 else f"{name}-{number}",
-            caption=_caption(what if number == 1 else f"Continued: {what}", page, rows),
+            caption=what if number == 1 else f"{what.removesuffix('.')} (continued, {number}).",
+            legend=_legend(page, rows),
         )
 
 
@@ -101,14 +107,19 @@ def _of_classifiers(run: Run) -> Layout:
     if run.multi_label:
         exact = Column("Exact-match accuracy", "accuracy", with_interval=False)
         main = f"Mean average precision (AP) over the classes, {where}.", [_RUNS, *mean_ap, unknown]
-        rest = f"Precision, recall and F1 {where}, at each run's thresholds.", [*f1, exact, *means]
+        rest = (
+            f"Precision, recall and F1 {where}, with a class named from a score of 0.5.",
+            [*f1, exact, *means],
+        )
     else:
         accuracy = Column("Accuracy", "accuracy", with_interval=False)
         paper = Column("Accuracy in the paper", "paper_accuracy", best=None)
         main = f"Accuracy and macro-F1 {where}.", [_RUNS, accuracy, paper, *f1]
         by_recording = Column("Accuracy by recording", "recording_accuracy")
-        rest = f"Further scores {where}.", [by_recording, *means, unknown]
-        ap = [*mean_ap, *ap]
+        rest = (
+            f"Mean average precision (AP) and further scores {where}.",
+            [*mean_ap, by_recording, *means, unknown],
+        )
     return {
         "scores": main,
         "further": rest,
@@ -124,10 +135,14 @@ def _of_classifiers(run: Run) -> Layout:
     }
 
 
-def _of_detectors(run: Run) -> Layout:
+def _of_detectors(run: Run, rows: Sequence[Row]) -> Layout:
     counted = [Column("F1", "f1"), _change("F1", "f1")]
     counted += [Column("Precision", "precision"), Column("Recall", "recall")]
-    ranked = [Column("AP50", "ap50"), Column("mAP50", "map50"), Column("mAP50-95", "map50_95")]
+    # One that names its boxes has a harder task than one that does not, so neither is the best.
+    is_alike = len({any(key.startswith("map50 of") for key in row) for row in rows}) == 1
+    best: Best = "highest" if is_alike else None
+    ranked = [Column("AP50", "ap50"), Column("mAP50", "map50", best=best)]
+    ranked += [Column("mAP50-95", "map50_95", best=best)]
     ranked += [Column(f"mAP50 of {name}", f"map50 of {name}") for name in run.result["classes"]]
     alarms = Column("False alarms per empty scene", "false_alarms_per_empty_scene", best="lowest")
     return {
@@ -144,7 +159,7 @@ def _of_detectors(run: Run) -> Layout:
 
 
 def tables(run: Run, rows: Sequence[Row], ratios_db: Sequence[float]) -> list[Table]:
-    layout = _of_detectors(run) if run.is_detector else _of_classifiers(run)
+    layout = _of_detectors(run, rows) if run.is_detector else _of_classifiers(run)
     layout["noise"] = (
         f"Accuracy on the {run.part} set with white noise added, by signal-to-noise ratio.",
         [Column(f"Accuracy at {own:g} dB", f"accuracy at {own:g} dB") for own in ratios_db],
