@@ -14,8 +14,10 @@ from uatr_jax.runs import RunDir, Samples
 
 with side_effects.undone():
     from sklearn.manifold import TSNE
+    from threadpoolctl import ThreadpoolController
 
 FEWEST_FOR_TSNE = 4
+_THREAD_POOLS = ThreadpoolController()  # Finding them is slow, so it is done once.
 
 
 def of_classifier(run: RunDir, result: Mapping[str, Any]) -> dict[str, Figure | None]:
@@ -51,7 +53,8 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
         angle=0.8,
         random_state=0,
     )
-    x, y = layout.fit_transform(samples.embeddings).T
+    with _THREAD_POOLS.limit(limits=1):  # On busy cores, threads that wait take ten times as long.
+        x, y = layout.fit_transform(samples.embeddings).T
     present = np.unique(samples.embedding_labels)
     figure, axes, legend = plots.with_legend([classes[label] for label in present], height=2.6)
     marks = [

@@ -88,6 +88,12 @@ def _stretched(values: np.ndarray, percentiles: tuple[float, float] = (0, 100)) 
     return np.clip((values - low) / ((high - low) or 1), 0, 1)
 
 
+def _in_colour(values: np.ndarray, channel_name: str) -> np.ndarray:
+    """The first MFCC would drown the others, whereas a spectrogram's peaks are its lines."""
+    percentiles = (2, 96) if "MFCC" in channel_name else (2, 99.5)
+    return matplotlib.colormaps["magma"](_stretched(values, percentiles))[..., :3]
+
+
 @dataclasses.dataclass(frozen=True)
 class Painter:
     """Makes panels of one run's features."""
@@ -111,14 +117,8 @@ class Painter:
         names = [*self.channel_names, *[""] * MOST_CHANNELS]
         if names[0].endswith(", red"):
             return [self._map(_stretched(features), names[0].removesuffix(", red"))]
-        magma = matplotlib.colormaps["magma"]
-        # Without the percentiles, the first MFCC would drown the others.
-        return [
-            self._map(magma(_stretched(values, (2, 99.5)))[..., :3], name)
-            for values, name in zip(
-                np.moveaxis(features, 2, 0)[:MOST_CHANNELS], names, strict=False
-            )
-        ]
+        channels = zip(np.moveaxis(features, 2, 0)[:MOST_CHANNELS], names, strict=False)
+        return [self._map(_in_colour(values, name), name) for values, name in channels]
 
     def _map(self, colours: np.ndarray, name: str) -> Panel:
         bins, frames, _ = colours.shape

@@ -36,6 +36,8 @@ def with_legend(names: Sequence[str], height: float = 1.9) -> tuple[Figure, Axes
     tall = below + height + 0.08
     figure = Figure((COLUMN, tall), layout="none")  # type: ignore[arg-type]
     axes = figure.add_axes((0.16, below / tall, 0.81, height / tall))
+    axes.xaxis.set_label_coords(0.5, -0.23 / height)
+    axes.yaxis.set_label_coords(-0.155, 0.5)
     legend = {"labels": labels, "ncols": columns, "loc": "lower center", "borderaxespad": 0}
     return figure, axes, legend | {"columnspacing": 1.0, "handlelength": 1.5}
 
