@@ -8,12 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from scipy.special import expit
 from sklearn import metrics
 
 from uatr_jax import UatrError, models, summarise
 from uatr_jax.reporting import tallies
+from uatr_jax.reporting.ranking import Ranking
 from uatr_jax.studies.compare import cost
 
 PROTOCOL = dict(dataset="folder", classes=2, recordings=40, clip_s=0.5, test_share=0.2)
@@ -165,6 +168,34 @@ def test_average_precision_is_of_the_pooled_folds_with_paired_differences(
         assert re.search(
             r"Variant +\| Runs \| Mean AP", (tmp_path / "report/report.md").read_text()
         )
+
+
+@given(seed=st.integers(0, 2**16), decimals=st.integers(0, 3))
+def test_a_resample_scores_as_scikit_learn_does_with_its_groups_repeated(seed, decimals):
+    rng = np.random.default_rng(seed)
+    labels, groups = np.resize(["a", "b", "c"], 30), rng.integers(8, size=30)
+    scores = rng.random((30, 3)).round(decimals)
+    table = pd.DataFrame(scores, columns=["p_a", "p_b", "p_c"]).assign(label=labels, group=groups)
+    ranking = Ranking(table, list("abc"), multi_label=False)
+    weights = rng.integers(1, 4, size=8)
+    expected = [
+        metrics.average_precision_score(labels == name, own, sample_weight=weights[groups])
+        for name, own in zip("abc", scores.T, strict=True)
+    ]
+    [actual] = ranking._weighted(weights[None, ranking.groups] * 1.0)
+    np.testing.assert_allclose(actual, [*expected, np.mean(expected)])
+    np.testing.assert_allclose(
+        ranking.curves.precision.mean(1), ranking.average_precision()[:3], atol=0.01
+    )
+    area = metrics.roc_auc_score(labels == "a", scores[:, 0])
+    assert ranking.curves.roc[0].mean() == pytest.approx(area, abs=0.01)
+
+
+def test_a_test_set_of_one_class_has_no_average_precision(made_up, tmp_path):
+    made_up("a", {0}, groups=range(0, 20, 2))
+    [row] = report(tmp_path).to_dict("records")
+    assert np.isnan(row["mean_ap"])
+    assert "mean_ap_low" not in row
 
 
 def test_each_table_has_its_own_caption_and_label_and_the_best_is_bold(made_up, tmp_path):

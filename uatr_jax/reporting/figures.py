@@ -68,5 +68,7 @@ def tsne(samples: Samples, classes: Sequence[str]) -> Figure | None:
         for label in present
     ]
     axes.set(xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+    axes.xaxis.set_label_coords(0.5, -0.03)
+    axes.yaxis.set_label_coords(-0.03, 0.5)
     figure.legend(handles=marks, **legend)
     return figure

@@ -139,7 +139,8 @@ def confusion(counts: Float[np.ndarray, "true predicted"], classes: Sequence[str
             place = column + 0.5, row + 0.5
             axes.text(*place, f"{count:.0f}", ha="center", va="center", color=colour, size=size)
     places, names = np.arange(len(classes)) + 0.5, [shortened(name, 18) for name in classes]
-    axes.set_xticks(places, names, rotation=40, ha="right", rotation_mode="anchor")
+    slant = 40 if len(classes) <= MOST_COUNTED else 70
+    axes.set_xticks(places, names, rotation=slant, ha="right", rotation_mode="anchor")
     axes.set_yticks(places, names)
     axes.set(xlabel="Predicted class", ylabel="True class", aspect=1, ylim=(len(classes), 0))
     axes.spines[:].set_visible(True)

@@ -54,7 +54,8 @@ def draw_timeline(
         heights = SPECTROGRAM_HEIGHT, LANE_HEIGHT * len(shown)
         figure = Figure((10, sum(heights) + 1))
         above, below = figure.subplots(2, sharex=True, height_ratios=heights)
-        low, high = np.percentile(levels, [5, 99.9])
+        heard = levels[levels > levels.min()]  # A gap of silence would wash the rest out.
+        low, high = np.percentile(heard if heard.size else levels, [5, 99.9])
         extent = (0, seconds, 0, rate / 2)
         above.imshow(
             levels, "magma", aspect="auto", origin="lower", extent=extent, vmin=low, vmax=high

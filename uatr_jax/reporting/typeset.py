@@ -35,6 +35,7 @@ _LATEX = str.maketrans(
     }
 )
 _SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+_EVEN_LINE = r"\vphantom{Ay}"
 # In characters of small type: what a heading is wrapped to, and what a column and a page hold.
 HEADING_WIDTH, COLUMN_WIDTH, PAGE_WIDTH = 12, 62, 125
 
@@ -110,7 +111,9 @@ class Table:
         sides = "l" + "lr"[self.numeric] * (len(columns) - 1)
         kind = "table" if sum(width_of(*own) for own in columns) <= COLUMN_WIDTH else "table*"
         headings = [
-            rf"\shortstack[{side}]{{" + r"\strut\\".join(map(latex, _wrapped(*own))) + r"\strut}"
+            rf"\shortstack[{side}]{{"
+            + r"\\".join(latex(line) + _EVEN_LINE for line in _wrapped(*own))
+            + "}"
             for side, own in zip(sides, columns, strict=True)
         ]
         return "\n".join(

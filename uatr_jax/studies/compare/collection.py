@@ -45,10 +45,15 @@ class Run:
         split = pd.DataFrame(self.folder.split())
         self.scored = split[split["part"] == self.part]
         self.by_group = self._tally()
+        if self.is_detector and self.part == "test":
+            self.candidates = pd.DataFrame(self.folder.candidates(), columns=["score", "correct"])
 
     @functools.cached_property
     def predictions(self) -> pd.DataFrame:
-        return pd.DataFrame(self.folder.predictions(self.part))
+        table = pd.DataFrame(self.folder.predictions(self.part))
+        if table.filter(regex="^p_").shape[1] != len(self.classes):
+            raise UatrError(f"{self.folder.path} lacks some of its {self.part} set's scores.")
+        return table
 
     @functools.cached_property
     def tested(self) -> str:

@@ -6,6 +6,10 @@ import numpy as np
 import pandas as pd
 
 from uatr_jax.detection import scoring
+from uatr_jax.detection.figures import boxes
+from uatr_jax.detection.samples import SceneSamples
+from uatr_jax.errors import UatrError
+from uatr_jax.process.console import say
 from uatr_jax.reporting import bootstrap, panels, plots, ranking
 from uatr_jax.reporting.examples import Examples
 from uatr_jax.reporting.figures import tsne
@@ -45,7 +49,7 @@ def _training(variants: Sequence[Variant]) -> Iterator[Captioned]:
 
 
 def _detector_precision(run: Run) -> np.ndarray:
-    table = pd.DataFrame(run.folder.candidates(), columns=["score", "correct"])
+    table = run.candidates
     scores, hits = table["score"].to_numpy(float), table["correct"].to_numpy() == "True"
     curve = scoring.curve(scores, hits, run.result["test"]["targets"])
     return ranking.precision_on_grid(curve.recall, curve.precision)
@@ -86,7 +90,9 @@ def _of_each_class(variant: Variant) -> Iterator[Captioned]:
 
 def _of_examples(run: Run) -> Iterator[Captioned]:
     """What a run's own page shows of its test set, for print."""
-    if not run.folder.has_arrays("samples"):
+    if run.is_detector:
+        scenes = boxes(run.folder.arrays("samples", SceneSamples))
+        yield "boxes", scenes, "Test scenes, up to half of them chosen for a miss or a false box."
         return
     if figure := tsne(run.folder.arrays("samples", Samples), run.classes):
         yield "tsne", figure, "A t-SNE of the test embeddings, by true class."
@@ -117,11 +123,15 @@ def figures(
         yield from _of_detectors(variants)
     elif len(variants) == 1:
         yield from _of_each_class(variants[0])
-        if len(variants[0].runs) == 1 and variants[0].first.part == "test":
-            yield from _of_examples(variants[0].first)
     else:
         yield from _over_classes(variants)
         others = sorted(range(1, len(rows)), key=lambda place: -rows[place][key])
         for place in [0, *sorted(others[:OTHERS_IN_DETAIL])]:
             for name, figure, caption in _of_each_class(variants[place]):
                 yield f"{name}-row{place + 1}", figure, caption
+    run, *others = (run for one in variants for run in one.runs)
+    if not others and run.part == "test" and run.folder.has_arrays("samples"):
+        try:
+            yield from _of_examples(run)
+        except UatrError as error:
+            say(f"The pictures of test examples are left out: {error}")

@@ -1,7 +1,6 @@
 """The numbers in one variant's row of a report."""
 
 import functools
-import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -85,8 +84,12 @@ def _ranked(variant: Variant, draws: Sequence[Draw]) -> Estimates:
     names = [*(f"ap of {name}" for name in variant.first.classes), "mean_ap"]
     values = dict(zip(names, ranking.average_precision(rankings).tolist(), strict=True))
     enough = [*tallies.classes_with_enough_groups(counts), tallies.has_enough_groups(counts)]
-    resamples = zip(names, ranking.resampled(rankings).T, strict=True)
-    return Estimates(values, dict(itertools.compress(resamples, enough)))
+    resamples = {
+        name: own
+        for name, own, has_enough in zip(names, ranking.resampled(rankings).T, enough, strict=True)
+        if has_enough and not np.isnan(values[name])
+    }
+    return Estimates(values, resamples)
 
 
 class Scorer:
