@@ -67,5 +67,7 @@ def test_a_front_end_of_the_users_own_is_in_hertz_only_if_its_bins_are_known():
 
     assert list(axes.of_bins(Mine(), "", 3).centres) == [10, 20, 40]
     assert axes.of_frames(Mine(), 44_100, 7).centres[-1] == 2
+    [sequence] = Painter(Mine(), (), False, 44_100)(np.eye(7, 5))
+    assert [scale.label for scale in sequence.scales] == ["Channel", "Position"]
     unknown = [(frontends.AudioFrontEnd(), "", 3), (FBank(), "FBank", 64), (None, "FBank", 128)]
     assert {axes.of_bins(*own).label for own in unknown} == {"Bin"}

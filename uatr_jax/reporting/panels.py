@@ -107,7 +107,9 @@ class Painter:
     def __call__(self, features: np.ndarray) -> list[Panel]:
         """One for each channel. Vectors and sequences are lines, and anything else is a map."""
         if features.ndim == 2 and features.shape[1] > MOST_CHANNELS:
-            features = features[..., None]
+            across = axes.Axis.counting("Channel", features.shape[1])
+            up = axes.of_vector(self.frontend, len(features))
+            return [Panel(_in_colour(features, "")[::-1], "", (Scale.of(across), Scale.of(up)))]
         if features.ndim < 3:
             channels = features.reshape(len(features), -1).T
             return [self._line(values) for values in channels]

@@ -9,9 +9,6 @@ from jaxtyping import Bool, Float
 from uatr_jax.data import label_sets
 from uatr_jax.metrics import precision_recall_f1
 from uatr_jax.reporting import bootstrap
-from uatr_jax.reporting.bootstrap import interval
-
-__all__ = ["interval"]
 
 Counts = Float[np.ndarray, "*b 3 classes"]
 """For each class: the hits, the predictions and the true examples."""
