@@ -198,6 +198,12 @@ def test_a_test_set_of_one_class_has_no_average_precision(made_up, tmp_path):
     assert "mean_ap_low" not in row
 
 
+def test_a_run_whose_scores_were_cut_out_is_listed_as_left_out(made_up, tmp_path):
+    made_up("a", {0})
+    made_up("b", {1}, seed=1).to_csv(tmp_path / "b/predictions.csv", index=False)
+    assert "b lacks some of its test set's scores" in str(summarise(tmp_path, latency=False))
+
+
 def test_each_table_has_its_own_caption_and_label_and_the_best_is_bold(made_up, tmp_path):
     made_up("a", range(12), data__title="Harbour & bay")
     made_up("b", range(6), model__width=9)

@@ -119,8 +119,8 @@ class Painter:
         names = [*self.channel_names, *[""] * MOST_CHANNELS]
         if names[0].endswith(", red"):
             return [self._map(_stretched(features), names[0].removesuffix(", red"))]
-        channels = zip(np.moveaxis(features, 2, 0)[:MOST_CHANNELS], names, strict=False)
-        return [self._map(_in_colour(values, name), name) for values, name in channels]
+        maps = zip(np.moveaxis(features, 2, 0)[:MOST_CHANNELS], names, strict=False)
+        return [self._map(_in_colour(values, name), name) for values, name in maps]
 
     def _map(self, colours: np.ndarray, name: str) -> Panel:
         bins, frames, _ = colours.shape

@@ -10,6 +10,7 @@ import jinja2
 import markupsafe
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 # In inches: a column of a two-column journal's page, and both.
 COLUMN, PAGE = 3.45, 7.1
@@ -49,7 +50,7 @@ def style() -> Iterator[None]:
         "legend.fontsize": 7,
         "legend.frameon": False,
         "lines.linewidth": 1.2,
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLOURS),
+        "axes.prop_cycle": cycler(color=_COLOURS),
         "figure.constrained_layout.use": True,
         "axes.spines.top": False,
         "axes.spines.right": False,

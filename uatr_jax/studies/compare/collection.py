@@ -13,6 +13,7 @@ import pandas as pd
 from uatr_jax import task
 from uatr_jax.config import DataSettings
 from uatr_jax.data.splits import KEYS
+from uatr_jax.errors import UatrError
 from uatr_jax.io import files
 from uatr_jax.reporting import tallies
 from uatr_jax.reporting.ranking import Ranking

@@ -129,8 +129,8 @@ def figures(
         for place in [0, *sorted(others[:OTHERS_IN_DETAIL])]:
             for name, figure, caption in _of_each_class(variants[place]):
                 yield f"{name}-row{place + 1}", figure, caption
-    run, *others = (run for one in variants for run in one.runs)
-    if not others and run.part == "test" and run.folder.has_arrays("samples"):
+    run, *more = (run for one in variants for run in one.runs)
+    if not more and run.part == "test" and run.folder.has_arrays("samples"):
         try:
             yield from _of_examples(run)
         except UatrError as error:
