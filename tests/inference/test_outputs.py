@@ -1,6 +1,7 @@
 """What prediction keeps on disk, and what it calls input that it rejects."""
 
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -11,11 +12,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 
 import uatr_jax
 from tests.support import RATE, write_noise
 from uatr_jax import UatrError, cli
-from uatr_jax.inference import exporting, scorer
+from uatr_jax.inference import events, exporting, scorer
+from uatr_jax.inference.findings import Finding
 from uatr_jax.io import files
 from uatr_jax.reporting import predictions
 from uatr_jax.reporting.document import Document
@@ -138,3 +142,15 @@ def test_a_report_is_written_again_unless_it_was_edited(tmp_path):
     with pytest.raises(UatrError, match=r"report\.md has been edited"):
         Document("Third", "", [], []).write(tmp_path, "report", ["md"])
     assert "Second" in edited == (tmp_path / "report.md").read_text()
+
+
+@given(st.lists(st.sampled_from("ab"), min_size=1, max_size=30), st.floats(0.1, 5))
+def test_events_of_single_labels_cover_the_windows_without_overlapping(labels, hop_s):
+    starts = hop_s * np.arange(len(labels))
+    scores = np.array([[0.9, 0.1] if label == "a" else [0.1, 0.9] for label in labels])
+    windows = np.stack([starts, starts + 5], axis=1)
+    finding = Finding(None, places=windows, labels=labels, confidence=scores.max(1), scores=scores)
+    found = events.merge(finding, ["a", "b"], multi_label=False)
+    assert [event.label for event in found] == [label for label, _ in itertools.groupby(labels)]
+    ends = [0, *(event.end_s for event in found)]
+    assert [*(event.start_s for event in found), starts[-1] + 5] == pytest.approx(ends)
