@@ -55,3 +55,8 @@ def test_a_corrected_scan_teaches_the_next_model_a_new_class(audio_run, tmp_path
     assert list(events["Annotation"]) == list(HEARD)
     expected = [[0, 2], [2, 4], [4, 6]]
     assert events[[BEGIN, END]].to_numpy() == pytest.approx(np.array(expected), abs=0.25)
+
+    # Other recordings are scored by their own tables, and not by those of training.
+    (tmp_path / "later/day 5.txt").write_text("0\t2\thigh\n")
+    scored = uatr_jax.load(tmp_path / "run").evaluate(path=tmp_path / "later")["test"]
+    assert (scored["examples"], scored["accuracy"]) == (4, 1)

@@ -34,8 +34,9 @@ class Dataset:
     examples: pd.DataFrame
     """A row an example: `source` (its file), `start_s`, `label`, `group`, `identified` (whether
     its group is really known) and `content` (equal for identical files). A clip also has
-    `level_db`. A crop's `start_s` is the number of its box. A scene also has `width`, `height`,
-    `box_labels`, and in pixels its `boxes` and those marked `difficult`."""
+    `level_db`, and a `recording` if selections cross files. A crop's `start_s` is the number of its
+    box. A scene also has `width`, `height`, `box_labels`, and in pixels its `boxes` and those
+    marked `difficult`."""
     unit: str
     """What a group is, such as "vessel"."""
     fingerprint: str

@@ -48,6 +48,8 @@ def _data_settings(model: "Model", changes: Mapping[str, Any]) -> DataSettings:
         trained = {key: trained[key] for key in _READING}
         if model.sample_rate:
             trained["clip_s"] = model.input_shape[0] / model.sample_rate
+    if str(changes.get("path", trained.get("path"))) != trained.get("path"):
+        trained.pop("annotations", None)  # Those are the tables of the run's own recordings.
     trained["download"] = "earlier" if trained.get("download") else False
     # Nested settings, such as the fleet's, change key by key.
     nested = {
