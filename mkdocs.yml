@@ -75,6 +75,7 @@ nav:
   - Methods and figures:
       - Papers: papers.md
       - Results: results.md
+      - DEMON on DeepShip: demon.md
       - Performance: performance.md
   - Reference:
       - API reference: reference.md
