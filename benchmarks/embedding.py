@@ -65,15 +65,16 @@ def _agreement(work: str, recording: Path, names: list[str]) -> Iterator[Row]:
         found = np.load(_output(recording, name))[: len(expected)]  # They leave out a shorter end.
         gap = float(np.linalg.norm(found - expected, axis=1).max())
         # Resampled block by block, the peer's clips differ from ours at the blocks' ends.
-        yield Row(work, f"{name}: distance", gap, "of 1", at_most=0.02 if name == OURS else None)
+        yield Row(work, f"{name}: distance", gap, "of 1", at_most=0.002 if name == OURS else None)
 
 
 def clap(options: argparse.Namespace) -> Iterator[Row]:
     """Each side has filled its caches of compiled code beforehand, which is timed apart."""
+    minutes = options.recording_minutes
     # Seconds, hertz, the least speed over the fastest peer, and whether compiling may pay.
-    recordings = [(60 * options.recording_minutes, 48_000, 1.2, True)]
+    recordings = [(60 * minutes, 48_000, 1.2, True)]
     if options.sizes > 1:
-        recordings += [(600, 32_000, None, True), (10, 48_000, None, False)]
+        recordings += [(60 * max(minutes // 6, 1), 32_000, None, True), (10, 48_000, None, False)]
     with tempfile.TemporaryDirectory() as folder:
         run = _train(scratch := Path(folder))
         recording = write_recording(scratch / "a.wav", 40, 48_000)

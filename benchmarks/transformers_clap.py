@@ -35,8 +35,11 @@ def main(engine: str, recording: str, output: str) -> None:
             clips = sound[: len(sound) - len(sound) % (CLIP_S * RATE)].reshape(-1, CLIP_S * RATE)
             if len(clips):
                 mels = extractor(list(clips), sampling_rate=RATE)["input_features"]
-                features = torch.from_numpy(np.stack([mel[:1] for mel in mels])).to(dtype)
-                projected = tower(features).audio_embeds.float()
+                features = np.stack([mel[:1] for mel in mels])
+                if "compiled" in engine:  # A shorter last batch would be compiled anew.
+                    features = np.resize(features, (BATCH, *features.shape[1:]))
+                projected = tower(torch.from_numpy(features).to(dtype)).audio_embeds
+                projected = projected[: len(clips)].float()
                 embeddings.append(torch.nn.functional.normalize(projected, dim=1).numpy())
     np.save(output, np.concatenate(embeddings))
 
