@@ -25,6 +25,7 @@ _BY_MODULE = {
         "densenet121",
     ),
     "jobs": ("prepare", "whole_job", "repeats"),
+    "annotations": ("annotations",),
     "detector": ("swarm", "detector", "near_copies"),
     "swaths": ("swath",),
     "prediction": ("predict", "predict_memory"),
