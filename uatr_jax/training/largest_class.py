@@ -9,10 +9,12 @@ from uatr_jax.config import Settings
 from uatr_jax.metrics import classification_scores
 
 FIGURES = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
-# The config to advise for each medium, and the pretrained network by which its runs are known.
-RECIPES = {
-    "image": ("configs/robust_sonar.py", "dinov2"),
-    "audio": ("configs/robust_audio.py", "mobilenet_v3_small"),
+# The config to advise for each medium, and the pretrained networks of our recipes.
+RECIPES = {"image": "configs/robust_sonar.py", "audio": "configs/robust_audio.py"}
+RECIPES_NETWORKS = {
+    "dinov2": RECIPES["image"],
+    "mobilenet_v3_small": RECIPES["audio"],
+    "clap": "configs/clap_audio.py",
 }
 _LOOK_AT_THE_DATA = (
     "Check the labels, and see with `uatr_jax.audit` whether a simple classifier tells the classes "
@@ -24,12 +26,11 @@ def _advice(settings: Settings, medium: str) -> str:
     if medium not in RECIPES:
         return (
             "If you have the sound or the images behind these features, give those to "
-            f"{RECIPES['audio'][0]} or {RECIPES['image'][0]}. {_LOOK_AT_THE_DATA}"
+            f"{RECIPES['audio']} or {RECIPES['image']}. {_LOOK_AT_THE_DATA}"
         )
-    recipe, network = RECIPES[medium]
-    if settings.model["name"] == network and settings.train.start_from:
+    if settings.train.start_from and (recipe := RECIPES_NETWORKS.get(settings.model["name"])):
         return f"It already has the network of {recipe}. {_LOOK_AT_THE_DATA}"
-    return f"Use --config={recipe} instead, which starts from pretrained weights."
+    return f"Use --config={RECIPES[medium]} instead, which starts from pretrained weights."
 
 
 def warning(validation: Mapping[str, Any], settings: Settings, medium: str) -> str | None:
