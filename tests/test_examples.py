@@ -19,11 +19,6 @@ FOLDERS = {
     "detector": lambda fixture: fixture("detector_run"),
     "scenes": lambda fixture: fixture("scenes"),
 }
-# These examples use names that they do not define.
-UNFINISHED = {
-    "audit_dataset", "build", "from_arrays", "Objective", "on_features", "on_waveforms", "register",
-    "train_and_evaluate",
-}  # fmt: skip
 
 
 def examples():
@@ -35,9 +30,7 @@ def examples():
             if isinstance(node, DOCUMENTED) and ">>>" in (text := ast.get_docstring(node) or ""):
                 name, line = getattr(node, "name", "module"), node.body[0].lineno - 1
                 example = doctest.DocTestParser().get_doctest(text, {}, name, str(path), line)
-                unfinished = name in UNFINISHED or path.name == "coco.py"
-                marks = [pytest.mark.xfail(reason="unfinished")] * unfinished
-                yield pytest.param(example, id=f"{path.relative_to(ROOT)}:{name}", marks=marks)
+                yield pytest.param(example, id=f"{path.relative_to(ROOT)}:{name}")
 
 
 @pytest.mark.parametrize("example", list(examples()))

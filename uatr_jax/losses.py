@@ -1,4 +1,12 @@
-"""Losses: pure functions that give one value an example."""
+"""Losses: pure functions that give one value an example.
+
+A config names one with `loss.name`.
+
+Example:
+    >>> focal = uatr_jax.losses.build("focal", class_counts=(90, 10), gamma=2.0)
+    >>> f"{focal(np.zeros((1, 2)), np.array([1]))[0]:.3f}"  # 0.5 ** 2 * log(2)
+    '0.173'
+"""
 
 import dataclasses
 import functools
@@ -27,16 +35,57 @@ def _miss(entropy: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    """Keyword-only fields become the config's `loss.*` keys."""
+    """The base of a loss that needs the classes' sizes or the embedding, or has scores of its own.
+
+    A subclass is a frozen dataclass, whose keyword-only fields become the config's `loss.*` keys.
+    A simpler loss can be a plain function of `(logits, labels)`.
+
+    Args:
+        class_counts: the number of examples of each class in the training set.
+
+    Example:
+        >>> import dataclasses, jax.numpy as jnp, optax
+        >>> @dataclasses.dataclass(frozen=True, kw_only=True)
+        ... class LogitAdjusted(uatr_jax.losses.Loss):
+        ...     tau: float = 1.0
+        ...
+        ...     def __call__(self, logits, labels):
+        ...         adjusted = logits + self.tau * jnp.log(self.counts)
+        ...         return optax.softmax_cross_entropy_with_integer_labels(adjusted, labels)
+        >>> uatr_jax.register("logit_adjusted", LogitAdjusted)
+        >>> loss, logits, labels = LogitAdjusted((90, 10)), np.zeros((1, 2)), np.array([1])
+        >>> outputs = uatr_jax.models.Outputs(logits, embedding=logits)
+        >>> f"{loss.in_training(outputs, labels, done=0.5)[0]:.3f}"  # -log(0.1)
+        '2.303'
+        >>> loss.scores(logits).tolist()
+        [[0.5, 0.5]]
+    """
 
     class_counts: tuple[int, ...] | Array
-    """Examples of each class in the training part."""
 
     def __call__(self, logits: Logits, labels: Labels) -> PerExample:
+        """Computes the loss. A subclass must define this.
+
+        Args:
+            logits: the network's outputs, `[batch, classes]`.
+            labels: the number of each example's class.
+
+        Returns:
+            A value for each example.
+        """
         raise NotImplementedError
 
     def in_training(self, outputs: Outputs, labels: Labels, done: Array | float) -> PerExample:
-        """What is minimised once the share `done` of the run is over."""
+        """Computes what training minimises, which by default is the loss itself.
+
+        Args:
+            outputs: the network's logits and embedding.
+            labels: the number of each example's class.
+            done: the share of the run that is over, from 0 to 1.
+
+        Returns:
+            A value for each example.
+        """
         return self(outputs.logits, labels)
 
     @property
@@ -44,7 +93,14 @@ class Loss:
         return jnp.asarray(self.class_counts, jnp.float32)
 
     def scores(self, logits: Logits) -> Logits:
-        """The class scores that this loss trains the logits to give."""
+        """Turns logits into the class scores that this loss trains them to give.
+
+        Args:
+            logits: the network's outputs, `[batch, classes]`.
+
+        Returns:
+            Scores of the same shape. By default they are the softmax.
+        """
         return jax.nn.softmax(logits)
 
 

@@ -27,6 +27,12 @@ class Dataset:
     """Labelled examples, in groups that a split keeps whole.
 
     A config's `data` section makes one from files, and `from_arrays` from arrays.
+
+    Example:
+        >>> spectra = np.random.default_rng(0).normal(size=(40, 16))
+        >>> data = uatr_jax.Dataset.from_arrays(spectra, ["ferry", "tug"] * 20)
+        >>> len(data), data.classes, data.input_shape
+        (40, ['ferry', 'tug'], (16,))
     """
 
     name: str
@@ -89,7 +95,7 @@ class Dataset:
                 last, and features have from one to three axes after the first.
             labels: each row's class, as a name or a whole number. For several classes at once,
                 give a list of names, `"ferry;tug"`, or a table with a 0 or a 1 for each class.
-            groups: each row's vessel, scene or recording, which a split keeps in one part.
+            groups: each row's vessel, scene or recording, which a split keeps in one set.
                 Without them a run cannot verify its split, and gives `leaks` as None.
             sample_rate: in hertz. Giving it says that the rows are waveforms.
             medium: "image" or "features", for maps. By default they are images if their values
@@ -99,10 +105,11 @@ class Dataset:
             What `train_and_evaluate` and `audit_dataset` take as `data`.
 
         Example:
-            >>> data = uatr_jax.Dataset.from_arrays(spectra, ship_types, groups=vessels)
-            >>> config = uatr_jax.load_config("configs/cnn_lstm.py")
-            >>> config.frontend.name = "identity"
-            >>> result = uatr_jax.train_and_evaluate(config, "runs/spectra", data=data)
+            >>> clips = np.random.default_rng(0).normal(size=(12, 8000))
+            >>> labels, vessels = ["ferry", "tug"] * 6, list("ABCDEF") * 2
+            >>> data = uatr_jax.Dataset.from_arrays(clips, labels, vessels, sample_rate=8000)
+            >>> data.medium, data.examples["group"].nunique()
+            ('audio', 6)
         """
         from uatr_jax.data import arrays  # It extends this class.
 

@@ -1,4 +1,11 @@
-"""Front ends: batched, jitted functions from waveforms or images to features."""
+"""Front ends: batched, jitted functions from waveforms or images to features.
+
+A config names one with `frontend.name`.
+
+Example:
+    >>> {"cm3f", "demon", "fbank", "lofar"} <= set(uatr_jax.frontends.FRONTENDS.choices)
+    True
+"""
 
 from typing import Any
 

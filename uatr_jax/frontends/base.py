@@ -34,10 +34,20 @@ class FrontEnd:
     A subclass describes one example, so none can depend on its batch. Its fields become the
     config's `frontend.*` keys. Training keeps the `compact` features and resizes each batch,
     because pictures can be ten times as large.
+
+    To write one, extend `AudioFrontEnd` or `Image`.
+
+    Args:
+        image_size: the `(height, width)` to which maps are resized.
+
+    Example:
+        >>> frontend = uatr_jax.frontends.build("image", image_size=(16, 16), grey=True)
+        >>> images = np.ones((5, 16, 16, 3), np.float32)
+        >>> frontend.transform(images[0]).shape, frontend(images).shape
+        ((16, 16, 1), (5, 16, 16, 1))
     """
 
     image_size: ImageSize = None
-    """The `(height, width)` to which maps are resized."""
 
     rank: ClassVar[int] = 3
     """Axes of one example: 3 for `[bins, frames, channels]`, 1 for a vector."""
@@ -97,9 +107,25 @@ class FrontEnd:
         return example
 
     def transform(self, example: Array, /) -> Float[Array, "*shape"]:
+        """Computes the features of one example, in JAX. A subclass must define this.
+
+        Args:
+            example: one waveform, or one image of `[height, width, 3]`.
+
+        Returns:
+            `[bins, frames, channels]`, or a vector if the subclass sets `rank = 1`.
+        """
         raise NotImplementedError
 
     def __call__(self, batch: np.ndarray | Array) -> Float[Array, "b *resized"]:
+        """Computes the features of a batch, compiled and in full float32.
+
+        Args:
+            batch: waveforms of `[batch, samples]`, or images of `[batch, height, width, 3]`.
+
+        Returns:
+            Each example's features, resized to `image_size` if that is set.
+        """
         return self.resize(self.compact(batch))
 
     def compact(self, batch: np.ndarray | Array) -> Float[Array, "b *shape"]:
@@ -138,13 +164,31 @@ class FrontEnd:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AudioFrontEnd(FrontEnd):
+    """The base of a front end for sound.
+
+    Args:
+        image_size: the `(height, width)` to which maps are resized.
+        sample_rate: the rate in Hz to which recordings are resampled.
+        absolute_level: whether a clip is transformed as it is, so that its features are in
+            librosa's units. Otherwise it is first brought to one level, and gives the same
+            features at any gain. A config does that by default.
+
+    Example:
+        >>> import dataclasses, jax.numpy as jnp
+        >>> @dataclasses.dataclass(frozen=True, kw_only=True)
+        ... class Spectrum(uatr_jax.frontends.AudioFrontEnd):
+        ...     bins: int = 100
+        ...     rank = 1
+        ...
+        ...     def transform(self, wave):
+        ...         return jnp.log1p(abs(jnp.fft.rfft(wave))[: self.bins])
+        >>> uatr_jax.register("spectrum", Spectrum)
+        >>> Spectrum(bins=64)(np.ones((2, 1000))).shape
+        (2, 64)
+    """
+
     sample_rate: SampleRate = 22_050
     absolute_level: bool = True
-    """Whether a clip is transformed as it is, so that its features are in librosa's units.
-
-    Otherwise it is first brought to one level, and gives the same features at any gain. A config
-    has that by default.
-    """
 
     medium = "audio"
 

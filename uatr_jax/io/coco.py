@@ -327,12 +327,7 @@ class Files:
 
 
 def match_files(annotations: Annotations, files: Iterable[Path]) -> dict[Path, Image]:
-    """The entry of each of `files` that the annotation file names beyond doubt.
-
-    Example:
-        >>> annotations = read(Path("survey/instances.json"))
-        >>> image_ids = {file: one.id for file, one in match_files(annotations, files).items()}
-    """
+    """The entry of each of `files` that the annotation file names beyond doubt."""
     given = {file.absolute(): file for file in files}
     claims = collections.defaultdict(list)
     for match in Files(given).find(annotations.images, annotations.path.absolute()):

@@ -1,4 +1,11 @@
-"""Networks: Flax NNX modules from features to `Outputs`."""
+"""Networks: Flax NNX modules from features to `Outputs`.
+
+A config names one with `model.name`.
+
+Example:
+    >>> {"bahtnet", "mgfgnet", "resnet18"} <= set(uatr_jax.models.NETWORKS.choices)
+    True
+"""
 
 from typing import Any
 

@@ -79,18 +79,42 @@ class Network(nnx.Module):
                 layer.use_running_average = True
 
     def penalty(self) -> Float[Array, ""] | float:
-        """Override this to regularise the network's weights.
+        """Computes a regulariser, which training adds to the mean loss of each batch.
 
         Returns:
-            A number that is added to the mean loss of each batch. By default it is 0.
+            One number, which is 0 unless a subclass says otherwise.
+
+        Example:
+            >>> from flax import nnx
+            >>> class Ridge(uatr_jax.models.Network):
+            ...     def __init__(self, input_shape, num_classes, *, rngs):
+            ...         self.head = nnx.Linear(input_shape[-1], num_classes, rngs=rngs)
+            ...
+            ...     def penalty(self):
+            ...         return 0.01 * (self.head.kernel[...] ** 2).sum()
+            >>> bool(Ridge((16,), 3, rngs=nnx.Rngs(0)).penalty() > 0)
+            True
         """
         return 0.0
 
     def refit(self, embeddings: Float[Array, "n width"]) -> None:
-        """Override this to change the network in place, at the points in `train.refit_at`.
+        """Adapts the network in place, at the points of a run that `train.refit_at` lists.
 
         Args:
-            embeddings: those of a sample of the training set.
+            embeddings: those of some training examples.
+
+        Example:
+            >>> from flax import nnx
+            >>> class Centred(uatr_jax.models.Network):
+            ...     def __init__(self, input_shape, num_classes, *, rngs):
+            ...         self.centre = nnx.BatchStat(np.zeros(input_shape[-1], np.float32))
+            ...
+            ...     def refit(self, embeddings):
+            ...         self.centre.set_value(embeddings.mean(axis=0))
+            >>> network = Centred((2,), 3, rngs=nnx.Rngs(0))
+            >>> network.refit(np.array([[0.0, 1.0], [2.0, 3.0]]))
+            >>> network.centre[...].tolist()
+            [1.0, 2.0]
         """
 
 

@@ -26,5 +26,18 @@ def tracing_for(platform: str, devices: Sequence[Any] = ()) -> Iterator[None]:
 
 
 def portable() -> contextlib.AbstractContextManager[None]:
-    """Traces ordinary operations only, with none of the forms that suit XLA on a CPU."""
+    """Has networks and front ends trace plain JAX, without the CPU kernels, as an exporter needs.
+
+    Returns:
+        A context manager. Trace or compile your function inside it.
+
+    Example:
+        >>> import jax
+        >>> from uatr_jax.backend import portable
+        >>> model = uatr_jax.load(run)
+        >>> with portable():
+        ...     program = jax.make_jaxpr(model)(np.zeros((1, *model.input_shape), np.float32))
+        >>> "conv_general_dilated" in str(program)
+        True
+    """
     return tracing_for("portable")

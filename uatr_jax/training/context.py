@@ -28,12 +28,27 @@ if TYPE_CHECKING:
 
 
 class Context:
-    """It shows the training part alone, so an objective cannot learn from the others.
+    """What an objective's constructor is told of its run.
+
+    It shows the training set alone, so an objective cannot learn from the other two.
 
     Attributes:
         classes: the names of the classes, in the order of `batch.labels`.
-        groups: the names of the training part's vessels or scenes, in that of `batch.groups`.
-        examples: the training part's rows of `split.csv`, under the numbers of `batch.indices`.
+        groups: the names of the training set's vessels or scenes, in that of `batch.groups`.
+        examples: the training set's rows of `split.csv`, under the numbers of `batch.indices`.
+        embedding_size: the width of the network's embedding.
+        rngs: random keys for the objective's own layers.
+
+    Example:
+        >>> class Imitate(uatr_jax.objectives.Objective):
+        ...     def __init__(self, context, *, teacher: str):
+        ...         model = context.load(teacher)
+        ...         self.taught = context.per_example(lambda inputs: model(inputs).logits)
+        ...
+        ...     def __call__(self, model, batch, key, progress):
+        ...         errors = model(batch.inputs).logits - self.taught[batch.indices]
+        ...         return (errors**2).mean(), {}
+        >>> uatr_jax.register("imitate", Imitate)
     """
 
     def __init__(
@@ -53,7 +68,7 @@ class Context:
         """What the runs that were loaded had learnt from."""
 
     def group_numbers(self) -> np.ndarray:
-        """Of every example of the dataset; -1 for a group that the training part lacks."""
+        """Of every example of the dataset; -1 for a group that the training set lacks."""
         numbers = np.full(len(self._dataset.examples), -1, np.int32)
         numbers[self.examples.index] = pd.Index(self.groups).get_indexer(self.examples["group"])
         return numbers
@@ -79,7 +94,7 @@ class Context:
     def load(self, run: str | Path, *, same_classes: bool = True) -> "Model":
         """A finished run to learn from, such as a teacher.
 
-        It is refused if it has learnt from this run's test part. What it has seen then counts as
+        It is refused if it has learnt from this run's test set. What it has seen then counts as
         seen by this run too.
 
         Args:
@@ -109,7 +124,7 @@ class Context:
         return load(other.path)
 
     def per_example(self, function: Callable[[jax.Array], jax.Array]) -> np.ndarray:
-        """Applies a JAX function once to the training part's waveforms or images, as they are.
+        """Applies a JAX function once to the training set's waveforms or images, as they are.
 
         Args:
             function: gives a row for each input of a batch.

@@ -46,8 +46,15 @@ def train_and_evaluate(
         What the run's `result.json` holds, such as `result["test"]["macro_f1"]`.
 
     Example:
-        >>> data = uatr_jax.Dataset.from_arrays(clips, labels, groups=vessels)
-        >>> result = uatr_jax.train_and_evaluate(config, "runs/mine", data=data, callbacks=[print])
+        >>> vessels = np.arange(200) % 20
+        >>> spectra = np.random.default_rng(0).normal(size=(200, 32)) + vessels[:, None] % 2
+        >>> data = uatr_jax.Dataset.from_arrays(spectra, vessels % 2, groups=vessels)
+        >>> settings = {"frontend.name": "identity", "model.lstm": False, "train.epochs": 3}
+        >>> config = uatr_jax.load_config("configs/cnn_lstm.py", settings)
+        >>> rows = []
+        >>> result = uatr_jax.train_and_evaluate(config, data=data, callbacks=[rows.append])
+        >>> len(rows), result["leaks"]
+        (3, False)
     """
     functions = list(callbacks) if isinstance(callbacks, Iterable) else [None]
     if not all(map(callable, functions)):

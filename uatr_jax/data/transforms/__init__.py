@@ -1,4 +1,11 @@
-"""Data augmentation: random changes to training examples, made inside the compiled step."""
+"""Data augmentation: random changes to training examples, made inside the compiled step.
+
+A config lists them by name in `augment.transforms`.
+
+Example:
+    >>> {"spec_augment", "time_shift"} <= set(uatr_jax.transforms.TRANSFORMS.choices)
+    True
+"""
 
 from uatr_jax.data.transforms.marks import is_transform, on_features, on_waveforms
 from uatr_jax.data.transforms.mixing import mixup

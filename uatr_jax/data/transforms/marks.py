@@ -21,11 +21,14 @@ def on_waveforms(function: Function) -> Function:
         The same function, which `uatr_jax.register` now accepts.
 
     Example:
+        >>> import jax, jax.numpy as jnp
         >>> @uatr_jax.transforms.on_waveforms
         ... def hum(key, wave, sample_rate, *, hertz: float = 50.0):
         ...     phase = jnp.arange(len(wave)) * hertz / sample_rate + jax.random.uniform(key)
         ...     return wave + 0.1 * wave.std() * jnp.sin(2 * jnp.pi * phase)
         >>> uatr_jax.register("hum", hum)
+        >>> jax.jit(hum)(jax.random.key(0), np.ones(8000), 8000).shape
+        (8000,)
     """
     vars(function)["acts_on"] = "waveforms"
     return function
@@ -43,10 +46,13 @@ def on_features(function: Function) -> Function:
         The same function, which `uatr_jax.register` now accepts.
 
     Example:
+        >>> import jax
         >>> @uatr_jax.transforms.on_features
         ... def speckle(key, image, *, deviation: float = 0.1):
         ...     return image * (1 + deviation * jax.random.normal(key, (*image.shape[:2], 1)))
         >>> uatr_jax.register("speckle", speckle)
+        >>> jax.jit(speckle)(jax.random.key(0), np.ones((32, 32, 3))).shape
+        (32, 32, 3)
     """
     vars(function)["acts_on"] = "features"
     return function

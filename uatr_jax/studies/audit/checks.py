@@ -206,7 +206,13 @@ def audit_dataset(
         The findings, which print as a table.
 
     Example:
-        >>> print(uatr_jax.audit_dataset(config, "runs/audit"))
+        >>> vessels = np.arange(40) % 8
+        >>> spectra = np.random.default_rng(0).normal(size=(40, 32))
+        >>> data = uatr_jax.Dataset.from_arrays(spectra, vessels % 2, groups=vessels)
+        >>> config = uatr_jax.load_config("configs/cnn_lstm.py", {"frontend.name": "identity"})
+        >>> audit = uatr_jax.audit_dataset(config, "runs/audit", data=data)
+        >>> [row["check"] for row in audit.rows if row["verdict"] == "problem"]
+        ['groups in each class']
     """
     settings = resolve(loading.configured(config, data))
     splits.check_choice(settings.data)
