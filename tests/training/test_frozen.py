@@ -115,7 +115,7 @@ def test_folds_share_embeddings_and_give_what_the_whole_network_gives(
         save_file(arrays, file := tmp_path / f"{seed}.safetensors")
         return file
 
-    def train(name, fold=0, seed_of_backbone=0, callbacks=()):
+    def train(name, fold=0, seed_of_backbone=0, callbacks=(), data=data):
         changes = {"data.folds": 3, "data.fold": fold, "seed": fold, "model.name": "probe"}
         changes |= {"frontend.image_size": 16, "train.start_from": weights_file(seed_of_backbone)}
         config = uatr_jax.load_config("configs/robust_sonar.py", changes)
@@ -127,9 +127,11 @@ def test_folds_share_embeddings_and_give_what_the_whole_network_gives(
         train("kept", fold=1, callbacks=[interrupt])
     # Resumed, it has its backbone from its checkpoint alone.
     assert train("kept", fold=1) == [0, 0]
-    [block] = (tmp_path / "cache/embeddings").iterdir()
+    [block] = (tmp_path / "cache/embeddings").glob("*/*.npz")
     block.write_bytes(block.read_bytes()[:200])
     assert train("damaged", fold=2) == [60]
+    more = np.concatenate([[texture(seed, (16, 16)) for seed in (60, 61)], images])
+    assert train("more", data=uatr_jax.Dataset.from_arrays(more, np.arange(62) % 2)) == [2]
     assert train("other weights", seed_of_backbone=1) == [60]
 
     monkeypatch.setattr(frozen, "backbone_of", lambda *_: None)

@@ -141,6 +141,9 @@ def scan(
             failures = _score(predictor, left, options, journal, writer)
         folder.write_text(by_file, _verdicts(predictor, journal.done.values(), failures))
     _report(journal, by_file, describe_passed_over(passed_over, model.medium))
+    for what, where in (("Events", extras.events), ("Pictures", extras.pictures)):
+        if where:
+            say(f"{what}: {where}")
     if failures:
         causes = {name: cause.removeprefix(_UNREADABLE) for name, cause in failures.items()}
         raise UatrError(listing("Could not score", causes))

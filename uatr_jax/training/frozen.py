@@ -1,7 +1,6 @@
 """A frozen backbone's embeddings, computed once and kept in the cache for every epoch and run."""
 
 import functools
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from flax import nnx
 from jax import Array
 from tqdm import tqdm
@@ -83,16 +83,13 @@ class Backbone:
         embeddings = model(jnp.concatenate(views.views_of(self._augment, batches[0]))).embedding
         return embeddings.reshape(self.shape[0], -1, self.shape[1]).swapaxes(0, 1)
 
-    def _digest(self, weights: Weights) -> Any:
+    def _digest(self, weights: Weights) -> str:
         """Of the program and the weights that it reads, so that no edit finds old embeddings."""
         shape = (1, self._batch_size, *self._features_shape)
         batch = jax.ShapeDtypeStruct(shape, np.float32, sharding=parallel.by_example())
         program = self._embed.lower(parallel.shapes_of(weights), batch).as_text()
-        digest = hashlib.sha256(program.encode())
-        for path, array in jax.tree.leaves_with_path(weights.stats):
-            if path in self._arrays_read:
-                digest.update(np.ascontiguousarray(array).data)
-        return digest
+        arrays = jax.tree.leaves_with_path(weights.stats)
+        return memos.digest(program, *(own for path, own in arrays if path in self._arrays_read))
 
     def _compute(
         self, weights: Weights, features: Features, rows: np.ndarray, bar: tqdm
@@ -105,26 +102,42 @@ class Backbone:
         return np.concatenate(found)[: len(rows)]
 
     def embeddings(self, weights: Weights, features: Features, examples: int) -> np.ndarray:
-        """`[examples, views, width]`. Each block's file is named after all that decides it."""
+        """`[examples, views, width]`. Only those of features that are new are computed."""
         weights = parallel.replicate(weights)
-        backbone, computed = self._digest(weights), 0
-        table = np.empty((examples, *self.shape), np.float32)
-        with progress("Embeddings", total=examples) as bar:
-            for rows in np.split(np.arange(examples), range(BLOCK, examples, BLOCK)):
-                digest = backbone.copy()
-                digest.update(np.ascontiguousarray(features.take(rows)).data)
-                # Hosts compute a block together, so the first one's cache decides for them all.
-                memo = FOLDER, digest.hexdigest()
-                if not (block := hosts.from_leader(functools.partial(memos.recall, *memo))):
-                    block = {"embeddings": self._compute(weights, features, rows, bar)}
-                    hosts.from_leader(functools.partial(memos.keep, *memo, block))
-                    computed += len(rows)
-                table[rows] = block["embeddings"]
+        folder = f"{FOLDER}/{self._digest(weights)}"
+        blocks = _in_blocks(np.arange(examples))
+        digests = np.array([memos.digest(one) for rows in blocks for one in features.take(rows)])
+        # Hosts compute a block together, so the first one's cache decides for them all.
+        table, lacking = hosts.from_leader(lambda: _recalled(folder, digests, self.shape))
+        with progress("Embeddings", total=len(lacking)) as bar:
+            for rows in _in_blocks(lacking):
+                table[rows] = self._compute(weights, features, rows, bar)
+                block = {"digests": digests[rows], "embeddings": table[rows]}
+                key = digests[rows].tolist()
+                hosts.from_leader(functools.partial(memos.keep, folder, key, block))
         say(
             f"The head is trained on embeddings of {count(self.shape[0], 'view')} of each example: "
-            f"{computed:,} computed, {examples - computed:,} from the cache."
+            f"{len(lacking):,} computed, {examples - len(lacking):,} from the cache."
         )
         return table
+
+
+def _in_blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + BLOCK] for start in range(0, len(rows), BLOCK)]
+
+
+def _recalled(
+    folder: str, digests: np.ndarray, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The embeddings that are kept of features with these `digests`, and the rows that lack one."""
+    places, distinct = pd.factorize(digests)
+    wanted = pd.Index(distinct)
+    table, is_kept = np.zeros((len(wanted), *shape), np.float32), np.zeros(len(wanted), bool)
+    for block in memos.recall_all(folder):
+        rows = wanted.get_indexer(block["digests"])
+        table[rows[rows >= 0]] = block["embeddings"][rows >= 0]
+        is_kept[rows[rows >= 0]] = True
+    return table[places], np.flatnonzero(~is_kept[places])
 
 
 def _pays(settings: Settings, split: Split, examples: int, view_count: int) -> bool:

@@ -1,7 +1,6 @@
 """What the learned detector is fed: views of scenes, or a frozen backbone's maps of them."""
 
 import functools
-import hashlib
 import inspect
 import itertools
 from collections.abc import Iterator
@@ -80,7 +79,7 @@ class Views:
         """Of all that decides their pixels, which take far longer to make."""
         fingerprints = []
         for scene, own in self._by_scene(rows):
-            pixels = hashlib.sha256(np.ascontiguousarray(scene).data).hexdigest()
+            pixels = memos.digest(scene)
             fingerprints += [f"{pixels} {view} {_code_of_views()}" for view in own]
         return fingerprints
 
@@ -109,10 +108,8 @@ class KeptMaps:
             self._weights, jax.ShapeDtypeStruct(shape, np.float32)
         )
         # Of the program and the weights that it reads, so that no edit finds old maps.
-        digest = hashlib.sha256(self._lowered.as_text().encode())
-        for array in jax.tree.leaves(weights.stats["network"]["backbone"]):
-            digest.update(np.ascontiguousarray(array).data)
-        self._backbone = digest.hexdigest()
+        arrays = jax.tree.leaves(weights.stats["network"]["backbone"])
+        self._backbone = memos.digest(self._lowered.as_text(), *arrays)
 
     @functools.cached_property
     def _compiled(self) -> jax.stages.Compiled:
