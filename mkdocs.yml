@@ -69,6 +69,7 @@ nav:
       - Accelerators: accelerators.md
   - Using a model:
       - Prediction: prediction.md
+      - Other hydrophones: hydrophones.md
   - Sonar:
       - Classifying crops: sonar.md
       - Detecting targets: detection.md

@@ -45,7 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gain", description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("data", type=Path, help="the folder that the run's split.csv refers to")
-    parser.add_argument("--all-parts", action="store_true", help="and not the test part alone")
+    parser.add_argument("--all-parts", action="store_true", help="and not the test set alone")
     options = parser.parse_args()
     model, split = uatr_jax.load(options.run), pd.read_csv(options.run / "split.csv")
     chosen = split if options.all_parts else split[split["part"] == "test"]

@@ -6,11 +6,11 @@ import math
 import numpy as np
 
 from uatr_jax import frontends, load_config, losses, models, objectives, optimizers
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import OptimizerSettings, Settings
 from uatr_jax.data import transforms
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.optimizers import schedules
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.training.batches import Batches
 from uatr_jax.training.stack import Job
 from uatr_jax.training.state import Constants, TrainState

@@ -53,7 +53,7 @@ def _kill_at_first_checkpoint(command: list[str], run: RunDir, log: Path) -> Non
 
 
 def _score_gap(run: RunDir, data: Path, scan: Path) -> float:
-    """Between the test part's scores in training and those that `predict` gives its files."""
+    """Between the test set's scores in training and those that `predict` gives its files."""
     tested = pd.read_csv(run.path / "predictions.csv")
     tested = tested[tested["start_s"] == 0].set_index("source").filter(regex="^p_")
     paths = [str(data / source) for source in tested.index]

@@ -1,4 +1,4 @@
-"""How often runs say `unknown` of their test parts and of other recordings; their calibration."""
+"""How often runs say `unknown` of their test sets and of other recordings; their calibration."""
 
 import argparse
 from pathlib import Path

@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
     config.data = data_section(clip_s=3.0, silence_db=40.0)
     # A mean over time tells less than a map does, so the demonstration needs more vessels.
     config.data.fleet.update(vessels=200, seconds=6.0)
-    # The paper's 4:1, with validation taken from the training part.
+    # The paper's 4:1, with validation taken from the training set.
     config.data.fractions = by_dataset(config, (0.72, 0.08, 0.2), simulated=(0.58, 0.17, 0.25))
     config.frontend = dict(name="fused_vector", sample_rate=22_050)
     config.model = dict(name="cnn_lstm")

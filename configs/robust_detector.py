@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
         frozen=True,
         epochs=16,
         batch_size=16,
-        choose="average",  # A validation part this small would choose an epoch by luck.
+        choose="average",  # A validation set this small would choose an epoch by luck.
         choose_after=0.75,
     )
     return config

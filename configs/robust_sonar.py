@@ -32,7 +32,7 @@ def get_config() -> ConfigDict:
         epochs=6,
         batch_size=16,
         balance=1.0,
-        choose="average",  # A validation part this small would choose an epoch by luck.
+        choose="average",  # A validation set this small would choose an epoch by luck.
         choose_after=2 / 3,
     )
     return config

@@ -1,7 +1,7 @@
 """The paper's MobileViT-XS on a schedule that a CPU can finish, to set beside the plain one.
 
 It is meant for `data.name=sctd+marine_debris`, the public part of the paper's data. Its settings
-were chosen on a validation part; see docs/results.md.
+were chosen on a validation set; see docs/results.md.
 """
 
 from ml_collections import ConfigDict

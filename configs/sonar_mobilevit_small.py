@@ -1,6 +1,6 @@
 """The improved MobileViT at a size that two CPU cores train in minutes.
 
-This is not the paper's recipe. Its settings were chosen on validation parts; see docs/sonar.md.
+This is not the paper's recipe. Its settings were chosen on validation sets; see docs/sonar.md.
 """
 
 from ml_collections import ConfigDict

@@ -19,8 +19,8 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
 os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
 
 from uatr_jax import cli, tune_process  # noqa: E402
+from uatr_jax.components.kinds import KINDS  # noqa: E402
 from uatr_jax.io import audio  # noqa: E402
-from uatr_jax.parts.kinds import KINDS  # noqa: E402
 
 gc.set_threshold(cli.OBJECTS_BETWEEN_COLLECTIONS)
 tune_process()

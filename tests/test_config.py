@@ -4,8 +4,8 @@ import itertools
 import pytest
 
 from uatr_jax import UatrError, frontends, load_config, models
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import DataSettings
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.runs import default_workdir
 
 

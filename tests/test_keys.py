@@ -15,10 +15,10 @@ from flax import nnx
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from uatr_jax import UatrError, frontends, load_config, losses, models, optimizers
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import DataSettings, OptimizerSettings
 from uatr_jax.ops import platform
 from uatr_jax.optimizers import schedules
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.training.switches import SWITCHES, idle_keys
 from uatr_jax.types import Outputs
 

@@ -14,8 +14,8 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from tests.support import SEABED
 from uatr_jax import load_config
+from uatr_jax.components.recipe import resolve
 from uatr_jax.notebook import folder_for, lasting_folder
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.sweeps import load_sweeps
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"

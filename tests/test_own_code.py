@@ -20,9 +20,9 @@ from uatr_jax import (
     register,
     train_and_evaluate,
 )
+from uatr_jax.components import own_code
+from uatr_jax.components.kinds import kind_of
 from uatr_jax.data import transforms
-from uatr_jax.parts import own_code
-from uatr_jax.parts.kinds import kind_of
 
 FILE = '''
 from flax import nnx

@@ -32,7 +32,7 @@ def _part_folder(image: Path) -> Path | None:
 def empty_scenes(box_files: Mapping[Path, Sequence[Path]]) -> set[Path]:
     """The images in this layout that lack a label file.
 
-    A part without any label file, as a test part often is, is not known to be empty.
+    A part without any label file, as a test set often is, is not known to be empty.
     """
     labelled = set()
     for image, files in box_files.items():

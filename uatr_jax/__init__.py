@@ -7,13 +7,13 @@ from uatr_jax.errors import UatrError
 
 if TYPE_CHECKING:
     from uatr_jax import frontends, losses, models, objectives, optimizers
+    from uatr_jax.components.networks import build_network
+    from uatr_jax.components.recipe import register
     from uatr_jax.config import load_config
     from uatr_jax.data import transforms
     from uatr_jax.data.dataset import Dataset
     from uatr_jax.inference.model import load
     from uatr_jax.ops.accelerate import accelerate
-    from uatr_jax.parts.networks import build_network
-    from uatr_jax.parts.recipe import register
     from uatr_jax.runtime import tune_process
     from uatr_jax.studies.audit.checks import audit_dataset
     from uatr_jax.studies.compare.summary import summarise

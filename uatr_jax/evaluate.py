@@ -1,4 +1,4 @@
-"""Scores a run on its own test part, or on another dataset whose classes have the same names."""
+"""Scores a run on its own test set, or on another dataset whose classes have the same names."""
 
 import json
 

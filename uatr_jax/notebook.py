@@ -10,7 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from uatr_jax.parts.recipe import resolve
+from uatr_jax.components.recipe import resolve
 from uatr_jax.runs import RunDir, default_workdir
 
 

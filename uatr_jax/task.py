@@ -89,7 +89,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def headline(self, test: Mapping[str, Any]) -> str:
-        """The main figures of a test part, in a few words."""
+        """The main figures of a test set, in a few words."""
 
 
 @functools.cache

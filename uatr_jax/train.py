@@ -1,4 +1,4 @@
-"""Trains a model and scores it on the test part. Run the same command again to resume."""
+"""Trains a model and scores it on the test set. Run the same command again to resume."""
 
 import sys
 import time

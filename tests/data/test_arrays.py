@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from tests.leaky import groups_of, hum, partition
 from tests.support import RATE, texture, write_image
 from uatr_jax import UatrError, frontends, load_config
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import DataSettings
 from uatr_jax.data import loading, splits
 from uatr_jax.data.dataset import Dataset
-from uatr_jax.parts.recipe import resolve
 
 from_arrays = Dataset.from_arrays
 LABELS = ["tug", "ferry"] * 6

@@ -53,7 +53,7 @@ def test_boxes_are_in_the_pixels_of_any_size_and_a_blank_image_has_none(
 def test_a_classifier_that_trained_on_the_test_scenes_is_refused(crop_run, tmp_path):
     config = sonar_config("pso_detector")
     config.model.classifier, config.data.split_seed = str(crop_run), 1
-    with pytest.raises(uatr_jax.UatrError, match=r"was trained on .* test part"):
+    with pytest.raises(uatr_jax.UatrError, match=r"was trained on .* test set"):
         uatr_jax.train_and_evaluate(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 

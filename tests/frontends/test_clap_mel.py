@@ -6,7 +6,7 @@ import soxr
 from scipy import signal
 
 from uatr_jax import UatrError, frontends, load_config
-from uatr_jax.parts.recipe import resolve
+from uatr_jax.components.recipe import resolve
 
 RATE = 48_000
 

@@ -4,8 +4,8 @@ import soxr
 from scipy import signal
 
 from uatr_jax import frontends, load_config
+from uatr_jax.components.recipe import resolve
 from uatr_jax.frontends.level import at_unit_level
-from uatr_jax.parts.recipe import resolve
 
 RATE = 22_050
 NOISE = np.random.default_rng(0).standard_normal(RATE // 2)

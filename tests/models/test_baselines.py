@@ -6,8 +6,8 @@ from flax import nnx
 
 from tests.models.checks import count_parameters, outputs_for
 from uatr_jax import models
+from uatr_jax.components import networks
 from uatr_jax.models import pretrained
-from uatr_jax.parts import networks
 
 # With ImageNet's 1,000 classes at 224x224, as torchvision and timm count them.
 PUBLISHED = {

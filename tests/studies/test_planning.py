@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from uatr_jax import UatrError
-from uatr_jax.parts.recipe import resolve
+from uatr_jax.components.recipe import resolve
 from uatr_jax.studies.sweep.planning import plan
 
 FILE = """

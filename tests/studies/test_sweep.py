@@ -18,10 +18,10 @@ from uatr_jax import (
     sweep,
     train_and_evaluate,
 )
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import Settings
 from uatr_jax.data.features import Features
 from uatr_jax.ops import platform
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.reporting import run_report
 from uatr_jax.studies.sweep.planning import plan
 from uatr_jax.sweeps import load_sweeps

@@ -8,8 +8,8 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from tests.support import small_config, write_noise
 from uatr_jax import load_config, train_and_evaluate
+from uatr_jax.components.recipe import resolve
 from uatr_jax.metrics import classification_scores
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.training import largest_class
 
 CLASSES = ["aircraft", "ship", "absent", "human"]

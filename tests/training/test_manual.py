@@ -12,7 +12,7 @@ import pytest
 
 import uatr_jax
 from tests.support import small_overrides
-from uatr_jax.parts.recipe import resolve
+from uatr_jax.components.recipe import resolve
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()
 BLOCKS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)

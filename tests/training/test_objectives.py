@@ -15,9 +15,9 @@ import uatr_jax
 from tests.support import assert_same_run, small_config, small_overrides, stored_arrays
 from tests.training.stepping import Stepping, batch_of, interrupt, spoil_epoch
 from uatr_jax import UatrError, load_config, models, objectives, train_and_evaluate
+from uatr_jax.components.recipe import resolve
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.objectives import OBJECTIVES, Objective, Stateless
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.training import loop
 from uatr_jax.training.experiment import run_experiment
 from uatr_jax.training.reuse import Reuse
@@ -79,7 +79,7 @@ def test_a_student_learns_from_its_teacher_and_predicts_without_it(audio_run, tm
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"data__split_seed": 5}, "was trained on .* of this run's test part"),
+        ({"data__split_seed": 5}, "was trained on .* of this run's test set"),
         ({"data__rename__high": "shrill"}, r"has the classes \['high', 'low'\]"),
         ({"data__clip_s": 0.25}, "Give both the same data.clip_s"),
         ({"objective__teacher": "nowhere"}, "is not a run folder"),

@@ -9,9 +9,9 @@ import pytest
 import uatr_jax
 from tests.support import small_config
 from uatr_jax import UatrError, load_config, optimizers
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import OptimizerSettings
 from uatr_jax.optimizers import schedules
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.training import bundling
 
 RATE, LOSS = 0.1, 0.7

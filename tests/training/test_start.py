@@ -34,7 +34,7 @@ def test_a_run_starts_from_anothers_weights_with_a_new_head_and_remembers_its_da
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"data__split_seed": 5}, "was trained on .* of this run's test part"),
+        ({"data__split_seed": 5}, "was trained on .* of this run's test set"),
         ({"model__width": 4}, "does not fit this network, at stages.0"),
         ({"train__start_from": "pretrained"}, "is for these networks: .*resnet18"),
         ({"train__start_from": "no/such/run"}, "not a run folder, a safetensors file"),

@@ -81,7 +81,7 @@ def test_a_callback_stops_a_run_for_good_even_if_its_test_is_interrupted(
 
 def test_more_epochs_begin_where_the_run_ended_with_its_head_and_scaling(audio_run, tmp_path):
     origin = shutil.copytree(audio_run, tmp_path / "origin")
-    # Half the training part would give another scaling.
+    # Half the training set would give another scaling.
     changes = dict(train__epochs=1, optimizer__learning_rate=1e-9, data__train_share=0.5)
     config = small_config(audio_run.parent / "data", train__start_from=origin, **changes)
     train_and_evaluate(config, tmp_path / "more")

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from uatr_jax import UatrError, load_config, register
+from uatr_jax.components.recipe import resolve
 from uatr_jax.models import Network
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.runs import RunDir, default_workdir, identity
 from uatr_jax.studies.sweep.planning import plan
 from uatr_jax.training.workdir import settings_and_folder

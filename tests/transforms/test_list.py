@@ -10,9 +10,9 @@ import uatr_jax
 from tests.support import assert_same_run, small_config, write_noise
 from tests.transforms.drawing import keys_for
 from uatr_jax import UatrError, frontends
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import AugmentSettings
 from uatr_jax.data import transforms
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.sweeps import Variant
 
 FBANK = frontends.build("fbank", sample_rate=8000, n_bins=16, n_fft=256)

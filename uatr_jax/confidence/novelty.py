@@ -72,7 +72,7 @@ class Neighbourhood(NamedTuple):
 
 
 def fit(train: np.ndarray, groups: np.ndarray, validation: np.ndarray) -> Neighbourhood:
-    """The limit admits the validation part, and each training group as the others see it."""
+    """The limit admits the validation set, and each training group as the others see it."""
     mean, std = train.mean(0), train.std(0)
     scale = np.maximum(std, 0.1 * np.median(std) + 1e-6)
     around = Neighbourhood(mean, scale, (train - mean) / scale, np.ones((), np.float32))

@@ -86,7 +86,7 @@ class TrainSettings(Section):
 
 class TestSettings(Section):
     snr_db: Annotated[tuple[float, ...], BeforeValidator(several)] = ()
-    """The test part is also scored with white noise added at each of these ratios."""
+    """The test set is also scored with white noise added at each of these ratios."""
     worst_errors: Annotated[int, Field(ge=0, le=32)] = 4
     """How many the run keeps for its report, each with its sound and a saliency map."""
 
@@ -103,7 +103,7 @@ class NetworkSettings(RunSettings):
 
 
 class Settings(NetworkSettings):
-    """`frontend`, `model`, `loss` and `objective` each hold a `name` and that part's options."""
+    """`frontend`, `model`, `loss` and `objective` each hold a `name` and its options."""
 
     frontend: dict[str, Any]
     augment: AugmentSettings = AugmentSettings()

@@ -90,7 +90,7 @@ class Registry(Generic[Part]):
         return self.choices[name]
 
     def options(self, name: str) -> dict[str, Any]:
-        """The type and default of each option of a part. A required one has `...`."""
+        """The type and default of each option of a component. A required one has `...`."""
         return {
             parameter.name: (
                 Any if parameter.annotation is parameter.empty else parameter.annotation,
@@ -106,6 +106,6 @@ class Registry(Generic[Part]):
         return dict(validate(schema, options, f"config.{self.section}"))
 
     def bind(self, name: str, /, **options: Any) -> Callable[..., Part]:
-        """The part with its options set, waiting for what the data decide."""
+        """The component with its options set, waiting for what the data decide."""
         checked = self.complete(name, **options)
         return functools.partial(self.choices[name], **checked)

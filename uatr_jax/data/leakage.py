@@ -21,7 +21,7 @@ _UNKNOWN_GROUPS = {
 @dataclasses.dataclass(frozen=True)
 class Leakage:
     leaks: bool | None
-    """Whether a group is in two parts. None, for unverified, if none is but the groups are unknown
+    """Whether a group is in two sets. None, for unverified, if none is but the groups are unknown
     or were capped."""
     text: str
     """The end of the sentence that names the split, and any caveats."""
@@ -85,10 +85,10 @@ def assess(dataset: Dataset, parts: pd.Series, by_clip: bool) -> Leakage:
     shared = (parts.groupby(examples["group"]).nunique() > 1).sum()
     if shared or by_clip:
         groups = count(examples["group"].nunique(), dataset.unit)
-        verdict = f"LEAKING: {shared:,} of {groups} are in more than one part"
+        verdict = f"LEAKING: {shared:,} of {groups} are in more than one set"
         return Leakage(True, ". ".join(["", verdict, *caveats]) + ".")
     if not caveats:
-        return Leakage(False, f": no {dataset.unit} is in more than one part.")
+        return Leakage(False, f": no {dataset.unit} is in more than one set.")
     twins = twins_in_training(dataset, parts)
     twinned = examples["source"][parts == "test"].isin(twins["source"])
     measured = describe_twins(twinned.sum(), len(twinned), dataset.example)

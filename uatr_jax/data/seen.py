@@ -17,7 +17,7 @@ _NO_NAMES = np.empty(0, str)
 
 
 class Seen(NamedTuple):
-    """The train and validation parts."""
+    """The train and validation sets."""
 
     contents: np.ndarray
     groups: np.ndarray

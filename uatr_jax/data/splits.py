@@ -1,4 +1,4 @@
-"""Train, validation and test parts, and a plain statement of what they keep apart."""
+"""Train, validation and test sets, and a plain statement of what they keep apart."""
 
 import dataclasses
 from pathlib import Path
@@ -58,7 +58,7 @@ def check_choice(data: DataSettings) -> None:
             "group (by vessel where known), recording, clip."
         )
     if data.folds:
-        raise UatrError("data.folds cannot be used with a split file, which fixes the parts.")
+        raise UatrError("data.folds cannot be used with a split file, which fixes the sets.")
 
 
 def make(dataset: Dataset, data: DataSettings) -> Split:

@@ -69,7 +69,7 @@ def sample_of(examples: Sequence[Example], most: int) -> list[Example]:
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Those of the training and the validation part. An image's tiles stay in its part."""
+    """Those of the training and the validation set. An image's tiles stay in its part."""
 
     dataset: Dataset
     split: Split
@@ -88,7 +88,7 @@ class Examples:
     def scale(self) -> Scale:
         _, sizes, targets = self._images("train")
         if not any(len(own.boxes) for own in targets):
-            raise UatrError("No image in the training part has a box.")
+            raise UatrError("No image in the training set has a box.")
         boxes = [own.boxes for own in targets]
         return scales.fit(sizes, boxes, self._input_sides, self.settings.tile)
 

@@ -16,7 +16,7 @@ PICTURED_SCENES = 12
 
 
 def keep_test(findings: Findings, least: float, run: RunDir) -> Scores:
-    """Writes the tables of the test part and the scale of the search, and gives the figures."""
+    """Writes the tables of the test set and the scale of the search, and gives the figures."""
     searcher = findings.searcher
     run.write_arrays("scale", {"scale": searcher.scale, "textures": searcher.textures})
     run.write_table("predictions.csv", findings.candidates())

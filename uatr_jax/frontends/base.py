@@ -88,7 +88,7 @@ class FrontEnd:
         return self.medium
 
     def deviation(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-        """What features are divided by, given their mean and deviation in the training part.
+        """What features are divided by, given their mean and deviation in the training set.
 
         A bin that barely moves in training, such as one above the recordings' band, must not be
         blown up when it moves elsewhere. A vector's values have no common unit to go by.

@@ -1,4 +1,4 @@
-"""Scores a finished run on its own test part, or on another dataset."""
+"""Scores a finished run on its own test set, or on another dataset."""
 
 import contextlib
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ _UNSEARCHED = (
 def _data_settings(model: "Model", changes: Mapping[str, Any]) -> DataSettings:
     if fixed := changes.keys() & {"clip_s", *SPLIT_KEYS}:
         raise UatrError(
-            f"data.{min(fixed)} cannot be set here. A run scores its own test part, or the whole "
+            f"data.{min(fixed)} cannot be set here. A run scores its own test set, or the whole "
             "of another dataset, in clips of the length that it was trained on."
         )
     trained = model.run.config()["data"]
@@ -107,14 +107,14 @@ def evaluate(model: "Model", changes: Mapping[str, Any], given: Dataset | None) 
     if not own and not changes:
         path = run.config()["data"]["path"]
         raise UatrError(
-            f"The files in {path} have changed since the run, so its test part is lost. "
+            f"The files in {path} have changed since the run, so its test set is lost. "
             f"To score them all as another dataset: --config.data.path={path}"
         )
     known, scope = run.arrays("seen", seen.Seen), dict[str, Any]()
     if own:
         split = stored.restore_split(dataset, _data_settings(model, {}), run.split())
         table = split.table.loc[split.rows("test")]
-        scope = {"scope": f"its own test part. {split.protocol}", **split.leakage.as_result()}
+        scope = {"scope": f"its own test set. {split.protocol}", **split.leakage.as_result()}
     else:
         table = dataset.examples
         searched = known.has_prints or model.medium == "features"

@@ -9,6 +9,7 @@ from flax import nnx
 from jax import Array
 
 from uatr_jax import frontends, losses, models
+from uatr_jax.components.recipe import model_settings
 from uatr_jax.confidence import detail, novelty
 from uatr_jax.confidence.band import Band
 from uatr_jax.confidence.blank import is_blank
@@ -18,7 +19,6 @@ from uatr_jax.inference.card import Card
 from uatr_jax.inference.scoring import Scoring
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.ops.precision import for_prediction
-from uatr_jax.parts.recipe import model_settings
 from uatr_jax.runs import RunDir
 from uatr_jax.types import Outputs
 

@@ -81,7 +81,7 @@ def _cached(path: Path) -> dict[str, np.ndarray] | None:
 
 def _stored(run: RunDir, restore: Restore, precision: str | None) -> dict[str, np.ndarray]:
     path = files.cache_dir("scorers") / f"{_key(run, precision)}.npz"
-    # The key knows nothing of the code of a part of the user's own.
+    # The key knows nothing of the code of a component of the user's own.
     reusable = not run.manifest()["own_parts"]
     if reusable and (stored := _cached(path)):
         return stored

@@ -13,7 +13,7 @@ from uatr_jax.confidence.calibration import Calibration
 from uatr_jax.config import AugmentSettings
 from uatr_jax.data.transforms import average_over_views
 from uatr_jax.losses import Loss
-from uatr_jax.models.classifier import Classifier
+from uatr_jax.models.classifier import Classifier, graph_at_rest
 from uatr_jax.types import Outputs
 
 
@@ -21,9 +21,7 @@ class Scoring:
     """Pure functions of a classifier's weights: its `nnx.state(model, nnx.Param, ...)`."""
 
     def __init__(self, model: Classifier, loss: Loss, augment: AugmentSettings) -> None:
-        evaluating = nnx.clone(model)
-        evaluating.eval()
-        self._graph = nnx.graphdef(evaluating)
+        self._graph = graph_at_rest(model)
         self._loss = loss
         self._augment = augment
 

@@ -1,7 +1,7 @@
 """A network together with the scaling of its input, and the precision that it runs in."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,8 @@ from uatr_jax.types import Keys, Outputs
 
 # Deviations from the training mean at which float16 cuts its input, to leave the layers room.
 FLOAT16_REACH = 256
+
+Model = TypeVar("Model", bound=nnx.Module)
 
 
 class Scaling(nnx.Variable):
@@ -90,6 +92,13 @@ class Classifier(nnx.Module):
         return Outputs(
             *(part.astype(jnp.promote_types(part.dtype, np.float32)) for part in outputs)
         )
+
+
+def graph_at_rest(model: Model) -> nnx.GraphDef[Model]:
+    """For merging with weights, in evaluation mode. `model` itself is left as it is."""
+    evaluating = nnx.clone(model)
+    evaluating.eval()
+    return nnx.graphdef(evaluating)
 
 
 def runs_in(network: Network, shape: tuple[int, ...], precision: str) -> bool:

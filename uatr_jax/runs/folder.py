@@ -318,7 +318,7 @@ class RunDir:
         return kind(**fields)
 
     def is_calibrated(self) -> bool:
-        """Whether a classifier's confidence and limits were fitted on its validation part."""
+        """Whether a classifier's confidence and limits were fitted on its validation set."""
         return self._reader().is_calibrated()
 
     def write_report(self, html: str) -> None:

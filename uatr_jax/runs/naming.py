@@ -1,7 +1,7 @@
 """Which settings make a run the run that it is, and the folder that they give it by default.
 
-Both follow from the defaults in the config's schema and in the parts' constructors. So a new key
-needs no mention here: a stored run has it at its default, and no folder's name changes.
+Both follow from the defaults in the config's schema and in the components' constructors. So a new
+key needs no mention here: a stored run has it at its default, and no folder's name changes.
 """
 
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _defaults(settings: BaseModel | Mapping[str, Any], section: str) -> dict[str, Any]:
-    """Those of a section's schema, or of the options of the part that a dictionary names."""
+    """Those of a section's schema, or of the options of the component that a dictionary names."""
     if isinstance(settings, BaseModel):
         return {
             key: field.get_default(call_default_factory=True)

@@ -22,7 +22,7 @@ class Batches:
     """Which examples each step gets. With the seed, that is fixed for every epoch."""
 
     rows: np.ndarray
-    """The examples of the training part."""
+    """The examples of the training set."""
     labels: Any
     groups: np.ndarray
     """This, and each array of `labels`, has a row for every example of the dataset."""

@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 
 from uatr_jax import frontends, losses, models, objectives, ops, optimizers, runtime
+from uatr_jax.components.recipe import refuse_edited_parts
 from uatr_jax.config import Settings
 from uatr_jax.config.data import ARRAYS
 from uatr_jax.data import sampling, transforms
@@ -23,7 +24,6 @@ from uatr_jax.metrics import classification_scores
 from uatr_jax.models.classifier import Classifier, runs_in
 from uatr_jax.ops import precision
 from uatr_jax.optimizers import schedules
-from uatr_jax.parts.recipe import refuse_edited_parts
 from uatr_jax.process import hosts
 from uatr_jax.process.console import count, say
 from uatr_jax.runs import Metrics, RunDir
@@ -82,7 +82,7 @@ def _all_seen(known: Sequence[Seen | None]) -> Seen | None:
 
 
 class Classification(NetworkFitting):
-    """Everything that is fitted to data here is fitted to the training part alone."""
+    """Everything that is fitted to data here is fitted to the training set alone."""
 
     settings: Settings
     loss: losses.Loss

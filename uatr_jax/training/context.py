@@ -11,6 +11,7 @@ import pandas as pd
 from flax import nnx
 
 from uatr_jax import frontends, ops
+from uatr_jax.components.recipe import model_settings
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import in_rows_of
 from uatr_jax.data.seen import Seen
@@ -18,7 +19,6 @@ from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError
 from uatr_jax.models.classifier import Classifier
 from uatr_jax.ops import tuning
-from uatr_jax.parts.recipe import model_settings
 from uatr_jax.process.console import progress
 from uatr_jax.runs import RunDir
 from uatr_jax.training import start

@@ -21,7 +21,7 @@ from uatr_jax.data.transforms import views
 from uatr_jax.inference.scoring import Scoring
 from uatr_jax.io import memos
 from uatr_jax.models import head_only
-from uatr_jax.models.classifier import Classifier
+from uatr_jax.models.classifier import Classifier, graph_at_rest
 from uatr_jax.ops import tuning
 from uatr_jax.process import hosts
 from uatr_jax.process.console import count, progress, say
@@ -63,9 +63,7 @@ class Backbone:
         self._arrays_read = cut.backbone
         self.shape = (view_count, cut.width)
         """Of an example's embeddings."""
-        evaluating = nnx.clone(model)
-        evaluating.eval()
-        self._graph = nnx.graphdef(evaluating)
+        self._graph = graph_at_rest(model)
         on_devices = parallel.over_devices(self._embed_batch, agree=False)
         self._embed = parallel.jit(on_devices, settings.train.deterministic)
         a_device = math.ceil(tuning.current().prediction_batch / view_count)

@@ -36,7 +36,7 @@ class Validation:
     shown: str
     """The score that is printed."""
     refit: Callable[[Weights], Weights] = lambda weights: weights
-    """Adapts the weights to the training part, at the points in `train.refit_at`."""
+    """Adapts the weights to the training set, at the points in `train.refit_at`."""
 
 
 def _blend(mean: Weights, latest: Weights, share: float) -> Weights:

@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
+from uatr_jax.components.recipe import own_fingerprints, own_parts
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.splits import Split
-from uatr_jax.parts.recipe import own_fingerprints, own_parts
 from uatr_jax.process import hosts
 from uatr_jax.runs import RunDir
 

@@ -1,17 +1,17 @@
 """Initial weights that are published, or from another run: `train.start_from`."""
 
 from uatr_jax import models
+from uatr_jax.components import networks
 from uatr_jax.data import seen
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.splits import Split
 from uatr_jax.errors import UatrError
-from uatr_jax.parts import networks
 from uatr_jax.process.console import count
 from uatr_jax.runs import RunDir
 
 
 def refuse_leak(other: RunDir, dataset: Dataset, split: Split) -> seen.Seen:
-    """A run may build on `other` only if its test part is new to it. Gives what `other` saw."""
+    """A run may build on `other` only if its test set is new to it. Gives what `other` saw."""
     known, test = other.arrays("seen", seen.Seen), split.table.loc[split.rows("test")]
     # Within one dataset the split has already kept look-alikes apart, as far as it could.
     same = other.manifest().get("contents_fingerprint") in (None, dataset.contents_fingerprint)
@@ -19,7 +19,7 @@ def refuse_leak(other: RunDir, dataset: Dataset, split: Split) -> seen.Seen:
     if (met := reasons != "").any() and not split.leaks:
         raise UatrError(
             f"The run in {other.path} was trained on {count(met.sum(), dataset.example)} of this "
-            f"run's test part, such as {test['source'][met].iloc[0]} ({reasons[met].iloc[0]}). "
+            f"run's test set, such as {test['source'][met].iloc[0]} ({reasons[met].iloc[0]}). "
             "Give both runs the same data.split, split_seed, fractions, folds and fold."
         )
     return known

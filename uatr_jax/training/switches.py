@@ -6,8 +6,8 @@ They are named and not refused, so that one flag can ablate a network that a fil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from uatr_jax.components.recipe import MODEL_REGISTRIES
 from uatr_jax.config import Settings
-from uatr_jax.parts.recipe import MODEL_REGISTRIES
 
 
 class Switch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Fits a trained classifier's confidence on validation, and scores it on the test part."""
+"""Fits a trained classifier's confidence on validation, and scores it on the test set."""
 
 import functools
 from typing import Any

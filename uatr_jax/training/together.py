@@ -10,13 +10,13 @@ import numpy as np
 from flax import nnx
 
 from uatr_jax import optimizers
+from uatr_jax.components.recipe import own_fingerprints
 from uatr_jax.config import NetworkSettings
 from uatr_jax.data import placement
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import Features
 from uatr_jax.losses import Loss
 from uatr_jax.objectives import Objective
-from uatr_jax.parts.recipe import own_fingerprints
 from uatr_jax.runs import RunDir
 from uatr_jax.task import Callback, Scores
 from uatr_jax.training import loop
@@ -80,7 +80,7 @@ class NetworkFitting(abc.ABC):
         return self.model_key(), shared["optimizer"], shared.get("objective"), graphs
 
     def step_recipe(self) -> str | None:
-        """What decides its step alone, besides the code. None with a part of the user's own."""
+        """What decides its step alone, besides the code. None if it has the user's own code."""
         settings = self.settings
         if own_fingerprints(settings.model_dump(mode="json")):
             return None

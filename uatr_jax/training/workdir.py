@@ -6,13 +6,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import DataSettings, Settings, check
 from uatr_jax.config.tasks import RunSettings
 from uatr_jax.data import splits
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.stored import restore_split
 from uatr_jax.errors import UatrError
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.process import hosts
 from uatr_jax.process.console import say
 from uatr_jax.runs import RunDir, Unwritten, default_workdir, identity, otherwise_named

@@ -48,7 +48,7 @@ class _Folder(NamedTuple):
 
 
 def load(settings: AugmentSettings, frontend: Any, dataset: Dataset, split: Split) -> Backgrounds:
-    """Refuses recordings that hold the sound of the validation or test part."""
+    """Refuses recordings that hold the sound of the validation or test set."""
     items = [item for item in settings.transforms if item["name"] == "background"]
     if not items:
         return Backgrounds()
@@ -89,7 +89,7 @@ def _refuse_leak(folder: _Folder, dataset: Dataset, split: Split) -> None:
         lines = [f"{row.source} ({row.part}): {row.reason}" for row in leaked.itertuples()]
         raise UatrError(
             f"augment.background.path holds the sound of {count(len(leaked), 'recording')} of "
-            f"the validation or test part, which training must not hear:{bullets(lines, 5)}\n"
+            f"the validation or test set, which training must not hear:{bullets(lines, 5)}\n"
             "Use background recordings that are not in the dataset."
         )
 

@@ -22,6 +22,7 @@ from uatr_jax.detection.search import Scene
 from uatr_jax.detection.settings import ViewSettings
 from uatr_jax.frontends import FrontEnd
 from uatr_jax.io import files, memos
+from uatr_jax.models.classifier import graph_at_rest
 from uatr_jax.ops import compiler, tuning
 from uatr_jax.training.state import Weights
 
@@ -94,7 +95,7 @@ class KeptMaps:
         model: BoxModel,
         deterministic: bool,
     ) -> None:
-        graph, weights = model.graph_at_rest(), Weights.of(model)
+        graph, weights = graph_at_rest(model), Weights.of(model)
 
         def maps(weights: Weights, scenes: jax.Array) -> jax.Array:
             model = nnx.merge(graph, *weights, copy=True)

@@ -106,12 +106,6 @@ class BoxModel(Classifier):
         self.takes_maps = False
         """Whether it is given what `maps` gave, and runs only the head."""
 
-    def graph_at_rest(self) -> nnx.GraphDef["BoxModel"]:
-        """For merging with weights, in evaluation mode."""
-        evaluating = nnx.clone(self)
-        evaluating.eval()
-        return nnx.graphdef(evaluating)
-
     def maps(self, features: Maps) -> Maps:
         network: Any = self.network
         with products_in(self.precision):

@@ -16,6 +16,7 @@ from uatr_jax.detection.scale import Scale
 from uatr_jax.detection.settings import LearnedSettings
 from uatr_jax.inference.card import Card
 from uatr_jax.inference.exporting import Exportable
+from uatr_jax.models.classifier import graph_at_rest
 from uatr_jax.ops import precision as precisions
 from uatr_jax.runs import RunDir
 from uatr_jax.training.state import Weights
@@ -49,7 +50,7 @@ class Restored:
             calibrated=False,
             band=None,
         )
-        self._graph = self.model.graph_at_rest()
+        self._graph = graph_at_rest(self.model)
         self.arrays, self._structure = jax.tree.flatten(tuple(self.weights))
 
     @classmethod

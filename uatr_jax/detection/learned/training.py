@@ -29,6 +29,7 @@ from uatr_jax.detection.settings import LearnedSettings
 from uatr_jax.frontends import FrontEnd
 from uatr_jax.frontends.identity import ReadyFeatures
 from uatr_jax.inference.scorer import Program
+from uatr_jax.models.classifier import graph_at_rest
 from uatr_jax.ops import precision
 from uatr_jax.optimizers import schedules
 from uatr_jax.process import hosts
@@ -124,7 +125,7 @@ class DetectorTraining(NetworkFitting):
 
     def _detector(self) -> Any:
         """`(weights, [1, batch, ...] features) -> Detections`, on all the devices."""
-        graph = self.stepped.graph_at_rest()
+        graph = graph_at_rest(self.stepped)
 
         def detect(weights: Weights, batches: jax.Array) -> Detections:
             return decode(nnx.merge(graph, *weights, copy=True)(batches[0]))

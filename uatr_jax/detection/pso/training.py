@@ -1,4 +1,4 @@
-"""Fits the PSO detector on the training scenes, and scores it on the test part."""
+"""Fits the PSO detector on the training scenes, and scores it on the test set."""
 
 import dataclasses
 import time

@@ -56,6 +56,6 @@ def result(stored: Record, manifest: Record) -> dict[str, Any]:
 
 
 def as_one_scene(test: Record) -> dict[str, str]:
-    """Without counts by scene, the whole test part is one group, which has no interval."""
+    """Without counts by scene, the whole test set is one group, which has no interval."""
     counts = {key: str(test[key]) for key in ("targets", "boxes", "found")}
     return {"source": "", "group": "", **counts}

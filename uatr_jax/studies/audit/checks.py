@@ -9,13 +9,13 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from uatr_jax import frontends, runtime, task
+from uatr_jax.components.recipe import resolve
 from uatr_jax.config import DataSettings, RunSettings, Settings
 from uatr_jax.data import leakage, loading, splits
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import spread_sample
 from uatr_jax.errors import UatrError
 from uatr_jax.io.tables import label_names
-from uatr_jax.parts.recipe import resolve
 from uatr_jax.process.console import count, say
 from uatr_jax.reporting.document import Document, Section
 from uatr_jax.reporting.typeset import Table
@@ -55,7 +55,7 @@ def _sharing(
 ) -> Finding:
     tested = table[table["part"] == "test"]
     if not len(tested) or len(tested) == len(table):
-        return Finding(check, "problem", "The split needs a test part and a training part.")
+        return Finding(check, "problem", "The split needs a test set and a training set.")
     learnt = table[table["part"] != "test"]
     names = tested[by].explode()
     known = names.isin(learnt[by].explode())

@@ -18,7 +18,7 @@ from uatr_jax.types import PARTS
 def part_of(file: Path) -> str:
     words = re.findall("train|val|test", file.stem.casefold())
     if len(named := {SYNONYMS.get(word, word) for word in words} & set(PARTS)) != 1:
-        raise UatrError(f"The name of {file} must say which part it lists: train, val or test.")
+        raise UatrError(f"The name of {file} must say which set it lists: train, val or test.")
     return named.pop()
 
 

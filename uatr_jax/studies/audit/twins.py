@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_LISTED, MOST_PICTURED, CLIPS_AVERAGED, PICTURE_SIZE = 20, 6, 12, (160, 160)
-# With more of the test part than this, twins decide too much of the score.
+# With more of the test set than this, twins decide too much of the score.
 MOST_SHARE = 0.1
 
 
@@ -72,7 +72,7 @@ def examine(dataset: Dataset, table: pd.DataFrame, verified: bool) -> tuple[Find
         "the split parts come first, and audit.json lists them all."
     )
     rows = twins[["source", "part", "twin", "twin_part", "kind"]][:MOST_LISTED].to_numpy().tolist()
-    listing = Table(["File", "Part", "Twin", "Its part", "Found as"], rows, numeric=False)
+    listing = Table(["File", "Set", "Twin", "Its set", "Found as"], rows, numeric=False)
     pictured = dataset.medium != "features"
     pictures = {"twins": _picture(dataset, twins[:MOST_PICTURED])} if pictured else {}
     return finding, [Section("Near twins", [note], [listing], pictures)]

@@ -19,7 +19,7 @@ from uatr_jax.reporting import tallies
 from uatr_jax.reporting.ranking import Ranking
 from uatr_jax.runs import RunDir, identity
 
-# What the repeats of one variant may differ in, and what variants on the same test part may.
+# What the repeats of one variant may differ in, and what variants on the same test set may.
 # A detector is scored without the names that its classifier gives.
 REPEATED = {"seed", "data.split_seed", "data.fold", "model.classifier"}
 SAME_TEST_PART = {"data.train_share", "data.train_per_class", "data.literal", "data.title"}

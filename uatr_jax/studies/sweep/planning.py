@@ -46,7 +46,7 @@ def precedent(folder: Path, *others: RunDir) -> RunDir:
 
 def _without_leftovers(config: dict[str, Any], variant: Variant) -> dict[str, Any]:
     """A variant that names another front end or optimiser sheds the keys that it lacks."""
-    from uatr_jax.parts.recipe import unheeded  # Slow to import, and `--list` does without.
+    from uatr_jax.components.recipe import unheeded  # Slow to import, and `--list` does without.
 
     settings, config = check(config), copy.deepcopy(config)
     for dotted in unheeded(settings) if isinstance(settings, Settings) else ():

@@ -21,7 +21,7 @@ def _trainer(file: str | Path, together: int | None) -> Callable[[list[Job]], It
     from uatr_jax.studies.sweep.training import train
     from uatr_jax.training.reuse import Reuse
 
-    load_config(file)  # It may register parts of its own.
+    load_config(file)  # It may register components of its own.
     return functools.partial(train, reuse=Reuse(), together=together)
 
 
@@ -40,7 +40,7 @@ def _after_death(jobs: list[Job], cause: str) -> list[Outcome]:
 
 def _unfinished_settings(job: Job) -> RunSettings | None:
     """Refuses a folder that holds another run."""
-    from uatr_jax.parts.recipe import resolve
+    from uatr_jax.components.recipe import resolve
 
     try:
         settings = resolve(job.config)
@@ -59,7 +59,7 @@ def _usual_together(workers: int) -> int:
 def _refuse_early(config: Any) -> bool:
     """Before anything is written. Says whether the network is small enough to have one core."""
     from uatr_jax import frontends
-    from uatr_jax.parts.recipe import resolve
+    from uatr_jax.components.recipe import resolve
 
     settings = resolve(config)
     if (

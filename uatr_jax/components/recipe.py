@@ -1,4 +1,4 @@
-"""A config checked against the parts that exist, the user's own among them."""
+"""A config checked against the components that exist, the user's own among them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from uatr_jax import frontends, losses, models, objectives, optimizers
+from uatr_jax.components import own_code
+from uatr_jax.components.kinds import KINDS, Kind, kind_of
 from uatr_jax.config import NetworkSettings, RunSettings, Settings, check
 from uatr_jax.config.registry import Registry
 from uatr_jax.data import transforms
 from uatr_jax.errors import UatrError
-from uatr_jax.parts import own_code
-from uatr_jax.parts.kinds import KINDS, Kind, kind_of
 from uatr_jax.runs import RunDir
 
 IDENTITY = "identity"
@@ -52,12 +52,12 @@ def _own(config: Mapping[str, Any]) -> Iterator[tuple[Kind, str]]:
 
 
 def own_parts(config: Mapping[str, Any]) -> list[str]:
-    """The names of the user's parts without which a run of this config cannot predict."""
+    """The names of the user's components without which a run of this config cannot predict."""
     return [name for kind, name in _own(config) if kind.predicts]
 
 
 def own_fingerprints(config: Mapping[str, Any]) -> dict[str, str]:
-    """Of all the user's parts in a config. Those that only train are named with their kind."""
+    """Of all the user's components in a config. Those that only train are named with their kind."""
     return {
         name if kind.predicts else f"{kind.noun}:{name}": own_code.fingerprint(
             kind.registry.as_written[name]

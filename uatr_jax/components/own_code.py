@@ -1,4 +1,4 @@
-"""A fingerprint of the code of a part that a user has registered, which a run does not hold.
+"""A fingerprint of the code of a component that a user has registered, which a run does not hold.
 
 It covers the part, and the user's functions, classes and constants that it names. Comments,
 docstrings, layout and the rest of the file, such as `get_config`, have no part in it.
@@ -58,7 +58,7 @@ class _Reader:
         self._met: set[int] = set()
 
     def _is_own(self, value: Any) -> bool:
-        """Whether it is in the part's own package, or in no installed one."""
+        """Whether it is in the component's own package, or in no installed one."""
         module = inspect.getmodule(value)
         name = module.__name__ if module else value.__module__ or ""
         if name.partition(".")[0] == self._package:

@@ -1,0 +1,1 @@
+"""Registers, checks and builds the components that a config names, ours and the user's."""

@@ -1,1 +1,0 @@
-"""The parts that a config names, ours and the user's: registering, checking and building them."""
