@@ -114,7 +114,7 @@ def test_a_loss_becomes_its_usual_sigmoid_form(name, reference):
     np.testing.assert_allclose(actual, reference(LOGITS, PRESENT).mean(1), rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", losses.LOSSES.shipped)
+@pytest.mark.parametrize("name", sorted(losses.LOSSES.shipped))
 def test_every_loss_prefers_the_right_labels(name):
     loss = dataclasses.replace(losses.build(name, (), multi_label=True), class_counts=COUNTS)
     right, wrong = (
