@@ -128,7 +128,7 @@ def test_arrays_are_audited_and_a_vessels_own_offset_shows_as_a_fall(tmp_path):
 
 def test_a_list_that_does_not_name_its_part_is_refused(tmp_path):
     (tmp_path / "files.txt").write_text("high/ship0/a.wav\n")
-    with pytest.raises(UatrError, match="must say which part"):
+    with pytest.raises(UatrError, match="must say which set"):
         audit(small_config(tmp_path), tmp_path, tmp_path / "files.txt")
 
 
