@@ -11,6 +11,8 @@ from uatr_jax.objectives import Objective
 
 class VesselAdversary(Objective):
     def __init__(self, context, *, strength: float = 1.0):
+        if context.multi_label:
+            raise uatr_jax.UatrError("This objective needs one class, and one vessel, for a clip.")
         self.strength, self.classes = strength, len(context.classes)
         inputs = context.embedding_size + self.classes
         self.head = nnx.Linear(inputs, len(context.groups), rngs=context.rngs)

@@ -12,6 +12,8 @@ from uatr_jax.objectives import Objective
 
 class Distillation(Objective):
     def __init__(self, context, *, teacher: str, temperature: float = 4.0, weight: float = 0.5):
+        if context.multi_label:
+            raise uatr_jax.UatrError("This objective matches softmaxes, so it needs single labels.")
         model = context.load(teacher)  # Refused if it has learnt from this run's test set.
         self.teacher_logits = context.per_example(lambda inputs: model(inputs).logits)
         self.temperature, self.weight = temperature, weight

@@ -34,6 +34,7 @@ class Context:
 
     Attributes:
         classes: the names of the classes, in the order of `batch.labels`.
+        multi_label: whether `batch.labels` has a 0 or a 1 for each class, and not one number.
         groups: the names of the training set's vessels or scenes, in that of `batch.groups`.
         examples: the training set's rows of `split.csv`, under the numbers of `batch.indices`.
         embedding_size: the width of the network's embedding.
@@ -61,7 +62,7 @@ class Context:
     ) -> None:
         self._dataset, self._split, self._frontend = dataset, split, frontend
         self._model, self._seed = model, seed
-        self.classes = list(dataset.classes)
+        self.classes, self.multi_label = list(dataset.classes), dataset.multi_label
         self.examples = split.table.loc[split.rows("train")]
         self.groups = sorted(set(self.examples["group"]))
         self.seen: list[Seen] = []
