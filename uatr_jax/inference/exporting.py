@@ -55,7 +55,7 @@ def of_classifier(run: RunDir) -> Exportable:
         restored.arrays,
         lambda arrays, batch: restored.score(arrays, batch)[:2],
         ("scores", "novelty"),
-        {"calibrated": restored.card.calibrated},
+        {"calibrated": restored.card.calibrated, "multi_label": restored.card.multi_label},
         _classifier_gap,
     )
 
