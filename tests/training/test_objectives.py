@@ -105,7 +105,9 @@ def test_the_adversary_takes_the_vessel_out_of_the_embedding_and_leaves_the_clas
     inputs[..., 1] += 4 * (vessels % 2) - 2  # Tells the two vessels of a class apart.
 
     def trained(strength):
-        context = types.SimpleNamespace(classes="ab", groups="wxyz", embedding_size=4)
+        context = types.SimpleNamespace(
+            multi_label=False, classes="ab", groups="wxyz", embedding_size=4
+        )
         context.rngs = nnx.Rngs(1)
         stepping = stepping_of(adversary(context, strength=strength))
         batches = batch_of(inputs, labels)._replace(groups=vessels)
