@@ -162,3 +162,10 @@ def test_a_front_end_pairs_with_any_network_that_it_fits(frontend, network):
         )
         with pytest.raises(UatrError, match=f"Front ends that fit {network}: {fitting}"):
             resolve(config)
+
+
+@pytest.mark.parametrize("choice", [True, False, "auto"])
+def test_multi_label_can_be_set_in_python(choice):
+    config = load_config("configs/bahtnet.py")
+    config.data.multi_label = choice
+    assert resolve(config).data.multi_label == choice

@@ -23,7 +23,10 @@ def data_section(**recipe: Any) -> ConfigDict:
         >>> data.name, data.clip_s
         ('simulated', 3.0)
     """
-    return ConfigDict(DataSettings().model_dump() | recipe)
+    values = DataSettings().model_dump() | recipe
+    # ConfigDict would hold this key to the type of its default, "auto", and refuse True.
+    values["multi_label"] = FieldReference(values["multi_label"], field_type=object)
+    return ConfigDict(values)
 
 
 class _Lookup(NamedTuple):
