@@ -14,7 +14,7 @@ def _classes(dataset: Dataset) -> str:
     return "1 class" if len(dataset.classes) == 1 else f"{len(dataset.classes)} classes"
 
 
-def _by_class(dataset: Dataset, rows: pd.DataFrame) -> Iterable[tuple[str, pd.DataFrame]]:
+def by_class(dataset: Dataset, rows: pd.DataFrame) -> Iterable[tuple[str, pd.DataFrame]]:
     """An example with several labels counts towards each."""
     if dataset.multi_label:
         rows = rows.assign(label=rows["label"].map(label_names)).explode("label")
@@ -46,7 +46,7 @@ def of_clips(dataset: Dataset, clip_s: float) -> list[str]:
     examples, rates = dataset.examples, sorted(set(dataset.used_files["sample_rate"]))
     return [
         f"{_classes(dataset)}: {amounts(examples)}",
-        *(f"{label}: {amounts(rows)}" for label, rows in _by_class(dataset, examples)),
+        *(f"{label}: {amounts(rows)}" for label, rows in by_class(dataset, examples)),
         *of_mixtures(dataset),
         f"Recorded at {', '.join(map(str, rates))} Hz; "
         f"{clip_s:g} s clips at {dataset.sample_rate} Hz",
@@ -70,7 +70,7 @@ def of_images(dataset: Dataset) -> list[str]:
     empty = targets[targets["label"].isna()]
     return [
         f"{_classes(dataset)}: {amounts(targets)}",
-        *(f"{label}: {amounts(rows)}" for label, rows in _by_class(dataset, targets)),
+        *(f"{label}: {amounts(rows)}" for label, rows in by_class(dataset, targets)),
         *of_mixtures(dataset),
         *([f"Empty scenes: {amounts(empty)}"] if len(empty) else []),
         f"Copies and near-copies share a {unit}; the largest has {count(largest, 'image')}",

@@ -11,11 +11,10 @@ from ml_collections import ConfigDict
 from uatr_jax import frontends, runtime, task
 from uatr_jax.components.recipe import resolve
 from uatr_jax.config import DataSettings, RunSettings, Settings
-from uatr_jax.data import leakage, loading, splits
+from uatr_jax.data import leakage, loading, splits, summary
 from uatr_jax.data.dataset import Dataset
 from uatr_jax.data.features import spread_sample
 from uatr_jax.errors import UatrError
-from uatr_jax.io.tables import label_names
 from uatr_jax.process.console import count, say
 from uatr_jax.reporting.document import Document, Section
 from uatr_jax.reporting.typeset import Table
@@ -78,9 +77,8 @@ def _sharing(
 
 def _few_groups(dataset: Dataset, table: pd.DataFrame) -> Iterator[Finding]:
     def groups_by_class(examples: pd.DataFrame) -> pd.Series:
-        if dataset.multi_label:
-            examples = examples.assign(label=examples["label"].map(label_names)).explode("label")
-        return examples.groupby("label")["group"].nunique()
+        by_class = summary.by_class(dataset, examples)
+        return pd.Series({name: rows["group"].nunique() for name, rows in by_class}, dtype=int)
 
     unit, groups = dataset.unit, groups_by_class(dataset.examples)
     tested = groups_by_class(table[table["part"] == "test"])
